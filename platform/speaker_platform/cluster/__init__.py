@@ -1,0 +1,1 @@
+"""Finding a cluster and submitting to it."""

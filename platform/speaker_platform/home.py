@@ -1,0 +1,36 @@
+"""Where the platform keeps its state."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        root = Path(os.environ.get("PLATFORM_HOME") or platformdirs.user_data_dir("speaker-platform"))
+        root = root.expanduser().resolve()
+        # Private, because features and labels of licensed speech lie here.
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return cls(root)
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
+
+    @property
+    def corpora(self) -> Path:
+        return self.root / "corpora"
+
+    @property
+    def searches(self) -> Path:
+        return self.root / "searches"
+
+    @property
+    def mlflow(self) -> Path:
+        return self.root / "mlflow"

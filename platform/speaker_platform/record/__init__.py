@@ -1,0 +1,1 @@
+"""The journal: the one durable record of a search."""

@@ -1,0 +1,1 @@
+"""Scores and tables computed from a search's record."""

@@ -1,0 +1,1 @@
+"""Search spaces: the trial config in YAML, with distributions and branches."""

@@ -1,0 +1,1 @@
+"""Audio in, trained model out. Knows nothing of Ray, Optuna or MLflow."""

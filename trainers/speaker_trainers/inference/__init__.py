@@ -1,0 +1,1 @@
+"""The stored model format, and predictions from audio."""

@@ -1,0 +1,1 @@
+"""Batches, the training loop, graph capture and checkpoints."""
