@@ -1,0 +1,65 @@
+"""A corpus as a search uses it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pandas as pd
+
+from speaker_platform.corpora.request import CorpusRequest
+
+SPLITS = ("train", "validation", "test")
+SEGMENT_COLUMNS = ("start", "end", "channel")
+LABEL_COLUMNS = ("age", "age_group", "gender", "accent", "height_cm")
+COLUMNS = ("utterance", "speaker", "source", "split", "path", *SEGMENT_COLUMNS, *LABEL_COLUMNS)
+# Known only once the audio has been checked.
+AUDIO_COLUMNS = ("key", "seconds")
+LEFT_OUT_COLUMNS = ("utterance", "path", "reason")
+MASKED_COLUMNS = ("utterance", "column", "value")
+
+
+def column_of(task: str) -> str:
+    return "height_cm" if task == "height" else task
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    name: str
+    request: CorpusRequest
+    clips: pd.DataFrame
+    tasks: tuple[str, ...]
+    synthetic: bool = False
+    unseen_speakers: bool = True
+    notes: tuple[str, ...] = ()
+    left_out: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=LEFT_OUT_COLUMNS))
+    # Impossible labels, which count as missing.
+    masked: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=MASKED_COLUMNS))
+    # The classes that each task learns. Other values stay in `clips` and are missing in `labels`.
+    classes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Default tasks are dropped where they cannot be learned; tasks asked for are errors.
+    tasks_are_defaults: bool = False
+    # Those of `notes` that are rewritten whenever the tasks are checked.
+    task_notes: tuple[str, ...] = ()
+    # Speakers whom the corpus itself puts in test. They are never moved.
+    supplied_test_speakers: frozenset[str] = frozenset()
+    test_only: bool = False
+
+    @cached_property
+    def labels(self) -> pd.DataFrame:
+        """A column per task: float64 for regression, strings for classification, missing where masked."""
+        labels = pd.DataFrame({task: self.clips[column_of(task)] for task in self.tasks}, index=self.clips.index)
+        for task in self.classes.keys() & set(self.tasks):
+            labels[task] = labels[task].where(labels[task].isin(self.classes[task]))
+        return labels
+
+
+def leave_out(clips: pd.DataFrame, reasons: pd.Series) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The clips with no reason (missing or empty), and the others as rows of `Corpus.left_out`."""
+    reasons = reasons.reindex(clips.index).fillna("")
+    dropped = reasons != ""
+    left_out = clips.loc[dropped, ["utterance", "path"]].assign(reason=reasons[dropped])
+    return (clips[~dropped] if dropped.any() else clips), left_out
+
+
+def reason_where(condition: pd.Series, reason: str) -> pd.Series:
+    return pd.Series(reason, index=condition.index).where(condition, "")

@@ -1,0 +1,81 @@
+"""Finding a corpus's files, whatever their letter case and however an archive nested them."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from speaker_platform.corpora.text import some
+from speaker_platform.errors import PlatformError
+
+AUDIO_ENDINGS = (".wav", ".sph", ".flac", ".mp3", ".ogg", ".opus", ".m4a")
+_STRAY = re.compile(r"\.|~\$|(__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information|lost\+found)$")
+_LABEL_FILE_DEPTH = 4
+
+
+def _levels(root: Path) -> Iterator[list[str]]:
+    """The files in `root`, then those one folder down, and so on. Linked folders are visited once."""
+    folders, seen = [str(root)], set()
+    while folders:
+        entries: list[os.DirEntry[str]] = []
+        for folder in folders:
+            if (real := os.path.realpath(folder)) not in seen:
+                seen.add(real)
+                with os.scandir(folder) as listing:
+                    entries += [entry for entry in listing if not _STRAY.match(entry.name)]
+        folders = sorted(entry.path for entry in entries if entry.is_dir())
+        yield sorted(entry.path for entry in entries if not entry.is_dir())
+
+
+def find_files(root: Path, pattern: str, depth: int = _LABEL_FILE_DEPTH) -> list[Path]:
+    """The files nearest to `root` whose whole name matches a regular expression, in any letter case."""
+    name = re.compile(rf"/({pattern})$", re.IGNORECASE)
+    for _, files in zip(range(depth + 1), _levels(root), strict=False):
+        if found := [Path(file) for file in files if name.search(file)]:
+            return found
+    return []
+
+
+def find_file(root: Path, name: str, depth: int = _LABEL_FILE_DEPTH) -> Path | None:
+    found = find_files(root, re.escape(name), depth)
+    if len(found) > 1 and len({file.read_bytes() for file in found}) > 1:
+        raise PlatformError(f"{root} holds more than one {name}: {some(found)}. Point --data at one corpus.")
+    return found[0] if found else None
+
+
+def require_file(root: Path, name: str) -> Path:
+    if found := find_file(root, name):
+        return found
+    raise PlatformError(f"{root}: no {name} here or in the folders below. Point --data at the unpacked corpus.")
+
+
+def find_audio(root: Path, pattern: str, example: str) -> pd.DataFrame:
+    """A row for each audio file whose path ends in `pattern` plus its endings: `path` and the named groups.
+
+    Of files that match alike, as SA1.WAV and its converted copy SA1.WAV.wav do, the first is taken.
+    """
+    name = re.compile(rf"/{pattern}(\.\w+)+$", re.IGNORECASE)
+    rows: dict[tuple[str, ...], dict[str, str]] = {}
+    for files in _levels(root):
+        for file in files:
+            if file.lower().endswith(AUDIO_ENDINGS) and (match := name.search(file)):
+                groups = match.groupdict(default="")
+                rows.setdefault(tuple(part.lower() for part in groups.values()), {"path": file, **groups})
+    if not rows:
+        raise PlatformError(f"{root}: no audio files laid out like {example}. Is the corpus unpacked there?")
+    return pd.DataFrame(list(rows.values()))
+
+
+def absolute_paths(paths: pd.Series, listed_in: Path) -> pd.Series:
+    """Relative paths start from the list's folder, one of the three above it or the working directory."""
+    paths = paths.str.replace("\\", "/", regex=False).str.replace(r"^~/", f"{Path.home()}/", regex=True)
+    relative = ~paths.str.startswith("/") & (paths != "")
+    base = _likeliest_base(sorted(paths[relative]), [*listed_in.parents[:4], Path.cwd()])
+    return paths.mask(relative, [os.path.normpath(f"{base}/{path}") for path in paths])
+
+
+def _likeliest_base(paths: Sequence[str], bases: Sequence[Path]) -> Path:
+    sample = paths[:: len(paths) // 50 + 1]
+    return max(bases, key=lambda base: sum(os.access(f"{base}/{path}", os.F_OK) for path in sample))

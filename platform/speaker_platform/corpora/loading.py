@@ -1,0 +1,127 @@
+"""From a request to a corpus: locate, read, validate, filter, split. No audio is decoded."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from speaker_platform.corpora.corpus import COLUMNS, Corpus, column_of
+from speaker_platform.corpora.labels import EXPECTED
+from speaker_platform.corpora.locations import last_given, locate, remember
+from speaker_platform.corpora.own_targets import parse_own_target
+from speaker_platform.corpora.readers import READERS
+from speaker_platform.corpora.readers.reader import Source
+from speaker_platform.corpora.request import CorpusRequest
+from speaker_platform.corpora.selection import balance_classes
+from speaker_platform.corpora.sources import Part, read_source, with_broad_accents
+from speaker_platform.corpora.splits.assignment import assign_splits
+from speaker_platform.corpora.tasks import STANDARD_TASKS, settle_tasks, task_names
+from speaker_platform.corpora.text import counted, printable, some
+from speaker_platform.errors import PlatformError
+from speaker_platform.home import Home
+
+
+def load_corpus(request: CorpusRequest, home: Home, tasks: Sequence[str] | None = None) -> Corpus:
+    corpus = _read(request, home, tasks)
+    for name, path in corpus.request.data.items():
+        remember(name, path, home)
+    corpus = assign_splits(corpus)
+    clips = with_broad_accents(corpus.clips) if len(request.sources) > 1 else corpus.clips
+    clips, thinned = balance_classes(clips, request)
+    return settle_tasks(_tidied(replace(corpus, clips=clips, left_out=pd.concat([corpus.left_out, *thinned]))))
+
+
+def load_test_corpus(request: CorpusRequest, home: Home, tasks: Sequence[str]) -> Corpus:
+    """Every clip as test, for those of `tasks` that the corpus has labels for."""
+    corpus = _read(request, home, tasks, lenient=True)
+    labelled = tuple(task for task in corpus.tasks if corpus.labels[task].notna().any())
+    lacking = [task for task in task_names(tasks) if task not in labelled]
+    if not labelled:
+        raise PlatformError(f"{some(corpus.request.data.values())} has no labels for {some(lacking, 10)} to test on.")
+    for name, path in corpus.request.data.items():
+        # A second table to test on must not become the one that the next search trains on.
+        if last_given(name, home) is None:
+            remember(name, path, home)
+    clips = with_broad_accents(corpus.clips) if len(request.sources) > 1 else corpus.clips
+    notes = (*corpus.notes, *(f"{corpus.name} has no labels for {task}, which is not scored." for task in lacking))
+    return _tidied(replace(corpus, clips=clips.assign(split="test"), tasks=labelled, notes=notes, test_only=True))
+
+
+def _read(request: CorpusRequest, home: Home, tasks: Sequence[str] | None, lenient: bool = False) -> Corpus:
+    asked = None if tasks is None else task_names(tasks)
+    located = locate(request, home)
+    parts = {name: read_source(name, Source(path, located, home)) for name, path in located.data.items()}
+    in_order = [parts[name] for name in sorted(parts)]
+    clips = pd.concat([part.clips for part in in_order], ignore_index=True)
+    if asked and lenient:
+        asked = tuple(task for task in asked if column_of(task) in clips)
+    _check_columns(clips, located, asked or ())
+
+    notes = [f"Reading {name} from {located.data[name]}." for name in parts if name not in (*request.data, "demo")]
+    notes += [note for part in in_order for note in part.notes]
+    masked = [part.masked for part in in_order]
+    for task in asked or ():
+        if task not in STANDARD_TASKS:
+            clips[task], impossible, remarks = parse_own_target(clips, task, located)
+            masked.append(impossible)
+            notes += remarks
+    all_masked = pd.concat(masked, ignore_index=True)
+    return Corpus(
+        name="-".join(part.name for part in parts.values()),
+        request=located,
+        clips=clips,
+        tasks=_default_tasks(parts) if asked is None else asked,
+        tasks_are_defaults=asked is None,
+        synthetic=any(part.synthetic for part in in_order),
+        notes=tuple(map(printable, [*notes, *_masked_notes(all_masked)])),
+        left_out=pd.concat([part.left_out for part in in_order]),
+        masked=all_masked,
+    )
+
+
+def _check_columns(clips: pd.DataFrame, request: CorpusRequest, tasks: Sequence[str]) -> None:
+    extra = [column for column in clips if column not in COLUMNS and not column.startswith("_")]
+    targets = [*STANDARD_TASKS, "source", *extra]
+    columns = [column_of(target) for target in targets]
+    for option, names, known in [
+        ("--tasks", tasks, targets),
+        ("--where", request.where, [*columns, "split", "utterance"]),
+        ("--balance", request.balance, columns),
+        ("--as-classes", request.as_classes, extra),
+        ("--as-number", request.as_number, extra),
+    ]:
+        if unknown := [name for name in names if name not in known]:
+            place = some(request.data.values(), 10)
+            raise PlatformError(f"{option}: {place} has no {some(unknown)}. It has: {some(known, 30) or 'none'}.")
+
+
+def _default_tasks(parts: dict[str, Part]) -> tuple[str, ...]:
+    """Age groups stand in for age where a source has only those. A combination learns age and gender."""
+    tasks = READERS[next(iter(parts))].default_tasks if len(parts) == 1 else ("age", "gender")
+    if any(part.clips["age"].isna().all() and part.clips["age_group"].notna().any() for part in parts.values()):
+        tasks = tuple("age_group" if task == "age" else task for task in tasks)
+    # A label that the corpus does not have at all is not worth a note.
+    present = tuple(task for task in tasks if any(_mentions(part, column_of(task)) for part in parts.values()))
+    return present or tasks
+
+
+def _mentions(part: Part, column: str) -> bool:
+    return bool(part.clips[column].notna().any() or (part.masked["column"] == column).any())
+
+
+def _masked_notes(masked: pd.DataFrame) -> list[str]:
+    return [
+        f"{column}: an impossible value is masked in {counted(len(values), 'clip')} ({some(values.unique())}); "
+        f"expected {EXPECTED.get(column, 'a number')}."
+        for column, values in masked.groupby("column")["value"]
+    ]
+
+
+def _tidied(corpus: Corpus) -> Corpus:
+    extra = sorted(column for column in corpus.clips if column not in COLUMNS and not column.startswith("_"))
+    clips = corpus.clips[[*COLUMNS, *extra]].reset_index(drop=True)
+    for column in extra:
+        clips[column] = clips[column].mask(clips[column] == "")
+    return replace(
+        corpus, clips=clips, left_out=corpus.left_out.sort_values(["reason", "utterance"], ignore_index=True)
+    )

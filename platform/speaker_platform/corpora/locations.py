@@ -1,0 +1,65 @@
+"""Where each corpus lies: where the user says, else where it last was, else under ./data."""
+
+import difflib
+import os
+from pathlib import Path
+
+from speaker_platform.corpora.demo import ensure_demo
+from speaker_platform.corpora.readers import READERS
+from speaker_platform.corpora.request import CorpusRequest
+from speaker_platform.errors import PlatformError
+from speaker_platform.files import write_atomically
+from speaker_platform.home import Home
+
+
+def locate(request: CorpusRequest, home: Home) -> CorpusRequest:
+    """The request with the absolute path of every source."""
+    _check_names(request)
+    return request.model_copy(update={"data": {name: _locate(name, request, home) for name in request.sources}})
+
+
+def remember(name: str, path: Path, home: Home) -> None:
+    if name != "demo" and last_given(name, home) != path:
+        write_atomically(_memory(name, home), os.fsencode(path))
+
+
+def last_given(name: str, home: Home) -> Path | None:
+    memory = _memory(name, home)
+    return Path(os.fsdecode(memory.read_bytes())) if memory.exists() else None
+
+
+def _memory(name: str, home: Home) -> Path:
+    return home.corpora / "locations" / name
+
+
+def _check_names(request: CorpusRequest) -> None:
+    for name in request.sources:
+        if name not in READERS:
+            guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, READERS, 1))
+            raise PlatformError(f"Unknown corpus {name!r}.{guess} The corpora are: {', '.join(READERS)}.")
+        if request.sources.count(name) > 1:
+            raise PlatformError(f"{request.name} names {name} twice. A combination takes each corpus once.")
+    for name in request.data.keys() - set(request.sources):
+        raise PlatformError(f"--data names {name!r}, which is not part of {request.name}.")
+
+
+def _locate(name: str, request: CorpusRequest, home: Home) -> Path:
+    if given := request.data.get(name):
+        path = given.expanduser().resolve()
+        if not path.exists():
+            raise PlatformError(f"{path} does not exist (--data for {name}).")
+        if not path.is_dir() and not READERS[name].reads_a_file:
+            raise PlatformError(f"{path} is a file; --data for {name} is the folder of the unpacked corpus.")
+        return path
+    if name == "demo":
+        return ensure_demo(home.corpora, speakers=request.demo_speakers, clips_per_speaker=request.demo_clips)
+    last, usual = last_given(name, home), Path("data", name).resolve()
+    for candidate in (last, usual):
+        if candidate and candidate.exists():
+            return candidate
+    gone = f" It was last at {last}, which is gone." if last else ""
+    option = f"--data {name}=PATH" if len(request.sources) > 1 else "--data PATH"
+    raise PlatformError(
+        f"Cannot find {name}.{gone} {READERS[name].how_to_get}\nPut it in {usual} or pass {option}. "
+        "To try the platform on synthetic speech instead, name the corpus demo."
+    )

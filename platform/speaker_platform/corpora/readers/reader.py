@@ -1,0 +1,41 @@
+"""What a reader is given and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from speaker_platform.corpora.request import CorpusRequest
+from speaker_platform.home import Home
+
+# The accent to use in a combination, where a corpus's own classes would overlap those of the others.
+BROAD_ACCENT = "_broad_accent"
+
+
+@dataclass(frozen=True)
+class Source:
+    root: Path
+    request: CorpusRequest
+    home: Home
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`clips` is all text, as the corpus spells it: utterance, speaker, path and any other columns it has.
+
+    `split` is train, validation, test or empty. A reason in `tables.PROBLEM` leaves the clip out.
+    """
+
+    clips: pd.DataFrame
+    notes: tuple[str, ...] = ()
+    # For formats that many corpora share; otherwise the model is named after the reader.
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class Reader:
+    read: Callable[[Source], Reading]
+    default_tasks: tuple[str, ...]
+    how_to_get: str
+    reads_a_file: bool = False

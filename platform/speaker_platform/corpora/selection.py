@@ -1,0 +1,68 @@
+"""Filters and balancing. Each gives the reason for leaving a clip out, or an empty one."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from speaker_platform.corpora.age_groups import age_spans
+from speaker_platform.corpora.corpus import leave_out, reason_where
+from speaker_platform.corpora.labels import parse_age_group
+from speaker_platform.corpora.request import CorpusRequest
+from speaker_platform.corpora.shuffling import lots, turns
+from speaker_platform.corpora.tasks import common_classes
+from speaker_platform.corpora.text import map_distinct, some
+from speaker_platform.errors import PlatformError
+
+
+def filter_clips(clips: pd.DataFrame, request: CorpusRequest) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The clips of one source that pass the filters, and those left out."""
+    reasons = pd.Series("", index=clips.index)
+    for fails, reason in _filters(clips, request):
+        reasons = reasons.mask(fails & (reasons == ""), reason)
+    if most := request.max_clips_per_speaker:
+        surplus = turns(clips[reasons == ""], ["speaker"], request.split_seed) >= most
+        reasons = reasons.mask(surplus.reindex(clips.index, fill_value=False), f"over --max-clips-per-speaker {most}")
+    return leave_out(clips, reasons)
+
+
+def _filters(clips: pd.DataFrame, request: CorpusRequest) -> Iterator[tuple[pd.Series, str]]:
+    for column, wanted in request.where.items():
+        # A source without the column is untouched: --where language=english speaks of NISP alone.
+        if column in clips:
+            values = map_distinct(clips[column], _comparable)
+            passes = values.isin([_comparable(value) for value in wanted])
+            if not passes.any() and len(request.sources) == 1:
+                known = some(sorted(set(values.unique()) - {""}), 10) or "no values"
+                raise PlatformError(f"No clip has {column} {some(wanted)} (--where). The corpus has: {known}.")
+            yield ~passes, f"not --where {column}={some(wanted, 10)}"
+    if request.ages:
+        youngest, oldest = request.ages
+        least, greatest = age_spans(clips)
+        yield ~((least >= youngest) & (greatest < oldest + 1)), f"not known to be within --ages {youngest}-{oldest}"
+
+
+def _comparable(value: str | float) -> str:
+    if isinstance(value, str):
+        return parse_age_group(value)
+    return "" if pd.isna(value) else f"{value:g}"
+
+
+def balance_classes(clips: pd.DataFrame, request: CorpusRequest) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
+    """Thin out large classes, taking from their most prolific speakers first. Test is left whole."""
+    left_out = []
+    for column, most in request.balance.items():
+        if clips[column].dtype == float:
+            raise PlatformError(f"--balance needs classes, and {column} is a number. For age, use age_group.")
+        labels = map_distinct(clips[column], _comparable)
+        pool = clips[["utterance", "speaker"]].assign(label=labels)[(clips["split"] != "test") & (labels != "")]
+        sizes = pool["label"].value_counts()[list(common_classes(pool["label"], pool["speaker"], request))]
+        if sizes.empty:
+            raise PlatformError(f"--balance {column}: no class of {column} has enough speakers outside test.")
+        most = most or int(sizes.quantile(0.5, interpolation="lower"))
+        pool = pool.assign(
+            turn=turns(pool, ["speaker", "label"], request.split_seed), lot=lots(pool["utterance"], request.split_seed)
+        )
+        surplus = pool.sort_values(["turn", "lot"]).groupby("label").cumcount() >= most
+        clips, thinned = leave_out(clips, reason_where(surplus, f"over --balance {column}={most}"))
+        left_out.append(thinned)
+    return clips, left_out

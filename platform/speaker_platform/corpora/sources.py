@@ -1,0 +1,98 @@
+"""One source of a corpus: read, validated and filtered."""
+
+import re
+from dataclasses import dataclass
+
+import pandas as pd
+
+from speaker_platform.corpora.age_groups import derive_age_groups
+from speaker_platform.corpora.corpus import AUDIO_COLUMNS, LABEL_COLUMNS
+from speaker_platform.corpora.demo import is_synthetic
+from speaker_platform.corpora.labels import parse_labels
+from speaker_platform.corpora.readers import READERS
+from speaker_platform.corpora.readers.reader import BROAD_ACCENT, Source
+from speaker_platform.corpora.selection import filter_clips
+from speaker_platform.corpora.text import counted, printable, some
+from speaker_platform.corpora.validation import validate_clips
+from speaker_platform.errors import PlatformError
+
+# The corpus's own age groups, so that the split does not change with --age-groups.
+GIVEN_AGE_GROUP = "_given_age_group"
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    clips: pd.DataFrame
+    left_out: pd.DataFrame
+    masked: pd.DataFrame
+    notes: tuple[str, ...]
+    synthetic: bool
+
+
+def read_source(name: str, source: Source) -> Part:
+    request = source.request
+    try:
+        reading = READERS[name].read(source)
+    except OSError as error:
+        raise PlatformError(f"Cannot read {error.filename or source.root}: {error.strerror or error}.") from None
+    clips, faulty = validate_clips(reading.clips.drop(columns=list(AUDIO_COLUMNS), errors="ignore"))
+    if clips.empty:
+        raise PlatformError(f"{source.root} has no usable clips.{_commonest_reason(faulty)}")
+    clips, masked = parse_labels(clips)
+    clips[GIVEN_AGE_GROUP] = clips["age_group"].where(clips["age"].isna())
+    given_groups, clips["age_group"] = clips["age_group"], derive_age_groups(clips, request.age_groups)
+    notes = [*reading.notes, *_left_out_notes(name, faulty), *_label_notes(name, clips)]
+    if outside := (clips["age_group"].isna() & given_groups.notna()).sum():
+        notes.append(f"{name}: the age group of {counted(outside, 'clip')} fits none of --age-groups and is masked.")
+
+    combined = len(request.sources) > 1
+    clips["source"] = name if combined else clips["source"].mask(clips["source"] == "", name)
+    clips, filtered = filter_clips(clips, request)
+    if clips.empty:
+        raise PlatformError(f"The filters leave nothing of {source.root}.{_commonest_reason(filtered)}")
+    left_out = pd.concat([faulty, filtered])
+    if combined:
+        clips, left_out, masked = (_prefixed(table, name) for table in (clips, left_out, masked))
+    model_name = re.sub(r"[^A-Za-z0-9_-]+", "-", reading.name or name).strip("-_") or name
+    return Part(model_name, clips, left_out, masked, tuple(notes), is_synthetic(clips["path"]))
+
+
+def with_broad_accents(clips: pd.DataFrame) -> pd.DataFrame:
+    if BROAD_ACCENT not in clips:
+        return clips
+    broad = clips[BROAD_ACCENT]
+    return clips.assign(accent=clips["accent"].mask(broad.notna(), broad.mask(broad == "")))
+
+
+def _prefixed(table: pd.DataFrame, name: str) -> pd.DataFrame:
+    return table.assign(
+        **{column: f"{name}/" + table[column] for column in ("utterance", "speaker") if column in table}
+    )
+
+
+def _commonest_reason(left_out: pd.DataFrame) -> str:
+    if left_out.empty:
+        return " It lists none."
+    reason = left_out["reason"].mode()[0]
+    examples = left_out["utterance"][left_out["reason"] == reason]
+    return f" Left out: {counted(len(examples), 'clip')} ({some(examples, 1)}), because: {printable(reason)}."
+
+
+def _left_out_notes(name: str, left_out: pd.DataFrame) -> list[str]:
+    counts = left_out["reason"].value_counts()
+    return [f"{name}: {counted(count, 'clip')} left out: {reason}." for reason, count in counts.items()]
+
+
+def _label_notes(name: str, clips: pd.DataFrame) -> list[str]:
+    notes = []
+    genders = clips["gender"].groupby(clips["speaker"]).nunique()
+    if len(mixed := genders.index[genders > 1]):
+        notes.append(
+            f"{name}: {counted(len(mixed), 'speaker')} with more than one gender ({some(mixed)}); "
+            "each clip keeps its own label."
+        )
+    labelled = clips[list(LABEL_COLUMNS)].notna().any(axis="columns")
+    if labelled.any() and (unlabelled := (~labelled).sum()):
+        notes.append(f"{name}: {counted(unlabelled, 'clip')} with no age, gender, accent or height.")
+    return notes

@@ -1,0 +1,50 @@
+"""Text as people type it, and text for people to read."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+# A leading quote keeps a spreadsheet from running a cell as a formula. Plain negative numbers need none.
+_FORMULA = r"(?!-[\d.]+$)'*[=+\-@\t\r]"
+
+
+def column_name(text: str) -> str:
+    return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")
+
+
+def fold(text: str) -> str:
+    """One spelling for labels that differ only in letter case and spacing."""
+    return " ".join(text.lower().split())
+
+
+def map_distinct(values: pd.Series, function: Callable[[Any], Any], dtype: Any = str) -> pd.Series:
+    """`values.map(function)` at one call per distinct value; a million labels have few."""
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    mapped = pd.Series([function(value) for value in np.asarray(distinct, dtype=object)], dtype=dtype)
+    return mapped.take(codes).set_axis(values.index)
+
+
+def guard_formula(text: str) -> str:
+    return f"'{text}" if re.match(_FORMULA, text) else text
+
+
+def unguard_formula(text: str) -> str:
+    return text[1:] if text.startswith("'") and re.match(_FORMULA, text) else text
+
+
+def printable(text: str) -> str:
+    """Control characters spelled out, so that a label cannot drive the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def some(values: Iterable[object], most: int = 3) -> str:
+    listed = [printable(str(value)) for value in values]
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
