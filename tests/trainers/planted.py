@@ -1,0 +1,66 @@
+"""Synthetic features with a planted signal, and a way to train on them."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from speaker_trainers.config import TrialConfig
+from speaker_trainers.features.ragged import Ragged
+from speaker_trainers.tasks.targets import Target
+from speaker_trainers.training.device import Device, Trial
+from speaker_trainers.training.frames import FrameStore
+from speaker_trainers.training.job import Fold, Job
+
+ROWS, TRAIN_ROWS, BINS = 130, 100, 16
+
+
+def planted_corpus(seed=0):
+    """Age raises the low bins and gender the high ones."""
+    random = np.random.default_rng(seed)
+    labels = pd.DataFrame({"age": random.uniform(20, 60, ROWS), "gender": random.choice(["female", "male"], ROWS)})
+    clips = []
+    for age, gender in labels.itertuples(index=False):
+        clip = random.normal(-20, 3, (random.integers(20, 80), BINS))
+        clip[:, :6] += age / 3
+        clip[:, 10:] += 6 * (gender == "male")
+        clips.append(clip.astype(np.float16))
+    return clips, labels
+
+
+def fold_of(labels):
+    targets = {task: Target.fit(labels[task][:TRAIN_ROWS]) for task in labels}
+    encoded = {task: targets[task].encode(labels[task]) for task in labels}
+    return Fold(np.arange(TRAIN_ROWS), np.arange(TRAIN_ROWS, ROWS), targets, encoded)
+
+
+def store_of(clips, device="cpu"):
+    return FrameStore(lambda extraction: Ragged.of(clips), torch.device(device))
+
+
+def job_of(backbone, *, seed=0, **sections):
+    config = {
+        "features": {"kind": "mfcc", "mel_bins": BINS, "mfcc_count": 8},
+        "length": {"seconds": 0.5},
+        "model": {"backbone": backbone, "width": 16},
+        "tasks": {"age": {}, "gender": {}},
+        "training": {"epochs": 12, "batch_size": 16, "learning_rate": 0.02},
+    }
+    for name, fields in sections.items():
+        config[name] = config.get(name, {}) | fields
+    return Job(TrialConfig.model_validate(config), seed)
+
+
+def train(jobs, fold, store, *, checkpoint=None, graphs=True):
+    """Side by side. For each job: its curve, its checkpoints, its best weights and its error."""
+    device = Device(store, lanes=len(jobs), graphs=graphs)
+    results = [{"checkpoints": []} for _ in jobs]
+    for key, job in enumerate(jobs):
+        device.add(key, Trial(job, fold, checkpoint))
+    while device.is_busy:
+        for key, trial in device.advance():
+            results[key] |= {"curve": trial.training.curve, "error": trial.error}
+            if trial.finished:
+                results[key]["weights"] = trial.training.best_weights()
+            elif not trial.error:
+                results[key]["checkpoints"].append(trial.training.checkpoint())
+    return results

@@ -1,0 +1,59 @@
+"""The contract that every backbone keeps."""
+
+import numpy as np
+import pytest
+
+from speaker_trainers.inference.description import ModelDescription
+from speaker_trainers.inference.model import TrainedModel
+from speaker_trainers.models.network import BACKBONES
+from speaker_trainers.tasks.metrics import all_metrics
+from trainers.planted import fold_of, job_of, planted_corpus, store_of, train
+
+CLIPS, LABELS = planted_corpus()
+FOLD = fold_of(LABELS)
+
+
+@pytest.fixture(scope="module", params=BACKBONES)
+def trained(request):
+    job = job_of(request.param)
+    (result,) = train([job], FOLD, store_of(CLIPS))
+    assert result["error"] is None
+    return job, result
+
+
+@pytest.fixture
+def reloaded(trained, tmp_path):
+    job, result = trained
+    ModelDescription(config=job.config, targets=FOLD.targets).save(tmp_path, result["weights"])
+    return TrainedModel.load(tmp_path)
+
+
+def test_learns_a_planted_signal(trained):
+    best = min(trained[1]["curve"], key=lambda epoch: epoch["relative_error"])
+    assert best["age_relative_error"] < 0.4
+    assert best["gender_accuracy"] > 0.9
+
+
+def test_saved_model_repeats_its_best_epoch(trained, reloaded):
+    truth = {task: labels[FOLD.validation] for task, labels in FOLD.labels.items()}
+    metrics = all_metrics(FOLD.targets, truth, reloaded.predict_rows(store_of(CLIPS), FOLD.validation))
+    assert metrics["relative_error"] == pytest.approx(min(epoch["relative_error"] for epoch in trained[1]["curve"]))
+
+
+def test_predicts_the_same_alone_and_in_a_batch(reloaded):
+    together = reloaded.predict_rows(store_of(CLIPS), FOLD.validation)["age"]
+    alone = [reloaded.predict_rows(store_of(CLIPS), np.array([row]))["age"][0] for row in FOLD.validation]
+    np.testing.assert_allclose(alone, together, atol=1e-3)
+
+
+def test_resumed_trial_repeats_the_uninterrupted_one(trained):
+    job, whole = trained
+    (resumed,) = train([job], FOLD, store_of(CLIPS), checkpoint=whole["checkpoints"][4])
+    assert resumed["curve"] == whole["curve"]
+    assert resumed["weights"] == whole["weights"]
+
+
+def test_neighbours_do_not_change_a_curve(trained):
+    job, alone = trained
+    beside, _ = train([job, job_of("mlp", seed=1)], FOLD, store_of(CLIPS))
+    assert beside["curve"] == alone["curve"]

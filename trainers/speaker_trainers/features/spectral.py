@@ -1,0 +1,44 @@
+"""Short-time spectra in NumPy, so that preparation need not import torch."""
+
+from functools import cache
+
+import numpy as np
+import scipy.fft
+
+WINDOW_SECONDS = 0.025
+HOP_SECONDS = 0.010
+POWER_FLOOR = 1e-10
+_FRAMES_AT_ONCE = 512
+_WEAKEST_FILTER = 0.25
+
+
+def power_spectrogram(samples: np.ndarray, rate: int, fft_size: int) -> np.ndarray:
+    """[frames, fft_size / 2 + 1], from Hamming windows centred on each hop."""
+    width, hop = int(rate * WINDOW_SECONDS), int(rate * HOP_SECONDS)
+    padded = np.pad(samples, ((width + 1) // 2, width // 2))
+    frames = np.lib.stride_tricks.sliding_window_view(padded, width)[::hop]
+    window = np.hamming(width + 1)[:-1].astype(np.float32)
+    power = np.empty((len(frames), fft_size // 2 + 1), np.float32)
+    for start in range(0, len(frames), _FRAMES_AT_ONCE):
+        part = slice(start, start + _FRAMES_AT_ONCE)
+        spectrum = scipy.fft.rfft(frames[part] * window, fft_size)
+        power[part] = spectrum.real**2 + spectrum.imag**2
+    return power
+
+
+@cache
+def mel_filters(rate: int, bins: int) -> tuple[int, np.ndarray]:
+    """The smallest FFT size at which no filter is empty, and [frequencies, bins] triangles on the HTK scale."""
+    edges = 700 * (10 ** (np.linspace(0, np.log10(1 + rate / 2 / 700), bins + 2)) - 1)
+    low, centre, high = edges[:-2], edges[1:-1], edges[2:]
+    fft_size = 2 ** int(np.ceil(np.log2(rate * WINDOW_SECONDS)))
+    while True:
+        hertz = np.fft.rfftfreq(fft_size, 1 / rate)[:, None]
+        filters = np.minimum((hertz - low) / (centre - low), (high - hertz) / (high - centre)).clip(min=0)
+        if filters.max(axis=0).min() >= _WEAKEST_FILTER:
+            return fft_size, filters.astype(np.float32)
+        fft_size *= 2
+
+
+def decibels(power: np.ndarray) -> np.ndarray:
+    return 10 * np.log10(np.maximum(power, POWER_FLOOR))

@@ -1,0 +1,62 @@
+"""Layers that ignore padding and draw from their own trial's generator.
+
+Sequences are [clips, frames, width], padded at the end. Masks are [clips, frames, 1] with 1 on real frames.
+"""
+
+import torch
+from torch import Tensor, nn
+
+
+class Dropout(nn.Module):
+    """Drops the same channels in every frame of a clip, so that the amount of padding does not change the draws."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = rate
+        self.generator: torch.Generator | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or not self.rate:
+            return x
+        shape = (x.shape[0], *[1] * (x.dim() - 2), x.shape[-1])
+        kept = torch.rand(shape, generator=self.generator, device=x.device) >= self.rate
+        return x * (kept / (1 - self.rate)).to(x.dtype)
+
+
+class MaskedBatchNorm(nn.Module):
+    running_mean: Tensor
+    running_variance: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(width))
+        self.bias = nn.Parameter(torch.zeros(width))
+        self.register_buffer("running_mean", torch.zeros(width))
+        self.register_buffer("running_variance", torch.ones(width))
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        mean, variance = self.running_mean, self.running_variance
+        if self.training:
+            with torch.autocast(x.device.type, enabled=False):
+                shares, frames = (mask / mask.sum()).flatten(), x.float().flatten(0, 1)
+                mean = shares @ frames
+                variance = (shares @ frames.square() - mean.square()).clamp(min=0)
+            self.running_mean.lerp_(mean.detach(), 0.1)
+            self.running_variance.lerp_(variance.detach(), 0.1)
+        scale = self.weight * (variance + 1e-5).rsqrt()
+        return torch.addcmul((self.bias - mean * scale).to(x.dtype), x, scale.to(x.dtype))
+
+
+class Standardize(nn.Module):
+    """Shifts and scales each channel by statistics of the training rows."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("deviation", torch.ones(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.deviation

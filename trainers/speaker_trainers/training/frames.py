@@ -1,0 +1,92 @@
+"""Batches of cached frames. A batch is three index vectors: rows, first frames and frame counts."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from speaker_trainers.config import Extraction
+from speaker_trainers.features.ragged import Ragged
+
+_RESIDENT_SHARE_OF_FREE_MEMORY = 0.4
+_UPLOAD_ROWS = 2048
+# CPU kernels are compiled per shape, so trimmed batches come in few lengths.
+_LENGTH_STEP = 32
+
+
+class Frames(Protocol):
+    width: int
+    lengths: np.ndarray
+    resident: bool
+
+    def gather(self, rows: Tensor, starts: Tensor, counts: Tensor, frames: int) -> Tensor:
+        """[rows, frames, width] on the device. What lies past a row's count is finite and meaningless."""
+
+
+class MappedFrames:
+    """Reads each batch from the shards, so a corpus need not fit in memory and processes share the page cache."""
+
+    resident = False
+
+    def __init__(self, ragged: Ragged) -> None:
+        self.ragged, self.width, self.lengths = ragged, ragged.width, ragged.length
+
+    def gather(self, rows: Tensor, starts: Tensor, counts: Tensor, frames: int) -> Tensor:
+        batch = np.zeros((len(rows), frames, self.width), np.float16)
+        for clip, row, start, count in zip(batch, rows.tolist(), starts.tolist(), counts.tolist(), strict=True):
+            clip[:count] = self.ragged[row][start : start + count]
+        return torch.from_numpy(batch).to(rows.device)
+
+
+class ResidentFrames:
+    """Holds every frame on the device, so that gathering can be part of a graph."""
+
+    resident = True
+
+    def __init__(self, ragged: Ragged, device: torch.device) -> None:
+        self.width, self.lengths = ragged.width, ragged.length
+        offsets = np.concatenate([[0], ragged.length.cumsum()])
+        self.frames = torch.empty((int(offsets[-1]), self.width), dtype=torch.float16, device=device)
+        for first in range(0, len(self.lengths), _UPLOAD_ROWS):
+            rows = range(first, min(first + _UPLOAD_ROWS, len(self.lengths)))
+            part = np.concatenate([ragged[row] for row in rows])
+            self.frames[offsets[rows.start] : offsets[rows.stop]] = torch.from_numpy(part)
+        self.offsets = torch.from_numpy(offsets).to(device)
+
+    def gather(self, rows: Tensor, starts: Tensor, counts: Tensor, frames: int) -> Tensor:
+        within = torch.minimum(torch.arange(frames, device=rows.device), counts[:, None] - 1)
+        return self.frames[(self.offsets[rows] + starts)[:, None] + within]
+
+
+def gather_batch(sources: Sequence[Frames], batch: Tensor, frames: int) -> tuple[list[Tensor], Tensor]:
+    """The cached features and the mask for a [3, clips] batch."""
+    rows, starts, counts = batch
+    if not batch.is_cuda:
+        frames = min(frames, -(-int(counts.max()) // _LENGTH_STEP) * _LENGTH_STEP)
+    mask = (torch.arange(frames, device=batch.device) < counts[:, None]).float()[:, :, None]
+    return [source.gather(rows, starts, counts, frames) for source in sources], mask
+
+
+class FrameStore:
+    """The features of one corpus on one device, opened on first use and shared by its trials."""
+
+    def __init__(self, open_features: Callable[[Extraction], Ragged], device: torch.device) -> None:
+        self.device = device
+        self._open_features = open_features
+        self._frames: dict[Extraction, Frames] = {}
+
+    def __getitem__(self, extraction: Extraction) -> Frames:
+        if extraction not in self._frames:
+            ragged = self._open_features(extraction)
+            self._frames[extraction] = (
+                ResidentFrames(ragged, self.device) if self._fits(ragged) else MappedFrames(ragged)
+            )
+        return self._frames[extraction]
+
+    def _fits(self, ragged: Ragged) -> bool:
+        if self.device.type != "cuda":
+            return False
+        free, _ = torch.cuda.mem_get_info(self.device)
+        return int(ragged.length.sum()) * ragged.width * 2 < free * _RESIDENT_SHARE_OF_FREE_MEMORY

@@ -1,0 +1,34 @@
+"""What a device is asked to train, and what it answers. No torch: the search's driver imports this."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from speaker_trainers.config import TrialConfig
+from speaker_trainers.tasks.objective import RELATIVE_ERROR
+from speaker_trainers.tasks.targets import Target
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Rows to train and validate on. Labels are encoded, by corpus row, and NaN on every other row."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    targets: dict[str, Target]
+    labels: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Job:
+    config: TrialConfig
+    seed: int
+    objective: str = RELATIVE_ERROR
+
+
+# One epoch's `train_loss`, `learning_rate` and validation metrics.
+Epoch = dict[str, float]
+
+
+class Diverged(Exception):
+    """The loss or the outputs are no longer finite."""
