@@ -8,6 +8,9 @@ import pandas as pd
 from speaker_platform.corpora.request import AgeGroups
 from speaker_platform.corpora.text import map_distinct
 
+# The groups as they are without --age-groups, which must change neither the split nor what --ages keeps.
+DEFAULT_AGE_GROUP = "_default_age_group"
+
 # Each group runs from its first age up to, not including, its second.
 Spans = dict[str, tuple[float, float]]
 
@@ -17,20 +20,19 @@ _FIVE = {name: DECADES[name] for name in _NAMES[1:6]}
 _SCHEMES = {"decades": DECADES, "five": _FIVE, "six": _FIVE | {"60 and over": (60, math.inf)}}
 
 
-def age_spans(clips: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+def age_spans(ages: pd.Series, groups: pd.Series) -> tuple[pd.Series, pd.Series]:
     """The least and the greatest age that each clip's labels allow."""
     known = _SCHEMES["six"] | DECADES
-    least = map_distinct(clips["age_group"], lambda group: known.get(group, (math.nan,) * 2)[0], float)
-    limit = map_distinct(clips["age_group"], lambda group: known.get(group, (math.nan,) * 2)[1], float)
-    return clips["age"].fillna(least), clips["age"].fillna(limit - 0.01)
+    least = map_distinct(groups, lambda group: known.get(group, (math.nan,) * 2)[0], float)
+    limit = map_distinct(groups, lambda group: known.get(group, (math.nan,) * 2)[1], float)
+    return ages.fillna(least), ages.fillna(limit - 0.01)
 
 
-def derive_age_groups(clips: pd.DataFrame, scheme: AgeGroups) -> pd.Series:
+def derive_age_groups(ages: pd.Series, given: pd.Series, scheme: AgeGroups) -> pd.Series:
     """Missing where the age lies outside every group, or a given decade straddles two."""
-    given = clips["age_group"]
     if scheme == "decades" and not given.dropna().isin(DECADES).all():
         return given  # The corpus has groups of its own, which decades must not be mixed into.
-    least, greatest = age_spans(clips)
+    least, greatest = age_spans(ages, given)
     groups = given.mask(given.notna())
     for name, (low, high) in _spans(scheme).items():
         groups = groups.mask((least >= low) & (greatest < high), name)

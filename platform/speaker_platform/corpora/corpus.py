@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import pandas as pd
 
@@ -42,6 +43,9 @@ class Corpus:
     task_notes: tuple[str, ...] = ()
     # Speakers whom the corpus itself puts in test. They are never moved.
     supplied_test_speakers: frozenset[str] = frozenset()
+    # The user's own tables that it was read from.
+    tables: tuple[Path, ...] = ()
+    needs_a_task: bool = True
     test_only: bool = False
 
     @cached_property

@@ -3,11 +3,14 @@
 import math
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from speaker_platform.corpora.age_groups import DECADES
 from speaker_platform.corpora.text import column_name, fold, map_distinct
+from speaker_platform.errors import PlatformError
 
 _NOT_GIVEN = {"", "na", "n/a", "#n/a", "nan", "null", "unknown", "-", "--", "\u2013", "\u2014", "?", "??", "???"}
 # In a column of the user's own these may be real classes.
@@ -17,6 +20,11 @@ _GENDERS = {
     **dict.fromkeys(["male", "m", "man", "boy", "masculine", "male_masculine"], "male"),
     **dict.fromkeys(["non_binary", "nonbinary", "nb"], "non-binary"),
     **{name: name for name in ["other", "intersex", "transgender", "diverse"]},
+}
+_SPLITS = {
+    **dict.fromkeys(["train", "training", "trn"], "train"),
+    **dict.fromkeys(["validation", "valid", "val", "dev", "devel", "development"], "validation"),
+    **dict.fromkeys(["test", "testing", "tst", "eval", "evaluation"], "test"),
 }
 _OLDEST = 120
 # Heights in inches, feet or metres all fall below this range.
@@ -56,6 +64,21 @@ def parse_age_group(text: str) -> str:
     return fold(text).replace("fourties", "forties")
 
 
+def split_in_name(name: str) -> str:
+    """The split that a file or folder is named for, or empty. The last word counts: train_dev is validation."""
+    return next((_SPLITS[word] for word in reversed(re.findall("[a-z]+", name.lower())) if word in _SPLITS), "")
+
+
+def parse_splits(values: pd.Series, path: Path) -> pd.Series:
+    """An unknown word is an error: as training data, those clips might be someone's test set."""
+    splits = map_distinct(values, lambda value: "" if is_blank(value) else _SPLITS.get(fold(value)))
+    if len(unknown := values[splits.isna()]):
+        raise PlatformError(
+            f"{path}, line {unknown.index[0]}: the split {unknown.iloc[0]!r} is not train, validation, dev or test."
+        )
+    return splits
+
+
 _PARSERS: dict[str, tuple[Callable[[str], Any], type]] = {
     "age": (parse_age, float),
     "age_group": (parse_age_group, str),
@@ -83,6 +106,9 @@ def parse_column(
 
 
 def parse_labels(clips: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    # Common Voice, and tables made from it, put decades in the column `age`.
+    decade = map_distinct(clips["age"], lambda age: parse_age_group(age) in DECADES, bool)
+    clips = clips.assign(age=clips["age"].mask(decade, ""), age_group=clips["age_group"].mask(decade, clips["age"]))
     parsed = {column: parse_column(clips, column, *parser) for column, parser in _PARSERS.items()}
     masked = pd.concat([impossible for _, impossible in parsed.values()])
     return clips.assign(**{column: values for column, (values, _) in parsed.items()}), masked

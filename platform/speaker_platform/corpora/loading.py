@@ -21,8 +21,11 @@ from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 
 
-def load_corpus(request: CorpusRequest, home: Home, tasks: Sequence[str] | None = None) -> Corpus:
-    corpus = _read(request, home, tasks)
+def load_corpus(
+    request: CorpusRequest, home: Home, tasks: Sequence[str] | None = None, *, needs_a_task: bool = True
+) -> Corpus:
+    """Without `tasks`, the corpus's defaults; if it supports none of them, that is an error when `needs_a_task`."""
+    corpus = replace(_read(request, home, tasks), needs_a_task=needs_a_task)
     for name, path in corpus.request.data.items():
         remember(name, path, home)
     corpus = assign_splits(corpus)
@@ -76,6 +79,7 @@ def _read(request: CorpusRequest, home: Home, tasks: Sequence[str] | None, lenie
         notes=tuple(map(printable, [*notes, *_masked_notes(all_masked)])),
         left_out=pd.concat([part.left_out for part in in_order]),
         masked=all_masked,
+        tables=tuple(table for part in in_order for table in part.tables),
     )
 
 

@@ -32,7 +32,7 @@ class CorpusRequest(BaseModel):
 
     each_row_is_a_speaker: bool = False
     run_pipes: bool = False
-    vctk_mic: Literal[1, 2] = 1
+    vctk_mic: Literal[1, 2] | None = None
     demo_speakers: int = Field(default=100, ge=1, le=100_000)
     demo_clips: int = Field(default=6, ge=1)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from speaker_platform.corpora.age_groups import age_spans
+from speaker_platform.corpora.age_groups import DEFAULT_AGE_GROUP, age_spans
 from speaker_platform.corpora.corpus import leave_out, reason_where
 from speaker_platform.corpora.labels import parse_age_group
 from speaker_platform.corpora.request import CorpusRequest
@@ -37,7 +37,7 @@ def _filters(clips: pd.DataFrame, request: CorpusRequest) -> Iterator[tuple[pd.S
             yield ~passes, f"not --where {column}={some(wanted, 10)}"
     if request.ages:
         youngest, oldest = request.ages
-        least, greatest = age_spans(clips)
+        least, greatest = age_spans(clips["age"], clips[DEFAULT_AGE_GROUP])
         yield ~((least >= youngest) & (greatest < oldest + 1)), f"not known to be within --ages {youngest}-{oldest}"
 
 

@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 
-from speaker_platform.corpora.age_groups import derive_age_groups
+from speaker_platform.corpora.age_groups import DEFAULT_AGE_GROUP, derive_age_groups
 from speaker_platform.corpora.corpus import AUDIO_COLUMNS, LABEL_COLUMNS
 from speaker_platform.corpora.demo import is_synthetic
 from speaker_platform.corpora.labels import parse_labels
@@ -16,9 +17,6 @@ from speaker_platform.corpora.text import counted, printable, some
 from speaker_platform.corpora.validation import validate_clips
 from speaker_platform.errors import PlatformError
 
-# The corpus's own age groups, so that the split does not change with --age-groups.
-GIVEN_AGE_GROUP = "_given_age_group"
-
 
 @dataclass(frozen=True)
 class Part:
@@ -28,6 +26,7 @@ class Part:
     masked: pd.DataFrame
     notes: tuple[str, ...]
     synthetic: bool
+    tables: tuple[Path, ...]
 
 
 def read_source(name: str, source: Source) -> Part:
@@ -40,8 +39,9 @@ def read_source(name: str, source: Source) -> Part:
     if clips.empty:
         raise PlatformError(f"{source.root} has no usable clips.{_commonest_reason(faulty)}")
     clips, masked = parse_labels(clips)
-    clips[GIVEN_AGE_GROUP] = clips["age_group"].where(clips["age"].isna())
-    given_groups, clips["age_group"] = clips["age_group"], derive_age_groups(clips, request.age_groups)
+    given_groups = clips["age_group"]
+    clips[DEFAULT_AGE_GROUP] = derive_age_groups(clips["age"], given_groups, "decades")
+    clips["age_group"] = derive_age_groups(clips["age"], given_groups, request.age_groups)
     notes = [*reading.notes, *_left_out_notes(name, faulty), *_label_notes(name, clips)]
     if outside := (clips["age_group"].isna() & given_groups.notna()).sum():
         notes.append(f"{name}: the age group of {counted(outside, 'clip')} fits none of --age-groups and is masked.")
@@ -55,7 +55,7 @@ def read_source(name: str, source: Source) -> Part:
     if combined:
         clips, left_out, masked = (_prefixed(table, name) for table in (clips, left_out, masked))
     model_name = re.sub(r"[^A-Za-z0-9_-]+", "-", reading.name or name).strip("-_") or name
-    return Part(model_name, clips, left_out, masked, tuple(notes), is_synthetic(clips["path"]))
+    return Part(model_name, clips, left_out, masked, tuple(notes), is_synthetic(clips["path"]), reading.tables)
 
 
 def with_broad_accents(clips: pd.DataFrame) -> pd.DataFrame:

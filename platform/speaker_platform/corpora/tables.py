@@ -25,6 +25,10 @@ Row = tuple[int, list[str]]
 Aliases = Mapping[str, Sequence[str]]
 
 
+class MissingColumns(PlatformError):
+    pass
+
+
 def read_lines(path: Path) -> Iterator[str]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
@@ -57,7 +61,7 @@ def read_table(
             closest = max(closest, names, key=lambda names: (len(set(required) & set(names)), bool(names)))
     missing = ", ".join(name for name in required if name not in closest)
     found = f"The likeliest header has: {', '.join(filter(None, closest))[:200]}." if any(closest) else "It is empty."
-    raise PlatformError(f"{path}: no column named {missing}. {found}")
+    raise MissingColumns(f"{path}: no column named {missing}. {found}")
 
 
 def by_key(table: pd.DataFrame, key: str, path: Path) -> pd.DataFrame:
@@ -119,7 +123,7 @@ def _text_rows(path: Path, separator: str, quoted: bool) -> Iterator[Row]:
     try:
         for cells in reader:
             # A quote left open swallows the rows after it, separators and all.
-            if reader.line_num > number + 1 and any(_holds_rows(cell, separator, len(cells)) for cell in cells):
+            if reader.line_num > number and any(_holds_rows(cell, separator, len(cells)) for cell in cells):
                 raise csv.Error("a quote is opened and not closed")
             yield number, cells
             number = reader.line_num + 1

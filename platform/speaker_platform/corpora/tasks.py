@@ -57,7 +57,7 @@ def settle_tasks(corpus: Corpus) -> Corpus:
         if learned:
             classes[task] = learned
             notes += _rare_class_notes(corpus, task, learned)
-    if refusals and not (corpus.tasks_are_defaults and tasks):
+    if refusals and not (corpus.tasks_are_defaults and (tasks or not corpus.needs_a_task)):
         raise PlatformError(f"{_place(corpus)}: " + " ".join(refusals) + " Choose what to learn with --tasks.")
     earlier = [note for note in corpus.notes if note not in corpus.task_notes]
     dropped = [f"{refusal} It is left out of the default tasks." for refusal in refusals]
@@ -89,7 +89,8 @@ def _learned_classes(corpus: Corpus, task: str) -> tuple[str, ...]:
     training = (clips["split"] == "train") & labels.notna()
     values = labels[training].unique()
     if len(values) == 0:
-        raise _Unlearnable("no training clip has that label")
+        only_groups = task == "age" and clips["age_group"].notna().any()
+        raise _Unlearnable("no training clip has that label" + ("; there is only age_group" if only_groups else ""))
     if len(values) == 1:
         raise _Unlearnable(f"every labelled training clip has the same value, {some(values)}")
     classes: tuple[str, ...] = ()

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from speaker_platform.corpora.folders import absolute_paths, find_file, find_files
+from speaker_platform.corpora.folders import absolute_paths, find_file, find_files, require_file
+from speaker_platform.corpora.labels import split_in_name
 from speaker_platform.corpora.readers.kaldi_pipes import resolve_entry
-from speaker_platform.corpora.readers.reader import Reader, Reading, Source
+from speaker_platform.corpora.readers.reader import Reader, Reading, Source, require_lone_speakers
 from speaker_platform.corpora.tables import PROBLEM, by_key, read_lines
 from speaker_platform.corpora.text import column_name, some
 from speaker_platform.errors import PlatformError
 
-_SPLIT_WORDS = {"train": "train", "dev|val|valid|validation": "validation", "test|eval": "test"}
 _LABEL_NAMES = {"yage": "age", "sex": "gender", "height": "height_cm"}
 _NOT_LABELS = {"utt", "spk", "dur", "num_frames", "uniq", "utterance", "speaker", "path", "split", "start", "end"}
 _CHANNELS = {"a": "0", "b": "1"}
@@ -25,7 +25,7 @@ def read(source: Source) -> Reading:
     directories = [file.parent for file in find_files(source.root, r"wav\.scp")]
     if not directories:
         raise PlatformError(f"{source.root}: no wav.scp here or in the folders below, so it is not Kaldi data.")
-    splits = {directory: _split_of(directory) if len(directories) > 1 else "" for directory in directories}
+    splits = {directory: split_in_name(directory.name) if len(directories) > 1 else "" for directory in directories}
     notes: tuple[str, ...] = ()
     if "train" in splits.values() and (others := [directory for directory, split in splits.items() if not split]):
         notes = (f"Not read, being neither train, dev nor test: {some(other.name for other in others)}.",)
@@ -34,22 +34,11 @@ def read(source: Source) -> Reading:
     return Reading(pd.concat(parts, ignore_index=True), notes, name=source.root.name)
 
 
-def _split_of(directory: Path) -> str:
-    """The last such word counts: Kaldi's train_dev is a validation set."""
-    for word in reversed(re.findall("[a-z]+", directory.name.lower())):
-        for words, split in _SPLIT_WORDS.items():
-            if re.fullmatch(words, word):
-                return split
-    return ""
-
-
 def _read_directory(directory: Path, source: Source) -> pd.DataFrame:
-    scp, utt2spk, segments = (find_file(directory, name, depth=0) for name in ("wav.scp", "utt2spk", "segments"))
-    if not ((scp and utt2spk) or (scp and source.request.each_row_is_a_speaker)):
-        raise PlatformError(
-            f"{directory} has no utt2spk, and without speakers a split can leak. "
-            "If every utterance is by a different person, pass --each-row-is-a-speaker."
-        )
+    scp = require_file(directory, "wav.scp")
+    utt2spk, segments = (find_file(directory, name, depth=0) for name in ("utt2spk", "segments"))
+    if utt2spk is None:
+        require_lone_speakers(source, f"{directory} has no utt2spk")
     entries = _read_pairs(scp)
     recordings = pd.DataFrame(
         [resolve_entry(entry, scp, source) for entry in entries],

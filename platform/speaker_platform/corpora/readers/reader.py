@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.request import CorpusRequest
+from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 
 # The accent to use in a combination, where a corpus's own classes would overlap those of the others.
@@ -31,6 +32,8 @@ class Reading:
     notes: tuple[str, ...] = ()
     # For formats that many corpora share; otherwise the model is named after the reader.
     name: str | None = None
+    # Tables of the user's own, which a manifest must never overwrite.
+    tables: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,3 +42,12 @@ class Reader:
     default_tasks: tuple[str, ...]
     how_to_get: str
     reads_a_file: bool = False
+
+
+def require_lone_speakers(source: Source, lack: str) -> None:
+    """For clips that come with no speaker."""
+    if not source.request.each_row_is_a_speaker:
+        raise PlatformError(
+            f"{lack}. Without speakers, one person could be on both sides of the split and flatter every score. "
+            "Add them or, if no two clips are by the same person, pass --each-row-is-a-speaker."
+        )

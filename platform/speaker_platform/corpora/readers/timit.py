@@ -12,7 +12,8 @@ import pandas as pd
 
 from speaker_platform.corpora.folders import find_audio, find_file
 from speaker_platform.corpora.readers.reader import BROAD_ACCENT, Reader, Reading, Source
-from speaker_platform.corpora.tables import by_key, read_lines
+from speaker_platform.corpora.readers.speaker_table import with_speaker_labels
+from speaker_platform.corpora.tables import read_lines
 from speaker_platform.errors import PlatformError
 
 DIALECTS = (
@@ -50,8 +51,9 @@ def read(source: Source) -> Reading:
     info = find_file(source.root, "spkrinfo.txt") or find_file(source.root.parent, "spkrinfo.txt", depth=0)
     if info is None:
         return Reading(clips, (f"{source.root} has no SPKRINFO.TXT, so ages and heights are unknown.",))
-    clips = clips.join(_read_speakers(info), on="speaker")
-    return Reading(clips.assign(split=clips["split"].mask(clips["split"] == "", clips.pop("use"))))
+    reading = with_speaker_labels(clips, _read_speakers(info), info)
+    uses = reading.clips.pop("use")
+    return Reading(reading.clips.assign(split=clips["split"].mask(clips["split"] == "", uses)), reading.notes)
 
 
 def _read_speakers(path: Path) -> pd.DataFrame:
@@ -67,7 +69,7 @@ def _read_speakers(path: Path) -> pd.DataFrame:
     table = pd.DataFrame(list(rows.values()), index=list(rows), columns=_FIELDS)
     dates = [*table["recorded"], *table["born"]]
     day_first = sum(_date(text, True) is None for text in dates) < sum(_date(text, False) is None for text in dates)
-    speakers = pd.DataFrame(
+    return pd.DataFrame(
         {
             "speaker": table["sex"] + table["id"],
             "use": table["use"].map(_USES),
@@ -75,7 +77,6 @@ def _read_speakers(path: Path) -> pd.DataFrame:
             "height_cm": table["height"],
         }
     )
-    return by_key(speakers, "speaker", path)
 
 
 def _age(recorded: str, born: str, day_first: bool) -> str:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pandas as pd
 
+from speaker_platform.corpora.age_groups import DEFAULT_AGE_GROUP
 from speaker_platform.corpora.corpus import Corpus, leave_out, reason_where
-from speaker_platform.corpora.sources import GIVEN_AGE_GROUP
 from speaker_platform.corpora.splits.by_speaker import on_both_sides, split_by_speaker
 from speaker_platform.corpora.splits.seen_speakers import split_by_clip, split_within_speakers
 from speaker_platform.corpora.tasks import STANDARD_TASKS
@@ -25,7 +25,7 @@ def assign_splits(corpus: Corpus) -> Corpus:
 def _strata(corpus: Corpus) -> pd.DataFrame:
     """All standard labels, whatever the tasks, so that searches for different tasks share one split."""
     own_targets = sorted(task for task in corpus.tasks if task not in STANDARD_TASKS)
-    return corpus.clips[[*own_targets, "gender", GIVEN_AGE_GROUP, "age", "accent", "height_cm"]]
+    return corpus.clips[[*own_targets, "gender", DEFAULT_AGE_GROUP, "age", "accent", "height_cm"]]
 
 
 def _with_seen_speakers(corpus: Corpus, splits: pd.Series, cause: str) -> Corpus:

@@ -1,0 +1,76 @@
+"""A corpus's summary on the terminal."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from speaker_platform.corpora.corpus import SPLITS, Corpus
+from speaker_platform.corpora.summary import summarise
+from speaker_platform.corpora.text import counted, printable
+
+_MOST_CLASSES = 12
+_MOST_EXAMPLES = 5
+
+
+def show_corpus(corpus: Corpus) -> None:
+    # Labels are users' text: nothing in them is markup.
+    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    summary = summarise(corpus)
+    kind = " (synthetic speech)" if corpus.synthetic else ""
+    console.print(printable(f"{corpus.name}{kind}: {', '.join(summary['data'].values())}"), style="bold")
+    console.print(f"Tasks: {', '.join(corpus.tasks) or 'none'}")
+    console.print(f"Test speakers: {'unseen' if corpus.unseen_speakers else 'heard in training'}")
+
+    sizes = [*summary["splits"].items(), *(summary["sources"].items() if len(summary["sources"]) > 1 else [])]
+    fields = ["clips", "speakers", "hours"]
+    console.print(_table(["", *fields], ([name, *map(size.get, fields)] for name, size in [*sizes, ("all", summary)])))
+    for column, label in summary["labels"].items():
+        _show_label(console, column, label)
+    _show_examples(console, "Left out", corpus.left_out["reason"], corpus.left_out["path"], corpus.left_out)
+    _show_examples(console, "Masked as impossible", corpus.masked["column"], corpus.masked["value"], corpus.masked)
+    for note in corpus.notes:
+        console.print(f"Note: {printable(note)}")
+
+
+def _show_label(console: Console, column: str, label: dict[str, Any]) -> None:
+    heading = f"{column}: {counted(label['labelled'], 'clip')} labelled, {label['unlabelled']:,} not"
+    if "classes" not in label:
+        fields = ["min", "median", "max"]
+        console.print(heading, style="bold")
+        console.print(_table(["", *fields], ([split, *map(label["splits"][split].get, fields)] for split in SPLITS)))
+        return
+    fields, classes = ["clips", "speakers", *SPLITS], list(label["classes"].items())
+    console.print(f"{heading}; largest class to smallest {label['imbalance']:g} to 1", style="bold")
+    rows = [[name, *map(counts.get, fields)] for name, counts in classes[:_MOST_CLASSES]]
+    if len(classes) > _MOST_CLASSES:
+        rest = [counts for _, counts in classes[_MOST_CLASSES:]]
+        rows.append([f"({len(rest):,} more)", *(sum(counts[field] for counts in rest) for field in fields)])
+    console.print(_table(["", *fields], rows))
+
+
+def _show_examples(console: Console, title: str, causes: pd.Series, details: pd.Series, clips: pd.DataFrame) -> None:
+    for cause, count in causes.value_counts().items():
+        console.print(printable(f"{title}, {counted(count, 'clip')}: {cause}"), style="bold")
+        for row in causes.index[causes == cause][:_MOST_EXAMPLES]:
+            console.print(printable(f"  {clips['utterance'][row]}  {details[row]}".rstrip()))
+        if count > _MOST_EXAMPLES:
+            console.print(f"  and {count - _MOST_EXAMPLES:,} more; --left-out FILE lists all")
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, caption=" ")
+    for place, header in enumerate(headers):
+        table.add_column(header, justify="right" if place else "left")
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    return table
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, int | float):
+        return f"{value:,}" if isinstance(value, int) else f"{value:,.2f}"
+    return "-" if value is None else printable(str(value))

@@ -1,0 +1,36 @@
+"""Tables for the user to keep. A manifest reads back through the corpus `csv` as the same clips."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from speaker_platform.corpora.corpus import AUDIO_COLUMNS, COLUMNS, LABEL_COLUMNS, SEGMENT_COLUMNS, Corpus
+from speaker_platform.corpora.text import guard_formula, map_distinct
+from speaker_platform.files import write_atomically
+
+
+def manifest(corpus: Corpus) -> pd.DataFrame:
+    """The fixed columns, then whichever others are needed to lose nothing."""
+    clips = corpus.clips
+    segments = [column for column in SEGMENT_COLUMNS if clips[column].notna().any()]
+    sources = ["source"] if clips["source"].nunique() > 1 else []
+    extra = [column for column in clips if column not in (*COLUMNS, *AUDIO_COLUMNS)]
+    columns = ["utterance", "speaker", "split", "path", "seconds", *LABEL_COLUMNS, *segments, *sources, *extra]
+    return clips.reindex(columns=columns).round({"seconds": 3})
+
+
+def exclusions(corpus: Corpus) -> pd.DataFrame:
+    """Every clip left out and every label masked."""
+    masked = corpus.masked
+    reasons = [f"impossible {column} masked: {value}" for column, value in masked[["column", "value"]].to_numpy()]
+    return pd.concat([corpus.left_out, masked[["utterance"]].assign(reason=reasons)], ignore_index=True)
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Users' text stays text when a spreadsheet opens the file."""
+    cells = {
+        name: values if values.dtype == float else map_distinct(values.fillna(""), guard_formula)
+        for name, values in table.items()
+    }
+    separator = "\t" if path.suffix.lower() == ".tsv" else ","
+    write_atomically(path, pd.DataFrame(cells).to_csv(index=False, sep=separator, lineterminator="\n").encode())
