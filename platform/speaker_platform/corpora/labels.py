@@ -35,9 +35,13 @@ def is_blank(text: str) -> bool:
     return fold(text) in _NOT_GIVEN
 
 
+def gives_no_value(text: str) -> bool:
+    return fold(text) in _NOT_GIVEN | _DECLINED
+
+
 def parse_number(text: str) -> float | None:
     try:
-        number = float(text.replace(",", ".").replace("\u2212", "-"))
+        number = float(fold(text).replace(",", ".").replace("\u2212", "-"))
     except ValueError:
         return None
     return number if math.isfinite(number) else None
@@ -97,9 +101,9 @@ def parse_column(
     clips: pd.DataFrame, column: str, parse: Callable[[str], Any], dtype: type
 ) -> tuple[pd.Series, pd.DataFrame]:
     """The parsed column, and its impossible values as rows of `Corpus.masked`."""
-    blanks = _NOT_GIVEN | _DECLINED if column in _PARSERS or dtype is float else _NOT_GIVEN
+    absent = gives_no_value if column in _PARSERS or dtype is float else is_blank
     text = clips[column].fillna("")
-    given = map_distinct(text, lambda value: fold(value) not in blanks, bool)
+    given = ~map_distinct(text, absent, bool)
     values = map_distinct(text, parse, dtype).where(given)
     impossible = given & values.isna()
     return values, clips.loc[impossible, ["utterance"]].assign(column=column, value=text[impossible])

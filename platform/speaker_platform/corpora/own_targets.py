@@ -4,9 +4,9 @@ import re
 
 import pandas as pd
 
-from speaker_platform.corpora.labels import is_blank, parse_column, parse_number
+from speaker_platform.corpora.labels import gives_no_value, parse_column, parse_number
 from speaker_platform.corpora.request import CorpusRequest
-from speaker_platform.corpora.text import fold
+from speaker_platform.corpora.text import fold, without_zero_decimals
 from speaker_platform.errors import PlatformError
 
 _MOST_CLASS_CODES = 10
@@ -20,7 +20,7 @@ def parse_own_target(
     outside_test = clips["split"] != "test"
     text = clips[column][outside_test] if outside_test.any() else clips[column]
     counts = text.dropna().value_counts()
-    counts = counts[[not is_blank(value) for value in counts.index]]
+    counts = counts[[not gives_no_value(value) for value in counts.index]]
     numbers = {value: number for value in counts.index if (number := parse_number(value)) is not None}
     numeric = bool(numbers) and counts[list(numbers)].sum() >= _SHARE_OF_NUMBERS * counts.sum()
     codes = len(set(numbers.values())) <= _MOST_CLASS_CODES and all(map(float.is_integer, numbers.values()))
@@ -31,12 +31,7 @@ def parse_own_target(
         return *parse_column(clips, column, parse_number, float), notes
     guessed = numeric and column not in request.as_classes
     notes = [f"{column} has few whole values, so it is learned as classes (or --as-number {column})."] * int(guessed)
-    return *parse_column(clips, column, _class_name, str), notes
-
-
-def _class_name(text: str) -> str:
-    """Programs write the class 1 as 1.0 once its column has a gap."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", fold(text))
+    return *parse_column(clips, column, lambda value: without_zero_decimals(fold(value)), str), notes
 
 
 def _refuse_thousands(column: str, values: list[str]) -> None:

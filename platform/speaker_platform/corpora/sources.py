@@ -35,14 +35,20 @@ def read_source(name: str, source: Source) -> Part:
         reading = READERS[name].read(source)
     except OSError as error:
         raise PlatformError(f"Cannot read {error.filename or source.root}: {error.strerror or error}.") from None
-    clips, faulty = validate_clips(reading.clips.drop(columns=list(AUDIO_COLUMNS), errors="ignore"))
+    clips, faulty, unwanted = validate_clips(reading.clips.drop(columns=list(AUDIO_COLUMNS), errors="ignore"))
+    skipped = pd.concat([faulty, unwanted])
     if clips.empty:
-        raise PlatformError(f"{source.root} has no usable clips.{_commonest_reason(faulty)}")
+        raise PlatformError(f"{source.root} has no usable clips.{_commonest_reason(skipped)}")
+    if len(faulty) > request.max_unusable * (len(faulty) + len(clips)):
+        raise PlatformError(
+            f"{source.root}: only {counted(len(clips), 'clip')} can be used.{_commonest_reason(faulty)} "
+            "To go on with the rest, pass --max-unusable 1."
+        )
     clips, masked = parse_labels(clips)
     given_groups = clips["age_group"]
     clips[DEFAULT_AGE_GROUP] = derive_age_groups(clips["age"], given_groups, "decades")
     clips["age_group"] = derive_age_groups(clips["age"], given_groups, request.age_groups)
-    notes = [*reading.notes, *_left_out_notes(name, faulty), *_label_notes(name, clips)]
+    notes = [*reading.notes, *_left_out_notes(name, skipped), *_label_notes(name, clips)]
     if outside := (clips["age_group"].isna() & given_groups.notna()).sum():
         notes.append(f"{name}: the age group of {counted(outside, 'clip')} fits none of --age-groups and is masked.")
 
@@ -51,7 +57,7 @@ def read_source(name: str, source: Source) -> Part:
     clips, filtered = filter_clips(clips, request)
     if clips.empty:
         raise PlatformError(f"The filters leave nothing of {source.root}.{_commonest_reason(filtered)}")
-    left_out = pd.concat([faulty, filtered])
+    left_out = pd.concat([skipped, filtered])
     if combined:
         clips, left_out, masked = (_prefixed(table, name) for table in (clips, left_out, masked))
     model_name = re.sub(r"[^A-Za-z0-9_-]+", "-", reading.name or name).strip("-_") or name

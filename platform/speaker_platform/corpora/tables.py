@@ -51,15 +51,16 @@ def read_table(
     With `optional`, other columns are not kept. With `free_text`, a tab-separated file has no quoting, and a
     row with too many cells is marked in `PROBLEM` instead of being an error.
     """
+    aliases = aliases or {}
     closest: list[str] = []
     for rows in _readings(path, free_text):
         for _, cells in islice(rows, _HEADER_WITHIN):
-            names = _column_names(cells, aliases or {})
+            names = _column_names(cells, aliases)
             if set(required) <= set(names):
                 kept = [name for name in names if name and (optional is None or name in (*required, *optional))]
                 return _collect(path, rows, cells, names, kept, free_text)
-            closest = max(closest, names, key=lambda names: (len(set(required) & set(names)), bool(names)))
-    missing = ", ".join(name for name in required if name not in closest)
+            closest = max(closest, names, key=lambda names: (len(set(required) & set(names)), len(names)))
+    missing = ", ".join("/".join([name, *aliases.get(name, ())][:2]) for name in required if name not in closest)
     found = f"The likeliest header has: {', '.join(filter(None, closest))[:200]}." if any(closest) else "It is empty."
     raise MissingColumns(f"{path}: no column named {missing}. {found}")
 
@@ -89,7 +90,9 @@ def _readings(path: Path, free_text: bool) -> Iterator[Iterator[Row]]:
         if path.suffix.lower() in SPREADSHEET_ENDINGS:
             book = python_calamine.CalamineWorkbook.from_path(path)
             for name in book.sheet_names:
-                yield _typed_rows(book.get_sheet_by_name(name).to_python(skip_empty_area=False))
+                yield _typed_rows(
+                    book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+                )
         elif path.suffix.lower() == ".parquet":
             table = pyarrow.parquet.read_table(path)
             names = [name for name in table.column_names if not name.startswith("__index_level")]

@@ -1,6 +1,7 @@
 """Text as people type it, and text for people to read."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,8 +17,13 @@ def column_name(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """One spelling for labels that differ only in letter case and spacing."""
-    return " ".join(text.lower().split())
+    """One spelling for labels that differ only in letter case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).lower().split())
+
+
+def without_zero_decimals(text: str) -> str:
+    """Programs write the code 1 as 1.0 once its column has a gap."""
+    return re.sub(r"^(\d+)[.,]0$", r"\1", text)
 
 
 def map_distinct(values: pd.Series, function: Callable[[Any], Any], dtype: Any = str) -> pd.Series:

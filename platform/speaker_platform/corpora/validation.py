@@ -4,20 +4,21 @@ import pandas as pd
 
 from speaker_platform.corpora.corpus import COLUMNS, SEGMENT_COLUMNS, leave_out, reason_where
 from speaker_platform.corpora.labels import is_blank, parse_number
+from speaker_platform.corpora.readers.reader import UNWANTED
 from speaker_platform.corpora.tables import PROBLEM
 from speaker_platform.corpora.text import fold, map_distinct
 
 _SAME_CLIP = ["path", *SEGMENT_COLUMNS, "speaker", "split"]
 
 
-def validate_clips(found: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The usable clips, whose labels are still text, and those left out."""
-    extra = sorted(column for column in found if column not in (*COLUMNS, PROBLEM))
+def validate_clips(found: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """The usable clips, whose labels are still text; those left out as faulty; and those left out otherwise."""
+    columns = dict.fromkeys([*COLUMNS, PROBLEM, UNWANTED, *sorted(found.columns)])
     clips = pd.DataFrame(
-        {column: found[column].fillna("") if column in found else "" for column in (*COLUMNS, *extra, PROBLEM)},
-        index=found.index,
+        {column: found[column].fillna("") if column in found else "" for column in columns}, index=found.index
     ).reset_index(drop=True)
-    reasons = clips.pop(PROBLEM)
+    clips, unwanted = leave_out(clips.drop(columns=UNWANTED), clips[UNWANTED])
+    reasons, clips = clips[PROBLEM], clips.drop(columns=PROBLEM)
     clips["speaker"] = _one_spelling(clips["speaker"])
 
     bad_segment = pd.Series(False, index=clips.index)
@@ -35,7 +36,7 @@ def validate_clips(found: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         reasons = reasons.mask(fault & (reasons == ""), reason)
     clips, faulty = leave_out(clips, reasons)
     clips, repeated = leave_out(clips, _repeats(clips))
-    return _in_order(clips), pd.concat([faulty, repeated])
+    return _in_order(clips), faulty, pd.concat([unwanted, repeated])
 
 
 def _one_spelling(speakers: pd.Series) -> pd.Series:

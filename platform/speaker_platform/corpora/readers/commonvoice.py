@@ -9,10 +9,11 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.accents import english_accent
+from speaker_platform.corpora.corpus import reason_where
 from speaker_platform.corpora.folders import find_file, find_files
 from speaker_platform.corpora.labels import parse_splits, split_in_name
-from speaker_platform.corpora.readers.reader import Reader, Reading, Source, require_lone_speakers
-from speaker_platform.corpora.tables import PROBLEM, read_table
+from speaker_platform.corpora.readers.reader import UNWANTED, Reader, Reading, Source, require_lone_speakers
+from speaker_platform.corpora.tables import read_table
 from speaker_platform.corpora.text import map_distinct, some
 from speaker_platform.errors import PlatformError
 
@@ -48,10 +49,11 @@ def _read_release(folder: Path, source: Source) -> pd.DataFrame:
     # train.tsv keeps one recording of each sentence, which suits speech recognition and wastes most speakers.
     table = find_file(folder, "validated.tsv", depth=0) or find_files(folder, r"train\.tsv", depth=0)[0]
     clips = _read(table, folder / "clips", source).assign(split="train")
-    for part in held_out:
-        clips = clips[~clips["utterance"].isin(part["utterance"])]
-        heard = clips["speaker"].isin(part["speaker"].unique())
-        clips[PROBLEM] = clips[PROBLEM].mask(heard, "not in dev.tsv or test.tsv, though its speaker is")
+    if held_out:
+        others = pd.concat(held_out)
+        clips = clips[~clips["utterance"].isin(others["utterance"])]
+        heard = clips["speaker"].isin(others["speaker"].unique())
+        clips[UNWANTED] = reason_where(heard, "not in dev.tsv or test.tsv, though its speaker is")
     return pd.concat([clips, *held_out], ignore_index=True)
 
 

@@ -6,24 +6,24 @@ The accent is the speaker's native language. No official split.
 from speaker_platform.corpora.accents import english_accent
 from speaker_platform.corpora.corpus import reason_where
 from speaker_platform.corpora.folders import find_audio, require_file
-from speaker_platform.corpora.readers.reader import BROAD_ACCENT, Reader, Reading, Source
-from speaker_platform.corpora.tables import PROBLEM, read_table
+from speaker_platform.corpora.readers.reader import BROAD_ACCENT, UNWANTED, Reader, Reading, Source
+from speaker_platform.corpora.tables import read_table
 from speaker_platform.corpora.text import fold
 
-_ALIASES = {"utterance": ["filename"], "speaker": ["speakerid"], "gender": ["sex"], "accent": ["native_language"]}
+_ALIASES = {"utterance": ["filename"], "gender": ["sex"], "accent": ["native_language"]}
 
 
 def read(source: Source) -> Reading:
     path = require_file(source.root, "speakers_all.csv")
-    columns = ["utterance", "speaker", "age", "gender", "accent", "country"]
-    rows = read_table(path, columns, aliases=_ALIASES, optional=["age_onset"])
+    columns = ["utterance", "age", "gender", "accent", "country"]
+    rows = read_table(path, columns, aliases=_ALIASES, optional=[])
     rows["utterance"] = rows["utterance"].str.lower().str.removesuffix(".mp3")
     files = find_audio(source.root, r"(?P<utterance>[^/.]+)", "recordings/english1.mp3")
     # The disk decides what is missing: the table's own `file_missing?` is wrong for some rows.
     clips = rows.merge(files.assign(utterance=files["utterance"].str.lower()), how="outer", on="utterance")
-    unlisted = clips["speaker"].isna()
-    clips = clips.fillna("")
-    clips[PROBLEM] = (
+    unlisted = clips["age"].isna()
+    clips = clips.fillna("").assign(speaker=clips["utterance"])
+    clips[UNWANTED] = (
         reason_where(clips["utterance"].duplicated(keep=False) & ~clips.duplicated(keep=False), "several rows name it")
         .mask(clips["path"] == "", f"listed in {path.name} but has no audio file")
         .mask(clips["utterance"].str.startswith("synthesized"), "a synthetic voice")

@@ -48,8 +48,9 @@ def _read_directory(directory: Path, source: Source) -> pd.DataFrame:
     )
     recordings["path"] = absolute_paths(recordings["path"], scp)
     clips = _cut(recordings, segments) if segments else recordings
-    clips = clips.rename_axis("utterance").reset_index()
-    clips["speaker"] = clips["utterance"].map(_read_pairs(utt2spk)) if utt2spk else clips["utterance"]
+    speakers = _read_pairs(utt2spk) if utt2spk else clips.index.to_series()
+    clips = clips.join(speakers.rename("speaker"), how="outer").rename_axis("utterance").reset_index()
+    clips[PROBLEM] = clips[PROBLEM].fillna(f"in utt2spk but not in {(segments or scp).name}")
     # Sorted, so that a label per utterance wins over one per speaker.
     for file in sorted(find_files(directory, r"(spk|utt)2\w+", depth=0), key=lambda file: file.name.lower()):
         name = column_name(file.name[4:])
@@ -67,6 +68,8 @@ def _read_pairs(path: Path) -> pd.Series:
         if not line.startswith("#")
     }
     table = pd.DataFrame(list(rows.values()), index=list(rows), columns=["key", "value"], dtype=str)
+    if not (table["value"] != "").any():
+        raise PlatformError(f"{path} has no line with a key and a value. Fill it or remove it.")
     return by_key(table, "key", path)["value"]
 
 

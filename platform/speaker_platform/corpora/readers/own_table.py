@@ -10,7 +10,7 @@ from speaker_platform.corpora.folders import absolute_paths, find_files
 from speaker_platform.corpora.labels import is_blank, parse_number, parse_splits, split_in_name
 from speaker_platform.corpora.readers.reader import Reader, Reading, Source, require_lone_speakers
 from speaker_platform.corpora.tables import SPREADSHEET_ENDINGS, MissingColumns, read_table
-from speaker_platform.corpora.text import map_distinct, some, unguard_formula
+from speaker_platform.corpora.text import map_distinct, some, unguard_formula, without_zero_decimals
 from speaker_platform.errors import PlatformError
 
 _ENDINGS = (".csv", ".tsv", ".parquet", *SPREADSHEET_ENDINGS)
@@ -63,10 +63,14 @@ def _read(path: Path, source: Source, split: str) -> pd.DataFrame:
         if table[column].str.startswith("'").any():
             table[column] = map_distinct(table[column], unguard_formula)
     if "speaker" in table:
-        table["speaker"] = table["speaker"].mask(table["speaker"].str.fullmatch(_NO_SPEAKER), "")
+        table["speaker"] = map_distinct(table["speaker"], _speaker)
     # Only rows with audio are held to the words for a split: a footer has none.
     splits = parse_splits(table["split"].where(table["path"] != "", ""), path) if "split" in table else split
     return table.assign(path=absolute_paths(table["path"], path), split=splits)
+
+
+def _speaker(text: str) -> str:
+    return "" if re.fullmatch(_NO_SPEAKER, text) else without_zero_decimals(text)
 
 
 def _names_from_paths(clips: pd.DataFrame) -> pd.Series:

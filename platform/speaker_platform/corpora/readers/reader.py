@@ -10,6 +10,8 @@ from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 
+# Why a sound clip is not used, or empty. Unlike `tables.PROBLEM`, any number of these is in order.
+UNWANTED = "_unwanted"
 # The accent to use in a combination, where a corpus's own classes would overlap those of the others.
 BROAD_ACCENT = "_broad_accent"
 
@@ -25,7 +27,7 @@ class Source:
 class Reading:
     """`clips` is all text, as the corpus spells it: utterance, speaker, path and any other columns it has.
 
-    `split` is train, validation, test or empty. A reason in `tables.PROBLEM` leaves the clip out.
+    `split` is train, validation, test or empty. A reason in `tables.PROBLEM` or `UNWANTED` leaves the clip out.
     """
 
     clips: pd.DataFrame

@@ -5,9 +5,9 @@ import pandas as pd
 from speaker_platform.corpora.accents import english_accent
 from speaker_platform.corpora.corpus import reason_where
 from speaker_platform.corpora.folders import find_audio, require_file
-from speaker_platform.corpora.readers.reader import Reader, Reading, Source
+from speaker_platform.corpora.readers.reader import UNWANTED, Reader, Reading, Source
 from speaker_platform.corpora.readers.speaker_table import with_speaker_labels
-from speaker_platform.corpora.tables import PROBLEM, read_table
+from speaker_platform.corpora.tables import read_table
 
 _AUDIO = r"(?P<speaker>[ps]\d+)_(?P<clip>\d+)(_mic(?P<mic>[12]))?"
 
@@ -30,7 +30,7 @@ def read(source: Source) -> Reading:
             "utterance": ids + "_" + files["clip"],
             "speaker": ids,
             "path": files["path"],
-            PROBLEM: reason_where(files["mic"] != mic, f"not from microphone {mic} (--vctk-mic)"),
+            UNWANTED: reason_where(files["mic"] != mic, f"not from microphone {mic} (--vctk-mic)"),
         }
     )
     return with_speaker_labels(clips, speakers, path)

@@ -16,12 +16,13 @@ from speaker_platform.corpora.tables import read_table
 
 # id10001/VIDEO/00001.wav, or Name/VIDEO_0000001.wav in old copies.
 _AUDIO = r"(?P<speaker>[^/]+)/(?P<video>[^/]+)[/_](?P<clip>\d{5}|\d{7})"
+_ALIASES = {"voxceleb1_id": ["vox_celeb1_id"], "vggface1_id": ["vgg_face1_id"]}
 _ENRICHMENT = "final_dataframe_extended.csv"
 
 
 def read(source: Source) -> Reading:
     path = require_file(source.root, "vox1_meta.csv")
-    meta = read_table(path, ["voxceleb1_id", "vggface1_id", "gender", "nationality", "set"])
+    meta = read_table(path, ["voxceleb1_id", "vggface1_id", "gender", "nationality", "set"], aliases=_ALIASES)
     speakers = meta[["gender", "nationality"]].assign(
         speaker=meta["voxceleb1_id"].str.lower(),
         # What VoxCeleb calls dev is its training set.

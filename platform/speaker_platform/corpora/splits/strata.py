@@ -41,7 +41,8 @@ def deal(labels: pd.DataFrame, quotas: Mapping[str, int], seed: int) -> pd.Serie
     order = sorted(range(len(labels)), key=lambda row: min((sizes[stratum] for stratum in strata[row]), default=0))
     dealer = _Dealer(quotas, sizes)
     splits = [""] * len(labels)
-    for row in order:
+    # Commonest first, so that the few speakers with a rare label are not spent on anchoring common ones.
+    for row in reversed(order):
         classes = [(column, code) for column, code in strata[row] if has_classes[column] and code not in (None, -1)]
         if dealer.room["train"] and any(not dealer.dealt[stratum]["train"] for stratum in classes):
             splits[row] = dealer.give(strata[row], "train")
