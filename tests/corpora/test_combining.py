@@ -70,3 +70,13 @@ def test_a_corpus_to_test_on_is_all_test(data, home):
     assert (set(corpus.clips["split"]), corpus.tasks) == ({"test"}, ("gender",))
     with pytest.raises(PlatformError, match="no labels for height"):
         load_test_corpus(request, home, ["height"])
+
+
+def test_a_corpus_to_test_on_is_read_as_the_model_knows_its_labels(data, home):
+    def labels(name, task, classes):
+        return load_test_corpus(CorpusRequest(name=name, data={name: data[name]}), home, [task], classes).labels[task]
+
+    assert set(labels("timit", "accent", {"accent": ["england", "united states"]})) == {"united states"}
+    assert set(labels("timit", "accent", {"accent": ["northern", "western"]})) == {"new england", "northern"}
+    assert set(labels("nisp", "shoulder_size", {})) == {40.0}
+    assert set(labels("nisp", "shoulder_size", {"shoulder_size": ["38", "40"]})) == {"40"}

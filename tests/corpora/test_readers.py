@@ -144,6 +144,14 @@ def test_kaldi_stops_when_most_entries_cannot_be_used(load, root):
         load("kaldi", root)
 
 
+def test_kaldi_utterances_posing_as_speakers_are_refused(load, root):
+    layouts.kaldi(root)
+    names = [line.split()[0] for line in (root / "train/utt2spk").read_text().splitlines()]
+    write_lines(root / "train/utt2spk", [f"{name} {name}" for name in names])
+    with pytest.raises(PlatformError, match=r"to itself.*--each-row-is-a-speaker"):
+        load("kaldi", root)
+
+
 def test_kaldi_single_directory_is_split_afresh_and_named_after_its_folder(load, root):
     layouts.kaldi(root)
     write_lines(root / "train/utt2age", ["00000 77"])

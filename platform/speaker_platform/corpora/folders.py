@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from speaker_platform.corpora.text import some
+from speaker_platform.corpora.text import printable, some
 from speaker_platform.errors import PlatformError
 
 AUDIO_ENDINGS = (".wav", ".sph", ".flac", ".mp3", ".ogg", ".opus", ".m4a")
@@ -61,6 +61,8 @@ def find_audio(root: Path, pattern: str, example: str) -> pd.DataFrame:
     for files in _levels(root):
         for file in files:
             if file.lower().endswith(AUDIO_ENDINGS) and (match := name.search(file)):
+                if re.search(r"[\udc80-\udcff]", file):
+                    raise PlatformError(f"{printable(file)}: the name is not UTF-8. Rename it.")
                 groups = match.groupdict(default="")
                 rows.setdefault(tuple(part.lower() for part in groups.values()), {"path": file, **groups})
     if not rows:

@@ -1,6 +1,6 @@
 """From a request to a corpus: locate, read, validate, filter, split. No audio is decoded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -34,9 +34,14 @@ def load_corpus(
     return settle_tasks(_tidied(replace(corpus, clips=clips, left_out=pd.concat([corpus.left_out, *thinned]))))
 
 
-def load_test_corpus(request: CorpusRequest, home: Home, tasks: Sequence[str]) -> Corpus:
-    """Every clip as test, for those of `tasks` that the corpus has labels for."""
-    corpus = _read(request, home, tasks, lenient=True)
+def load_test_corpus(
+    request: CorpusRequest, home: Home, tasks: Sequence[str], classes: Mapping[str, Sequence[str]] | None = None
+) -> Corpus:
+    """Every clip as test, for those of `tasks` that the corpus has labels for.
+
+    Given the model's `classes` (those of the corpus it was trained on), labels are read as it knows them.
+    """
+    corpus = _read(request, home, tasks, lenient=True, classes=classes)
     labelled = tuple(task for task in corpus.tasks if corpus.labels[task].notna().any())
     lacking = [task for task in task_names(tasks) if task not in labelled]
     if not labelled:
@@ -45,12 +50,22 @@ def load_test_corpus(request: CorpusRequest, home: Home, tasks: Sequence[str]) -
         # A second table to test on must not become the one that the next search trains on.
         if last_given(name, home) is None:
             remember(name, path, home)
-    clips = with_broad_accents(corpus.clips) if len(request.sources) > 1 else corpus.clips
+    readings = [corpus.clips, with_broad_accents(corpus.clips)]
+    if classes and "accent" in classes:
+        clips = max(readings, key=lambda clips: clips["accent"].isin(classes["accent"]).sum())
+    else:
+        clips = readings[len(request.sources) > 1]
     notes = (*corpus.notes, *(f"{corpus.name} has no labels for {task}, which is not scored." for task in lacking))
     return _tidied(replace(corpus, clips=clips.assign(split="test"), tasks=labelled, notes=notes, test_only=True))
 
 
-def _read(request: CorpusRequest, home: Home, tasks: Sequence[str] | None, lenient: bool = False) -> Corpus:
+def _read(
+    request: CorpusRequest,
+    home: Home,
+    tasks: Sequence[str] | None,
+    lenient: bool = False,
+    classes: Mapping[str, Sequence[str]] | None = None,
+) -> Corpus:
     asked = None if tasks is None else task_names(tasks)
     located = locate(request, home)
     parts = {name: read_source(name, Source(path, located, home)) for name, path in located.data.items()}
@@ -65,7 +80,10 @@ def _read(request: CorpusRequest, home: Home, tasks: Sequence[str] | None, lenie
     masked = [part.masked for part in in_order]
     for task in asked or ():
         if task not in STANDARD_TASKS:
-            clips[task], impossible, remarks = parse_own_target(clips, task, located)
+            stated = True if task in request.as_classes else False if task in request.as_number else None
+            clips[task], impossible, remarks = parse_own_target(
+                clips, task, stated if classes is None else task in classes
+            )
             masked.append(impossible)
             notes += remarks
     all_masked = pd.concat(masked, ignore_index=True)

@@ -5,7 +5,6 @@ import re
 import pandas as pd
 
 from speaker_platform.corpora.labels import gives_no_value, parse_column, parse_number
-from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.text import fold, without_zero_decimals
 from speaker_platform.errors import PlatformError
 
@@ -14,9 +13,9 @@ _SHARE_OF_NUMBERS = 0.8
 
 
 def parse_own_target(
-    clips: pd.DataFrame, column: str, request: CorpusRequest
+    clips: pd.DataFrame, column: str, as_classes: bool | None
 ) -> tuple[pd.Series, pd.DataFrame, list[str]]:
-    """The parsed column, its impossible values and a note on how it was understood."""
+    """The parsed column, its impossible values and a note on how it was understood where `as_classes` is None."""
     outside_test = clips["split"] != "test"
     text = clips[column][outside_test] if outside_test.any() else clips[column]
     counts = text.dropna().value_counts()
@@ -25,13 +24,16 @@ def parse_own_target(
     numeric = bool(numbers) and counts[list(numbers)].sum() >= _SHARE_OF_NUMBERS * counts.sum()
     codes = len(set(numbers.values())) <= _MOST_CLASS_CODES and all(map(float.is_integer, numbers.values()))
 
-    if column in request.as_number or (numeric and not codes and column not in request.as_classes):
-        _refuse_thousands(column, list(counts.index))
-        notes = [] if column in request.as_number else [f"{column} is learned as a number (or --as-classes {column})."]
-        return *parse_column(clips, column, parse_number, float), notes
-    guessed = numeric and column not in request.as_classes
-    notes = [f"{column} has few whole values, so it is learned as classes (or --as-number {column})."] * int(guessed)
-    return *parse_column(clips, column, lambda value: without_zero_decimals(fold(value)), str), notes
+    notes = []
+    if as_classes is None:
+        as_classes = codes or not numeric
+        if numeric:
+            kind, other = ("classes", "--as-number") if as_classes else ("a number", "--as-classes")
+            notes.append(f"{column} is learned as {kind}; {other} {column} changes that.")
+    if as_classes:
+        return *parse_column(clips, column, lambda value: without_zero_decimals(fold(value)), str), notes
+    _refuse_thousands(column, list(counts.index))
+    return *parse_column(clips, column, parse_number, float), notes
 
 
 def _refuse_thousands(column: str, values: list[str]) -> None:

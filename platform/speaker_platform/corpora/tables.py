@@ -143,22 +143,30 @@ def _collect(
 ) -> pd.DataFrame:
     if twice := sorted({name for name in kept if kept.count(name) > 1}):
         raise PlatformError(f"{path}: more than one column is named {twice[0]}. Rename or remove one.")
-    places, width = [names.index(name) for name in kept], len(names)
-    parts = [pd.DataFrame(columns=[*kept, PROBLEM], dtype=str)]
-    while batch := list(islice(rows, _ROWS_AT_ONCE)):
-        records = {}
-        for number, cells in batch:
-            problem = ""
-            if len(cells) > width and "".join(cells[width:]).strip():
-                problem = "the row has more cells than the header"
-                if not free_text:
-                    raise PlatformError(f"{path}, line {number}: {problem}. Quote any cell that holds a separator.")
-            cells += [""] * (width - len(cells))
-            record = [cells[place].strip() for place in places]
-            if any(record) and cells != header:
-                records[number] = [*record, problem]
-        parts.append(pd.DataFrame(list(records.values()), index=list(records), columns=[*kept, PROBLEM], dtype=str))
+    records = _records(path, rows, header, [names.index(name) for name in kept], free_text)
+    columns = [*kept, PROBLEM]
+    # In batches, because a million rows take several times more memory as Python strings than in a table.
+    parts = [pd.DataFrame(columns=columns, dtype=str)]
+    while batch := dict(islice(records, _ROWS_AT_ONCE)):
+        parts.append(pd.DataFrame(list(batch.values()), index=list(batch), columns=columns, dtype=str))
     table = pd.concat(parts)
-    if free_text:
-        return table.replace(dict.fromkeys(kept, r'^"(.*)"$'), r"\1", regex=True)
-    return table.drop(columns=PROBLEM)
+    if not free_text:
+        return table.drop(columns=PROBLEM)
+    # A spreadsheet adds quotes even to a format that has none.
+    return table.assign(**{name: table[name].str.strip('"') for name in kept})
+
+
+def _records(
+    path: Path, rows: Iterator[Row], header: list[str], places: list[int], free_text: bool
+) -> Iterator[tuple[int, tuple[str, ...]]]:
+    width = len(header)
+    for number, cells in rows:
+        problem = ""
+        if len(cells) > width and "".join(cells[width:]).strip():
+            problem = "the row has more cells than the header"
+            if not free_text:
+                raise PlatformError(f"{path}, line {number}: {problem}. Quote any cell that holds a separator.")
+        cells += [""] * (width - len(cells))
+        record = [cells[place].strip() for place in places]
+        if any(record) and cells != header:
+            yield number, (*record, problem)

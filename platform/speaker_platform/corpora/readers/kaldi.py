@@ -37,8 +37,6 @@ def read(source: Source) -> Reading:
 def _read_directory(directory: Path, source: Source) -> pd.DataFrame:
     scp = require_file(directory, "wav.scp")
     utt2spk, segments = (find_file(directory, name, depth=0) for name in ("utt2spk", "segments"))
-    if utt2spk is None:
-        require_lone_speakers(source, f"{directory} has no utt2spk")
     entries = _read_pairs(scp)
     recordings = pd.DataFrame(
         [resolve_entry(entry, scp, source) for entry in entries],
@@ -49,6 +47,10 @@ def _read_directory(directory: Path, source: Source) -> pd.DataFrame:
     recordings["path"] = absolute_paths(recordings["path"], scp)
     clips = _cut(recordings, segments) if segments else recordings
     speakers = _read_pairs(utt2spk) if utt2spk else clips.index.to_series()
+    # Where speakers are unknown, Kaldi's custom is to make each utterance its own.
+    if (speakers == speakers.index).all():
+        lack = f"{utt2spk} only maps each utterance to itself" if utt2spk else f"{directory} has no utt2spk"
+        require_lone_speakers(source, lack)
     clips = clips.join(speakers.rename("speaker"), how="outer").rename_axis("utterance").reset_index()
     clips[PROBLEM] = clips[PROBLEM].fillna(f"in utt2spk but not in {(segments or scp).name}")
     # Sorted, so that a label per utterance wins over one per speaker.
