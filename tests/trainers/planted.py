@@ -30,7 +30,8 @@ def planted_corpus(seed=0):
 def fold_of(labels):
     targets = {task: Target.fit(labels[task][:TRAIN_ROWS]) for task in labels}
     encoded = {task: targets[task].encode(labels[task]) for task in labels}
-    return Fold(np.arange(TRAIN_ROWS), np.arange(TRAIN_ROWS, ROWS), targets, encoded)
+    speakers, strata = np.arange(ROWS) // 5, np.arange(ROWS) % 7 // 5
+    return Fold(np.arange(TRAIN_ROWS), np.arange(TRAIN_ROWS, ROWS), targets, encoded, speakers, strata)
 
 
 def store_of(clips, device="cpu"):
@@ -51,7 +52,7 @@ def job_of(backbone, *, seed=0, **sections):
 
 
 def train(jobs, fold, store, *, checkpoint=None, graphs=True):
-    """Side by side. For each job: its curve, its checkpoints, its best weights and its error."""
+    """Side by side. For each job: its curve, its checkpoints, its best weights and outputs, and its error."""
     device = Device(store, lanes=len(jobs), graphs=graphs)
     results = [{"checkpoints": []} for _ in jobs]
     for key, job in enumerate(jobs):
@@ -61,6 +62,7 @@ def train(jobs, fold, store, *, checkpoint=None, graphs=True):
             results[key] |= {"curve": trial.training.curve, "error": trial.error}
             if trial.finished:
                 results[key]["weights"] = trial.training.best_weights()
+                results[key]["outputs"] = trial.training.best_outputs
             elif not trial.error:
                 results[key]["checkpoints"].append(trial.training.checkpoint())
     return results

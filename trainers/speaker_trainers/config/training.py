@@ -8,9 +8,15 @@ from speaker_trainers.config.section import Section
 
 
 class TaskConfig(Section):
+    """Only the corpus tells whether a task is a regression, so the other kind's fields are ignored, not refused."""
+
     weight: float = Field(default=1.0, gt=0)
     # `auto` is L1 for numbers and cross-entropy for classes.
     loss: Literal["auto", "l1", "mse", "cross_entropy"] = "auto"
+    # What a regression's errors are measured in: deviations of the label or of its logarithm, or the label's units.
+    scale: Literal["standard", "log", "raw"] = "standard"
+    class_weights: Literal["none", "balanced"] = "none"
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
 
 
 class TrainingConfig(Section):
@@ -18,7 +24,24 @@ class TrainingConfig(Section):
     batch_size: int = Field(default=32, ge=2, le=8192)
     optimizer: Literal["adam", "adamw"] = "adamw"
     learning_rate: float = Field(default=1e-3, gt=0)
+    # The share of the learning rate that unfrozen pretrained layers get.
+    pretrained_rate_share: float = Field(default=1.0, gt=0, le=1)
     weight_decay: float = Field(default=0.01, ge=0)
-    schedule: Literal["constant", "one_cycle"] = "one_cycle"
+    schedule: Literal["constant", "one_cycle", "plateau"] = "one_cycle"
+    plateau_patience: int = Field(default=3, ge=0)
+    plateau_factor: float = Field(default=0.5, gt=0, lt=1)
+    min_learning_rate: float = Field(default=1e-6, ge=0)
+    # Stops after this many epochs without a better validation score. 0 never stops early.
+    early_stopping: int = Field(default=0, ge=0)
+    keep: Literal["best", "last"] = "best"
+    # `learned` also weighs each task by its learned uncertainty.
+    loss_weights: Literal["fixed", "learned"] = "fixed"
+    # Repeats rows until every combination of accent and gender is as frequent as the largest.
+    oversample: bool = False
     # `auto` trains in bfloat16 where the hardware has it. Evaluation is always in float32.
     precision: Literal["auto", "float32"] = "auto"
+
+    def unused_fields(self) -> dict[str, str]:
+        if self.schedule == "plateau":
+            return {}
+        return dict.fromkeys(("plateau_patience", "plateau_factor", "min_learning_rate"), "where schedule is plateau")

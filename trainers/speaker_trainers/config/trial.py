@@ -1,32 +1,114 @@
 """The whole config, and the rules between its sections."""
 
-from pydantic import Field
+from typing import Self
 
-from speaker_trainers.config.features import AudioConfig, Extraction, FeatureConfig, LengthConfig
+from pydantic import Field, model_validator
+
+from speaker_trainers.config.audio import AudioConfig, AugmentationConfig
+from speaker_trainers.config.features import (
+    ENCODER_FRAMES,
+    ENCODER_RATE,
+    ENCODER_STATISTICS,
+    Extraction,
+    FeatureConfig,
+    LengthConfig,
+)
 from speaker_trainers.config.model import ModelConfig
-from speaker_trainers.config.section import Section
+from speaker_trainers.config.section import FieldError, Section
 from speaker_trainers.config.training import TaskConfig, TrainingConfig
 
 # The fields that `all_extractions` reads, as dotted paths or their prefixes. A space gives each a finite set of values.
-CACHED_FIELDS = ("audio", "features.kind", "features.mel_bins")
+CACHED_FIELDS = (
+    "audio",
+    "features.kind",
+    "features.mel_bins",
+    "features.encoder",
+    "features.layer_use",
+    "features.layer",
+    "features.tuned_layers",
+    "features.averaged",
+    "model.backbone",
+    "model.pooling",
+    "augmentation.speed",
+    "augmentation.pitch_semitones",
+    "augmentation.stretch",
+    "augmentation.noise_snr_db",
+)
 
 
 class TrialConfig(Section):
     audio: AudioConfig = Field(default_factory=AudioConfig)
     features: FeatureConfig = Field(default_factory=FeatureConfig)
     length: LengthConfig = Field(default_factory=LengthConfig)
+    augmentation: AugmentationConfig = Field(default_factory=AugmentationConfig)
     model: ModelConfig = Field(default_factory=ModelConfig)
     tasks: dict[str, TaskConfig] = Field(min_length=1)
     training: TrainingConfig = Field(default_factory=TrainingConfig)
 
-    def extractions(self) -> tuple[Extraction, ...]:
-        """What the network reads. All have the same frames."""
-        return (Extraction(audio=self.audio, kind="mel", mel_bins=self.features.mel_bins),)
+    @property
+    def summary(self) -> str | None:
+        """The pooling that makes one frame of a clip before the backbone reads it, if any."""
+        if self.features.averaged:
+            return "mean"
+        return self.model.pooling if self.model.pools_first else None
 
-    def all_extractions(self) -> tuple[Extraction, ...]:
-        """What the cache must hold to train it."""
-        return self.extractions()
+    @property
+    def reads_statistics(self) -> bool:
+        """Whether the cache already holds that summary, taken over the whole clip. `length` then has no effect."""
+        return self.features.kind == "encoder" and not self.features.tuned_layers and self.summary is not None
 
     @property
     def window_frames(self) -> int:
-        return round(self.length.seconds * self.extractions()[0].frames_per_second)
+        return max(1, round(self.length.seconds * self.extractions()[0].frames_per_second))
+
+    def extractions(self) -> tuple[Extraction, ...]:
+        """What the network reads. All have the same frames."""
+        audio, features = self.audio, self.features
+        if self.reads_statistics:
+            return (Extraction(audio=audio, kind=ENCODER_STATISTICS, encoder=features.encoder),)
+        if features.kind == "encoder":
+            layer = features.layer if features.layer_use == "one" else None
+            frames = Extraction(audio=audio, kind=ENCODER_FRAMES, encoder=features.encoder, layer=layer)
+            return (frames.model_copy(update={"tuned_layers": features.tuned_layers}),)
+        mel = Extraction(audio=audio, kind="mel", mel_bins=features.mel_bins)
+        return tuple(mel if kind == "mel" else Extraction(audio=audio, kind=kind) for kind in features.cached_kinds())
+
+    def copies(self, extraction: Extraction) -> tuple[Extraction, ...]:
+        """The extraction, then the same of each altered copy of the audio."""
+        altered = (extraction.model_copy(update={"alteration": each}) for each in self.augmentation.alterations())
+        return (extraction, *altered)
+
+    def all_extractions(self) -> tuple[Extraction, ...]:
+        """What the cache must hold to train it."""
+        return tuple(copy for extraction in self.extractions() for copy in self.copies(extraction))
+
+    def pretrained(self) -> tuple[str, ...]:
+        """The hub names or folders of the weights that training starts from."""
+        return (self.features.encoder,) if self.features.kind == "encoder" else ()
+
+    @model_validator(mode="after")
+    def _check_encoder(self) -> Self:
+        if self.features.kind != "encoder":
+            return self
+        if self.audio.sample_rate != ENCODER_RATE:
+            raise FieldError("audio.sample_rate", f"an encoder needs {ENCODER_RATE}, not {self.audio.sample_rate}")
+        if self.features.normalize not in ("global", "none") and (self.reads_statistics or self.features.tuned_layers):
+            message = "needs a frozen encoder's frames, so a sequence backbone or attention pooling"
+            raise FieldError("features.normalize", f"{self.features.normalize} {message}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_normalization(self) -> Self:
+        normalize = self.features.normalize
+        if normalize == "speaker" and "speaker" in self.tasks:
+            raise FieldError("features.normalize", "speaker needs to know who speaks, which the task speaker predicts")
+        if (normalize == "clip" and self.summary) or (normalize == "clip_mean" and self.summary == "mean"):
+            raise FieldError("features.normalize", f"{normalize} gives every clip the same {self.summary} over time")
+        return self
+
+    @model_validator(mode="after")
+    def _check_masks(self) -> Self:
+        for field in ("time_mask", "frequency_mask"):
+            if self.summary and getattr(self.augmentation, field):
+                raise FieldError(f"augmentation.{field}", "needs frames, so a sequence backbone or attention pooling")
+        return self

@@ -1,9 +1,11 @@
 """Short-time spectra in NumPy, so that preparation need not import torch."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import scipy.fft
+
+from speaker_trainers.config import Extraction
 
 WINDOW_SECONDS = 0.025
 HOP_SECONDS = 0.010
@@ -12,9 +14,9 @@ _FRAMES_AT_ONCE = 512
 _WEAKEST_FILTER = 0.25
 
 
-def power_spectrogram(samples: np.ndarray, rate: int, fft_size: int) -> np.ndarray:
-    """[frames, fft_size / 2 + 1], from Hamming windows centred on each hop."""
-    width, hop = int(rate * WINDOW_SECONDS), int(rate * HOP_SECONDS)
+def power_spectrogram(samples: np.ndarray, rate: int, fft_size: int, width: int | None = None) -> np.ndarray:
+    """[frames, fft_size / 2 + 1], from Hamming windows of `width` samples, or 25 ms, centred on each hop."""
+    width, hop = width or int(rate * WINDOW_SECONDS), int(rate * HOP_SECONDS)
     padded = np.pad(samples, ((width + 1) // 2, width // 2))
     frames = np.lib.stride_tricks.sliding_window_view(padded, width)[::hop]
     window = np.hamming(width + 1)[:-1].astype(np.float32)
@@ -26,12 +28,16 @@ def power_spectrogram(samples: np.ndarray, rate: int, fft_size: int) -> np.ndarr
     return power
 
 
+def smallest_fft_size(rate: int) -> int:
+    return 2 ** int(np.ceil(np.log2(rate * WINDOW_SECONDS)))
+
+
 @cache
 def mel_filters(rate: int, bins: int) -> tuple[int, np.ndarray]:
     """The smallest FFT size at which no filter is empty, and [frequencies, bins] triangles on the HTK scale."""
     edges = 700 * (10 ** (np.linspace(0, np.log10(1 + rate / 2 / 700), bins + 2)) - 1)
     low, centre, high = edges[:-2], edges[1:-1], edges[2:]
-    fft_size = 2 ** int(np.ceil(np.log2(rate * WINDOW_SECONDS)))
+    fft_size = smallest_fft_size(rate)
     while True:
         hertz = np.fft.rfftfreq(fft_size, 1 / rate)[:, None]
         filters = np.minimum((hertz - low) / (centre - low), (high - hertz) / (high - centre)).clip(min=0)
@@ -42,3 +48,20 @@ def mel_filters(rate: int, bins: int) -> tuple[int, np.ndarray]:
 
 def decibels(power: np.ndarray) -> np.ndarray:
     return 10 * np.log10(np.maximum(power, POWER_FLOOR))
+
+
+class Signal:
+    """One preprocessed clip, remembering the spectra that several features share."""
+
+    def __init__(self, samples: np.ndarray, rate: int) -> None:
+        self.samples, self.rate = samples, rate
+        self.power = cache(partial(power_spectrogram, samples, rate))
+
+
+def log_spectrogram(signal: Signal, extraction: Extraction) -> np.ndarray:
+    return decibels(signal.power(smallest_fft_size(signal.rate)))
+
+
+def log_mel(signal: Signal, extraction: Extraction) -> np.ndarray:
+    fft_size, filters = mel_filters(signal.rate, extraction.mel_bins)
+    return decibels(signal.power(fft_size) @ filters)

@@ -6,11 +6,13 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from speaker_trainers.config import TrialConfig
+from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.tasks.targets import Target
 
 MODEL_FORMAT = 1
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
+ENCODER_FOLDER = "encoder"
 
 
 class UnreadableModel(Exception):
@@ -29,6 +31,9 @@ class ModelDescription(BaseModel):
     def save(self, folder: Path, weights: bytes) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / WEIGHTS_FILE).write_bytes(weights)
+        for extraction in self.config.extractions():
+            if extraction.uses_encoder:
+                EncoderFiles(extraction.encoder).copy_for(extraction, folder / ENCODER_FOLDER)
         (folder / DESCRIPTION_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
     @classmethod

@@ -8,41 +8,73 @@ import safetensors.torch
 import torch
 
 from speaker_trainers.audio.decoding import Audio
+from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.extraction import extract
+from speaker_trainers.features.pretrained import WeightsUnavailable
 from speaker_trainers.features.ragged import Ragged
-from speaker_trainers.inference.description import WEIGHTS_FILE, ModelDescription, UnreadableModel
+from speaker_trainers.inference.description import ENCODER_FOLDER, WEIGHTS_FILE, ModelDescription, UnreadableModel
 from speaker_trainers.models.network import Network
+from speaker_trainers.training.evaluation import Evaluation
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.inputs import Inputs
-from speaker_trainers.training.loop import decide
+
+# One name or number for each clip asked about. Only per-speaker normalisation reads it. None: all differ.
+Speakers = Sequence[str] | Sequence[int] | np.ndarray | None
 
 
 class TrainedModel:
-    def __init__(self, description: ModelDescription, weights: bytes) -> None:
+    def __init__(self, description: ModelDescription, weights: bytes, encoder: Path | None = None) -> None:
+        """`encoder` is a folder to use in place of the config's encoder."""
         self.description = description
         self._weights = safetensors.torch.load(weights)
         self._network: Network | None = None
+        self._local_config = config = description.config
+        if encoder:
+            features = config.features.model_copy(update={"encoder": str(encoder)})
+            self._local_config = config.model_copy(update={"features": features})
 
     @classmethod
     def load(cls, folder: Path) -> "TrainedModel":
+        description = ModelDescription.load(folder)
         try:
-            return cls(ModelDescription.load(folder), (folder / WEIGHTS_FILE).read_bytes())
+            has_encoder = description.config.features.kind == "encoder"
+            encoder = EncoderFiles(str(folder.resolve() / ENCODER_FOLDER)).folder if has_encoder else None
+            return cls(description, (folder / WEIGHTS_FILE).read_bytes(), encoder)
         except safetensors.SafetensorError as error:
             raise UnreadableModel(f"{folder / WEIGHTS_FILE} is damaged: {error}") from error
+        except WeightsUnavailable as error:
+            raise UnreadableModel(f"{folder} is damaged: {error}") from error
 
-    def predict_rows(self, store: FrameStore, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Encoded predictions per task."""
+    def features(self, clips: Sequence[Audio]) -> FrameStore:
+        """One row per clip. Models with the same extractions can share it."""
+        keys, extractions = self.description.config.extractions(), self._local_config.extractions()
+        per_clip = [dict(zip(keys, extract(clip, extractions), strict=True)) for clip in clips]
+        return FrameStore(lambda extraction: Ragged.of([each[extraction] for each in per_clip]), torch.device("cpu"))
+
+    def outputs_rows(self, store: FrameStore, rows: np.ndarray, speakers: Speakers = None) -> dict[str, np.ndarray]:
+        """Per task, [clips, outputs]: class probabilities, or one column in the label's units."""
         config, targets = self.description.config, self.description.targets
+        if speakers is not None and len(speakers) != len(rows):
+            raise ValueError(f"{len(rows)} clips need as many speakers, not {len(speakers)}")
+        if not len(rows):
+            return {task: np.empty((0, targets[task].outputs)) for task in config.tasks}
         if self._network is None:
-            network = Network(config, targets, [store[extraction].width for extraction in config.extractions()])
+            widths = [store[extraction].width for extraction in config.extractions()]
+            network = Network(self._local_config, targets, widths, pretrained=False)
             network.load_state_dict(self._weights)
             self._network = network
-        return decide(list(Inputs(config, self._network.to(store.device), store).outputs(rows)), targets)
+        names = None if speakers is None else np.asarray(speakers)
+        return Evaluation(Inputs(config, self._network.to(store.device), store, rows, names), targets).outputs()
 
-    def predict(self, clips: Sequence[Audio]) -> dict[str, list[str] | list[float]]:
+    def outputs(self, clips: Sequence[Audio], speakers: Speakers = None) -> dict[str, np.ndarray]:
+        return self.outputs_rows(self.features(clips), np.arange(len(clips)), speakers)
+
+    def predict_rows(self, store: FrameStore, rows: np.ndarray, speakers: Speakers = None) -> dict[str, np.ndarray]:
+        """Encoded predictions per task."""
+        outputs = self.outputs_rows(store, rows, speakers)
+        return {task: self.description.targets[task].decide(values) for task, values in outputs.items()}
+
+    def predict(self, clips: Sequence[Audio], speakers: Speakers = None) -> dict[str, list[str] | list[float]]:
         """Labels per task, one for each clip."""
-        extractions = self.description.config.extractions()
-        per_clip = [dict(zip(extractions, extract(clip, extractions), strict=True)) for clip in clips]
-        store = FrameStore(lambda extraction: Ragged.of([each[extraction] for each in per_clip]), torch.device("cpu"))
-        predicted = self.predict_rows(store, np.arange(len(clips)))
-        return {task: self.description.targets[task].decode(predicted[task]) for task in self.description.config.tasks}
+        predicted = self.predict_rows(self.features(clips), np.arange(len(clips)), speakers)
+        return {task: self.description.targets[task].decode(values) for task, values in predicted.items()}

@@ -7,20 +7,27 @@ import torch
 from torch import Tensor, nn
 
 
-class Dropout(nn.Module):
+class RandomLayer(nn.Module):
+    """The training step sets `generator`."""
+
+    generator: torch.Generator | None = None
+
+    def uniform(self, *shape: int, device: torch.device) -> Tensor:
+        return torch.rand(shape, generator=self.generator, device=device)
+
+
+class Dropout(RandomLayer):
     """Drops the same channels in every frame of a clip, so that the amount of padding does not change the draws."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
         self.rate = rate
-        self.generator: torch.Generator | None = None
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self.rate:
             return x
-        shape = (x.shape[0], *[1] * (x.dim() - 2), x.shape[-1])
-        kept = torch.rand(shape, generator=self.generator, device=x.device) >= self.rate
-        return x * (kept / (1 - self.rate)).to(x.dtype)
+        kept = self.uniform(x.shape[0], *[1] * (x.dim() - 2), x.shape[-1], device=x.device).ge_(self.rate)
+        return x * kept.div_(1 - self.rate).to(x.dtype)
 
 
 class MaskedBatchNorm(nn.Module):
@@ -60,3 +67,14 @@ class Standardize(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean) / self.deviation
+
+
+class LayerMix(nn.Module):
+    """A learned weighted mean of an encoder's layers, which lie side by side in each frame."""
+
+    def __init__(self, layers: int) -> None:
+        super().__init__()
+        self.logits = nn.Parameter(torch.zeros(layers))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.unflatten(2, (len(self.logits), -1)) * self.logits.softmax(dim=0)[:, None]).sum(dim=2)

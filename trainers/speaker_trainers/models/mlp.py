@@ -16,7 +16,7 @@ class Mlp(nn.Module):
             norm = nn.BatchNorm1d(config.width) if config.batch_norm else nn.Identity()
             linear = nn.Linear(config.width if layer else input_width, config.width, bias=not config.batch_norm)
             self.layers.append(nn.Sequential(linear, norm, nn.ReLU(), Dropout(config.dropout)))
-        self.width = config.width
+        self.width = config.width if config.layers else input_width
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         return self.layers(x[:, 0] if self.pooling is None else self.pooling(x, mask))

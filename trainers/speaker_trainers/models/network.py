@@ -3,16 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from speaker_trainers.config import ModelConfig, TrialConfig
-from speaker_trainers.features.front_end import FrontEnd
+from speaker_trainers.features.encoder_files import EncoderFiles
+from speaker_trainers.features.front_end import EncoderOutputs, SpectralParts
 from speaker_trainers.models.cnn import cnn
-from speaker_trainers.models.layers import Standardize
+from speaker_trainers.models.layers import Dropout, LayerMix, Standardize
 from speaker_trainers.models.lstm import cnn_lstm, lstm
 from speaker_trainers.models.mlp import Mlp
 from speaker_trainers.models.pooling import Pooling
+from speaker_trainers.models.spec_augment import SpecAugment
 from speaker_trainers.tasks.targets import Target
 
 # Each makes a module that maps (sequence, mask) to [clips, module.width].
@@ -20,23 +21,70 @@ BACKBONES: dict[str, Callable[[ModelConfig, int], Any]] = {"mlp": Mlp, "cnn": cn
 
 
 class Network(nn.Module):
-    def __init__(self, config: TrialConfig, targets: Mapping[str, Target], cached_widths: Sequence[int]) -> None:
+    """Features pass `front_end`, `summarise`, `settle` and `forward`. Only the last has anything to learn."""
+
+    def __init__(
+        self, config: TrialConfig, targets: Mapping[str, Target], cached_widths: Sequence[int], *, pretrained: bool
+    ) -> None:
+        """Unless `pretrained`, no weights are fetched, and the caller must load all of them."""
         super().__init__()
-        self.front_end = FrontEnd(config.features, cached_widths)
-        self.summary = Pooling(config.model.pooling, self.front_end.width) if config.model.pools_first else None
-        width = (self.summary or self.front_end).width
+        features = config.features
+        self.front_end = (
+            EncoderOutputs(config, cached_widths[0])
+            if features.kind == "encoder"
+            else SpectralParts(features, cached_widths)
+        )
+        self.tuned = _tuned_layers(config, pretrained) if features.tuned_layers else None
+        width = self.front_end.width
+        self.summary = Pooling(config.summary, width) if config.summary and not config.reads_statistics else None
+        width = self.summary.width if self.summary else width
         self.standardize = Standardize(width)
+        self.mix = None
+        if isinstance(self.front_end, EncoderOutputs) and features.layer_use == "mix":
+            self.mix, width = LayerMix(self.front_end.layers), width // self.front_end.layers
+        self.spec_augment = SpecAugment(config.augmentation)
+        self.input_dropout = Dropout(config.model.input_dropout)
         self.backbone = BACKBONES[config.model.backbone](config.model, width)
+        self.has_frozen_start = False
         # Sorted, so that the layout of the heads does not depend on how a config was written down.
         self.outputs = {task: targets[task].outputs for task in sorted(config.tasks)}
         self.heads = nn.Linear(self.backbone.width, sum(self.outputs.values()))
 
-    @torch.no_grad()
-    def derive(self, cached: Sequence[Tensor], mask: Tensor) -> tuple[Tensor, Tensor]:
-        """The part with nothing to learn. A summary comes out as a sequence of one frame."""
-        x = self.front_end(cached, mask)
+    def summarise(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Pools now, if no tuned layer needs the frames first. A summary is a sequence of one frame."""
+        return self._pool(x, mask) if self.tuned is None else (x, mask)
+
+    def unstandardized(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        return (x, mask) if self.tuned is None else self._pool(self.tuned(x, mask), mask)
+
+    def settle(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        return x, mask
+
+    def forward(self, x: Tensor, mask: Tensor, *, settled: bool = False) -> dict[str, Tensor]:
+        x, mask = self._backbone_input(x, mask)
+        outputs = self.heads(self.backbone(x, mask))
+        return dict(zip(self.outputs, outputs.split(list(self.outputs.values()), dim=1), strict=True))
+
+    def pretrained_parameters(self) -> list[nn.Parameter]:
+        return list(self.tuned.parameters()) if self.tuned else []
+
+    def trained_state(self) -> dict[str, Tensor]:
+        """The state without frozen layers, live."""
+        frozen = {name.rpartition(".")[0] for name, each in self.named_parameters() if not each.requires_grad}
+        return {name: tensor for name, tensor in self.state_dict().items() if name.rpartition(".")[0] not in frozen}
+
+    def _pool(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         return (x, mask) if self.summary is None else (self.summary(x, mask)[:, None], mask[:, :1])
 
-    def forward(self, x: Tensor, mask: Tensor) -> dict[str, Tensor]:
-        outputs = self.heads(self.backbone(self.standardize(x), mask))
-        return dict(zip(self.outputs, outputs.split(list(self.outputs.values()), dim=1), strict=True))
+    def _backbone_input(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        x, mask = self.unstandardized(x, mask)
+        x = self.standardize(x)
+        return self.input_dropout(self.spec_augment(self.mix(x) if self.mix else x, mask)), mask
+
+
+def _tuned_layers(config: TrialConfig, pretrained: bool) -> nn.Module:
+    from speaker_trainers.features.encoders import load_layers  # Importing transformers takes seconds.
+
+    files = EncoderFiles(config.features.encoder)
+    (cached,) = files.cached_layers(config.extractions()[0])
+    return load_layers(files, cached, min(config.features.layer, files.depth), pretrained=pretrained)

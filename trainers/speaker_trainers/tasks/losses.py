@@ -1,35 +1,78 @@
-"""The weighted sum of each task's loss."""
+"""The weighted sum of each task's loss. Missing labels are masked, not selected, so that shapes stay fixed in a graph.
+
+A clip has one label, or under mixup two: `rows` and `shares` are [labels per clip, clips].
+"""
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from speaker_trainers.config import TaskConfig
-from speaker_trainers.tasks.targets import Target
+from speaker_trainers.config import TaskConfig, TrialConfig
+from speaker_trainers.tasks.targets import Target, loss_problem
+
+_TINY = 1e-8
 
 
-def task_loss(config: TaskConfig, target: Target, outputs: Tensor, labels: Tensor) -> Tensor:
-    """The mean over clips that have a label. Masks rather than selects, so that shapes stay fixed in a graph."""
-    known = ~labels.isnan()
-    labels = labels.nan_to_num(0.0)
-    if target.classes:
-        losses = functional.cross_entropy(outputs.float(), labels.long(), reduction="none")
-    else:
-        errors = outputs[:, 0].float() - (labels - target.mean) / target.deviation
-        losses = errors.square() if config.loss == "mse" else errors.abs()
-    return (losses * known).sum() / known.sum().clamp(min=1)
+class TaskLoss(nn.Module):
+    labels: Tensor
+    row_weights: Tensor
+
+    def __init__(self, config: TaskConfig, target: Target, labels: np.ndarray, train: np.ndarray) -> None:
+        super().__init__()
+        self.config, self.target = config, target
+        row_weights = np.zeros(len(labels))
+        known = train[~np.isnan(labels[train])]
+        row_weights[known] = 1
+        if target.classes and config.class_weights == "balanced":
+            _, classes, counts = np.unique(labels[known], return_inverse=True, return_counts=True)
+            row_weights[known] = len(known) / counts[classes]
+        labels = np.where(row_weights > 0, labels if target.classes else target.scaled(labels, config.scale), 0)
+        kind = torch.int64 if target.classes else torch.float32
+        self.register_buffer("labels", torch.tensor(labels).to(kind), persistent=False)
+        self.register_buffer("row_weights", torch.tensor(row_weights, dtype=torch.float32), persistent=False)
+
+    def forward(self, outputs: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
+        """The weighted mean over clips that have a label."""
+        labels, weights, outputs = self.labels[rows], self.row_weights[rows] * shares, outputs.float()
+        if self.target.classes:
+            smoothing = self.config.label_smoothing
+            losses = torch.stack(
+                [
+                    functional.cross_entropy(outputs, each, reduction="none", label_smoothing=smoothing)
+                    for each in labels
+                ]
+            )
+        else:
+            errors = outputs[:, 0] - (labels * weights).sum(dim=0) / weights.sum(dim=0).clamp(min=_TINY)
+            if self.config.scale == "raw":
+                errors = errors * self.target.deviation
+            losses = errors.square() if self.config.loss == "mse" else errors.abs()
+        return (losses * weights).sum() / weights.sum().clamp(min=_TINY)
 
 
-def total_loss(
-    configs: Mapping[str, TaskConfig],
-    targets: Mapping[str, Target],
-    outputs: Mapping[str, Tensor],
-    labels: Mapping[str, Tensor],
-) -> Tensor:
-    losses = [
-        config.weight * task_loss(config, targets[task], outputs[task], labels[task])
-        for task, config in configs.items()
-    ]
-    return torch.stack(losses).sum()
+class TotalLoss(nn.Module):
+    def __init__(
+        self, config: TrialConfig, targets: Mapping[str, Target], labels: Mapping[str, np.ndarray], train: np.ndarray
+    ) -> None:
+        """`train` holds each row as often as an epoch does."""
+        super().__init__()
+        self.tasks = dict(sorted(config.tasks.items()))
+        for task, each in self.tasks.items():
+            if problem := loss_problem(each.loss, bool(targets[task].classes)):
+                raise ValueError(f"{task}: {problem}")
+        self.losses = nn.ModuleList(
+            TaskLoss(each, targets[task], labels[task], train) for task, each in self.tasks.items()
+        )
+        learned = config.training.loss_weights == "learned"
+        self.log_uncertainties = nn.Parameter(torch.zeros(len(self.tasks))) if learned else None
+
+    def forward(self, outputs: Mapping[str, Tensor], rows: Tensor, shares: Tensor) -> Tensor:
+        pairs = zip(self.tasks, self.losses, strict=True)
+        losses = torch.stack([self.tasks[task].weight * loss(outputs[task], rows, shares) for task, loss in pairs])
+        if self.log_uncertainties is not None:
+            # A batch without labels for a task says nothing about its uncertainty.
+            losses = losses * (-self.log_uncertainties).exp() + self.log_uncertainties * (losses > 0)
+        return losses.sum()

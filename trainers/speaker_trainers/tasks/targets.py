@@ -6,6 +6,15 @@ import numpy as np
 import pandas as pd
 
 
+def loss_problem(loss: str, is_classification: bool) -> str:
+    """Why a loss does not suit a task, or nothing."""
+    if is_classification and loss not in ("auto", "cross_entropy"):
+        return f"loss {loss} is for numbers, and this task has classes: use auto or cross_entropy"
+    if not is_classification and loss == "cross_entropy":
+        return "loss cross_entropy is for classes, and this task is a number: use auto, l1 or mse"
+    return ""
+
+
 @dataclass(frozen=True)
 class Target:
     """A classification if it has classes, else a regression. Everything here is learned from training rows."""
@@ -44,11 +53,26 @@ class Target:
         numbers = {name: number for number, name in enumerate((*self.classes, *unseen))}
         return labels.astype(object).map(numbers).to_numpy(float)
 
-    def decide(self, outputs: np.ndarray) -> np.ndarray:
-        """From a head's [clips, outputs] to one encoded label per clip."""
+    def scaled(self, labels: np.ndarray, scale: str) -> np.ndarray:
+        """What a regression's head learns to give. Near the mean, one unit is one deviation on either scale."""
+        if scale != "log":
+            return (labels - self.mean) / self.deviation
+        if self.lowest < 0:
+            raise ValueError(f"scale log needs labels of 0 or more, not {self.lowest}")
+        return (np.log1p(labels) - np.log1p(self.mean)) * (1 + self.mean) / self.deviation
+
+    def read(self, head: np.ndarray, scale: str) -> np.ndarray:
+        """From a head's [clips, outputs] to class probabilities, or to one column in the label's units."""
+        head = head.astype(float)
         if self.classes:
-            return outputs.argmax(axis=1).astype(float)
-        return (outputs[:, 0].astype(float) * self.deviation + self.mean).clip(self.lowest, self.highest)
+            odds = np.exp(head - head.max(axis=1, keepdims=True))
+            return odds / odds.sum(axis=1, keepdims=True)
+        offsets = head.clip(*self.scaled(np.array([self.lowest, self.highest]), scale)) * self.deviation
+        return (1 + self.mean) * np.exp(offsets / (1 + self.mean)) - 1 if scale == "log" else self.mean + offsets
+
+    def decide(self, outputs: np.ndarray) -> np.ndarray:
+        """From outputs as `read` gives them, or a mean of such, to one encoded label per clip."""
+        return outputs.argmax(axis=1).astype(float) if self.classes else outputs[:, 0]
 
     def decode(self, encoded: np.ndarray) -> list[str] | list[float]:
         return [self.classes[int(number)] for number in encoded] if self.classes else encoded.tolist()

@@ -60,10 +60,10 @@ class ResidentFrames:
         return self.frames[(self.offsets[rows] + starts)[:, None] + within]
 
 
-def gather_batch(sources: Sequence[Frames], batch: Tensor, frames: int) -> tuple[list[Tensor], Tensor]:
-    """The cached features and the mask for a [3, clips] batch."""
+def gather_batch(sources: Sequence[Frames], batch: Tensor, frames: int, *, trim: bool) -> tuple[list[Tensor], Tensor]:
+    """The cached features and the mask for a [3, clips] batch. With `trim`, a CPU drops frames that no clip has."""
     rows, starts, counts = batch
-    if not batch.is_cuda:
+    if trim and not batch.is_cuda:
         frames = min(frames, -(-int(counts.max()) // _LENGTH_STEP) * _LENGTH_STEP)
     mask = (torch.arange(frames, device=batch.device) < counts[:, None]).float()[:, :, None]
     return [source.gather(rows, starts, counts, frames) for source in sources], mask
@@ -75,15 +75,17 @@ class FrameStore:
     def __init__(self, open_features: Callable[[Extraction], Ragged], device: torch.device) -> None:
         self.device = device
         self._open_features = open_features
-        self._frames: dict[Extraction, Frames] = {}
+        self._frames: dict[tuple[Extraction, ...], Frames] = {}
 
     def __getitem__(self, extraction: Extraction) -> Frames:
-        if extraction not in self._frames:
-            ragged = self._open_features(extraction)
-            self._frames[extraction] = (
-                ResidentFrames(ragged, self.device) if self._fits(ragged) else MappedFrames(ragged)
-            )
-        return self._frames[extraction]
+        return self.chained((extraction,))
+
+    def chained(self, copies: tuple[Extraction, ...]) -> Frames:
+        """Row `r` of copy `c` is row `c * corpus rows + r`."""
+        if copies not in self._frames:
+            ragged = Ragged.chain([self._open_features(copy) for copy in copies])
+            self._frames[copies] = ResidentFrames(ragged, self.device) if self._fits(ragged) else MappedFrames(ragged)
+        return self._frames[copies]
 
     def _fits(self, ragged: Ragged) -> bool:
         if self.device.type != "cuda":

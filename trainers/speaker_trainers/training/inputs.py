@@ -1,85 +1,113 @@
-"""What one network reads for given rows: which frames of each clip, and the features derived from them."""
+"""What one network reads for given windows of given rows."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from speaker_trainers.config import TrialConfig
+from speaker_trainers.features.front_end import pad_with_silence
 from speaker_trainers.models.network import Network
 from speaker_trainers.training.frames import FrameStore, gather_batch
+from speaker_trainers.training.normalization import clip_moments, divisor, group_moments
+from speaker_trainers.training.windows import cropped
 
 _CPU_FRAMES_AT_ONCE = 16_384
 _GPU_FRAMES_AT_ONCE = 131_072
+# A frame wider than this counts as several.
+_USUAL_WIDTH = 256
 _ROWS_FOR_STATISTICS = 1024
+# Fixed on a CPU, so that a resumed trial decides as the first run did.
+_CPU_BYTES_KEPT = 2 << 30
+_KEPT_SHARE_OF_FREE_GPU_MEMORY = 0.15
 
 
 class Inputs:
-    def __init__(self, config: TrialConfig, network: Network, store: FrameStore) -> None:
-        self.config, self.network, self.device = config, network, store.device
-        self.sources = [store[extraction] for extraction in config.extractions()]
-        self.lengths = self.sources[0].lengths
+    def __init__(
+        self,
+        config: TrialConfig,
+        network: Network,
+        store: FrameStore,
+        rows: np.ndarray,
+        speakers: np.ndarray | None,
+        *,
+        augmented: bool = False,
+    ) -> None:
+        """`speakers` has one entry for each of `rows`. If `augmented`, altered copies follow the corpus's own rows."""
+        self.config, self.network, self.device, self.rows = config, network, store.device, rows
+        copies = [config.copies(each) if augmented else (each,) for each in config.extractions()]
+        self.sources = [store.chained(each) for each in copies]
+        self.lengths, self.copies = self.sources[0].lengths, len(copies[0])
+        self.corpus_rows = len(self.lengths) // self.copies
         self.frames = config.window_frames
-        self._summaries: Tensor | None = None
-
-    @property
-    def capturable(self) -> bool:
-        return self._summaries is not None or all(source.resident for source in self.sources)
-
-    def windows(self, rows: np.ndarray, random: np.random.Generator | None = None) -> np.ndarray:
-        """[3, rows]: each row, its first frame and its frame count. Fixed unless `random` is given."""
-        counts = np.minimum(self.lengths[rows], self.frames)
-        spare = self.lengths[rows] - counts
-        if self.config.length.crop == "random":
-            starts = spare // 2 if random is None else random.integers(0, spare + 1)
-        else:
-            starts = spare if self.config.length.crop == "left" else np.zeros_like(spare)
-        return np.stack([rows, starts, counts]).astype(np.int64)
+        self._pads = not config.length.mask_padding and not config.reads_statistics
+        cost = self.frames * -(-sum(source.width for source in self.sources) // _USUAL_WIDTH)
+        self.batch_size = max(1, (_GPU_FRAMES_AT_ONCE if self.device.type == "cuda" else _CPU_FRAMES_AT_ONCE) // cost)
+        if config.features.normalize == "speaker":
+            self._measure_speakers(rows if speakers is None else speakers)
 
     def __call__(self, batch: Tensor) -> tuple[Tensor, Tensor]:
-        if self._summaries is not None:
-            return self._summaries[batch[0]], torch.ones((batch.shape[1], 1, 1), device=self.device)
-        return self.network.derive(*gather_batch(self.sources, batch, self.frames))
+        """The network's input and mask for a [3, clips] batch of windows."""
+        x, mask = self._features(batch)
+        normalize = self.config.features.normalize
+        if normalize == "speaker":
+            speakers = self._speaker_of_row[batch[0] % self.corpus_rows]
+            x = (x - self._speaker_means[speakers, None]) / self._speaker_divisors[speakers, None]
+        elif normalize in ("clip", "clip_mean"):
+            mean, variance = clip_moments(x, mask)
+            x = (x - mean) / divisor(variance) if normalize == "clip" else x - mean
+        return self.network.summarise(x, mask)
 
-    def batches(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
-        """The rows in order, with fixed windows."""
-        frames_at_once = _GPU_FRAMES_AT_ONCE if self.device.type == "cuda" else _CPU_FRAMES_AT_ONCE
-        size = max(1, frames_at_once // (self.frames if self._summaries is None else 4))
-        for batch in torch.from_numpy(self.windows(rows)).to(self.device).split(size, dim=1):
-            yield self(batch)
+    def batches(self, windows: np.ndarray) -> tuple[Tensor, ...]:
+        return torch.from_numpy(windows).to(self.device).split(self.batch_size, dim=1)
 
-    def summarise_once(self, rows: np.ndarray) -> Iterator[None]:
-        """Keeps each clip's summary where every epoch would compute the same one."""
-        varies = self.config.length.crop == "random" and (self.lengths[rows] > self.frames).any()
-        if not self.config.model.pools_first or varies:
-            return
-        parts = []
-        for x, _ in self.batches(rows):
-            parts.append(x)
-            yield
-        summaries = torch.zeros((len(self.lengths), *parts[0].shape[1:]), device=self.device)
-        summaries[torch.from_numpy(rows).to(self.device)] = torch.cat(parts)
-        self._summaries = summaries
+    def settled(self, windows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+        """Batches taken through all that training cannot change."""
+        for batch in self.batches(windows):
+            yield self.network.settle(*self(batch))
 
-    def fit_standardization(self, rows: np.ndarray) -> None:
-        moments = []
-        for x, mask in self.batches(rows[:: -(-len(rows) // _ROWS_FOR_STATISTICS)]):
-            frames = x[mask[:, :, 0] > 0]
-            variance, mean = torch.var_mean(frames, dim=0, correction=0)
-            moments.append(torch.stack([torch.full_like(mean, len(frames)), mean, variance]).double())
-        counts, means, variances = torch.stack(moments).unbind(dim=1)
-        shares = counts / counts.sum(dim=0)
-        mean = (shares * means).sum(dim=0)
-        deviation = (shares * (variances + (means - mean).square())).sum(dim=0).sqrt()
-        self.network.standardize.mean.copy_(mean)
-        # A channel that never varied in training is not blown up when it does later.
-        self.network.standardize.deviation.copy_(torch.where(deviation > 1e-2, deviation, 1.0))
-
-    def outputs(self, rows: np.ndarray) -> Iterator[dict[str, Tensor]]:
-        """The heads' outputs, batch by batch, in float32 and evaluation mode."""
+    def keep(self, windows: np.ndarray) -> Generator[bool, None, tuple[Tensor, Tensor] | None]:
+        """`settled` for all windows at once, where that spares each epoch real work and fits in memory."""
+        if not self.network.has_frozen_start and (self.config.summary is None or self.config.features.tuned_layers):
+            return None
         self.network.eval()
-        for x, mask in self.batches(rows):
-            with torch.no_grad():
-                outputs = self.network(x, mask)
-            yield outputs
+        kept, count, done = None, windows.shape[1], 0
+        for x, mask in self.settled(windows):
+            if kept is None:
+                if (x[0].nbytes + mask[0].nbytes) * count > self._room():
+                    return None
+                kept = x.new_empty((count, *x.shape[1:])), mask.new_empty((count, *mask.shape[1:]))
+            kept[0][done : done + len(x)], kept[1][done : done + len(x)] = x, mask
+            done += len(x)
+            yield False
+        return kept
+
+    @torch.no_grad()
+    def fit_standardization(self) -> None:
+        windows = cropped(self.config, self.lengths, self.rows[:: -(-len(self.rows) // _ROWS_FOR_STATISTICS)])
+        batches = ((*self.network.unstandardized(*self(each)), each[0] * 0) for each in self.batches(windows))
+        mean, deviation = group_moments(batches, 1)
+        self.network.standardize.mean.copy_(mean[0])
+        self.network.standardize.deviation.copy_(deviation[0])
+
+    def _features(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+        cached, mask = gather_batch(self.sources, batch, self.frames, trim=not self._pads)
+        if self._pads:
+            cached, mask = pad_with_silence(self.config, cached, mask), torch.ones_like(mask)
+        return self.network.front_end(cached, mask), mask
+
+    def _measure_speakers(self, speakers: np.ndarray) -> None:
+        """From these rows alone and without labels, so prediction can do the same."""
+        distinct, numbers = np.unique(speakers, return_inverse=True)
+        of_row = np.zeros(self.corpus_rows, np.int64)
+        of_row[self.rows] = numbers
+        self._speaker_of_row = torch.from_numpy(of_row).to(self.device)
+        windows = self.batches(cropped(self.config, self.lengths, self.rows))
+        batches = ((*self._features(each), self._speaker_of_row[each[0]]) for each in windows)
+        self._speaker_means, self._speaker_divisors = group_moments(batches, len(distinct))
+
+    def _room(self) -> float:
+        if self.device.type != "cuda":
+            return _CPU_BYTES_KEPT
+        return torch.cuda.mem_get_info(self.device)[0] * _KEPT_SHARE_OF_FREE_GPU_MEMORY

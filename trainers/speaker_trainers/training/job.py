@@ -11,12 +11,19 @@ from speaker_trainers.tasks.targets import Target
 
 @dataclass(frozen=True)
 class Fold:
-    """Rows to train and validate on. Labels are encoded, by corpus row, and NaN on every other row."""
+    """Rows to train and validate on. Labels are encoded, by corpus row, and NaN on every other row.
+
+    Without validation rows, a trial trains for all its epochs and keeps the last weights.
+    """
 
     train: np.ndarray
     validation: np.ndarray
     targets: dict[str, Target]
     labels: dict[str, np.ndarray]
+    # An integer per corpus row. Without them, each clip counts as a speaker of its own.
+    speakers: np.ndarray | None = None
+    # An integer per corpus row for its accent and gender together, which oversampling needs.
+    strata: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,8 @@ class Job:
     config: TrialConfig
     seed: int
     objective: str = RELATIVE_ERROR
+    # A former trial's `best_weights()` to start from.
+    initial_weights: bytes | None = None
 
 
 # One epoch's `train_loss`, `learning_rate` and validation metrics.

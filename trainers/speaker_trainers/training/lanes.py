@@ -26,9 +26,6 @@ class Lane:
     def wait(self) -> None:
         """Returns when everything queued has run."""
 
-    def has_bfloat16(self) -> bool:
-        return torch.cpu._is_avx512_bf16_supported()
-
     def compile(self, step: Callable[[], None], state: Iterable[Tensor], random: torch.Generator) -> Callable[[], None]:
         """A faster `step`. `state` is every tensor that it changes, and is left as it was."""
         return step
@@ -50,9 +47,6 @@ class CudaLane(Lane):
 
     def wait(self) -> None:
         self.stream.synchronize()
-
-    def has_bfloat16(self) -> bool:
-        return torch.cuda.is_bf16_supported(including_emulation=False)
 
     def compile(self, step: Callable[[], None], state: Iterable[Tensor], random: torch.Generator) -> Callable[[], None]:
         if not self.graphs:

@@ -1,21 +1,22 @@
 """The training loop of one trial."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor
 
 from speaker_trainers.models.network import Network
 from speaker_trainers.tasks.metrics import all_metrics
 from speaker_trainers.tasks.objective import cost
-from speaker_trainers.tasks.targets import Target
 from speaker_trainers.training.checkpoints import Checkpoint, serialize
+from speaker_trainers.training.evaluation import Evaluation
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.job import Diverged, Epoch, Fold, Job
 from speaker_trainers.training.lanes import Lane
-from speaker_trainers.training.schedules import learning_rates
+from speaker_trainers.training.schedules import has_stalled, learning_rates
 from speaker_trainers.training.step import Step
 
 
@@ -25,70 +26,99 @@ class Training:
     def __init__(self, job: Job, fold: Fold, store: FrameStore, lane: Lane) -> None:
         self.job, self.fold, self.store, self.lane = job, fold, store, lane
         self.curve: list[Epoch] = []
+        # The validation rows' outputs at the epoch that is kept.
+        self.best_outputs: dict[str, np.ndarray] = {}
         self._best_weights: dict[str, Tensor] = {}
+        self._validates = len(fold.validation) > 0
 
     def run(self, checkpoint: bytes | None = None) -> Iterator[bool]:
         """Yields often, to let others use the device: True after an epoch. Advance it only while its lane is idle."""
         config, fold = self.job.config, self.fold
-        widths = [self.store[extraction].width for extraction in config.extractions()]
-        torch.default_generator.manual_seed(self.job.seed)
-        network = Network(config, fold.targets, widths).to(self.store.device)
-        inputs = Inputs(config, network, self.store)
-        for _ in inputs.summarise_once(np.concatenate([fold.train, fold.validation])):
-            yield False
-        # On a CPU, casting costs a small MLP more than it saves.
-        worthwhile = self.store.device.type == "cuda" or not config.model.pools_first
-        bfloat16 = config.training.precision == "auto" and worthwhile and self.lane.has_bfloat16()
-        self._step = step = Step(inputs, fold, bfloat16=bfloat16)
-        if checkpoint is None:
-            inputs.fit_standardization(fold.train)
-        else:
-            self._restore(Checkpoint.from_bytes(checkpoint))
+        step = self._start(checkpoint)
+        yield from step.prepare_for_repeats()
+        if self._validates:
+            validation = Evaluation(self._inputs(fold.validation), fold.targets)
+            yield from validation.prepare_for_repeats()
 
         take_step: Callable[[], None] | None = None
         while len(self.curve) < config.training.epochs:
+            if self._validates and has_stalled(config.training, self._costs()):
+                return
             random = np.random.default_rng([self.job.seed, len(self.curve)])
-            costs = [cost(epoch, self.job.objective) for epoch in self.curve]
-            rates = learning_rates(config.training, costs, step.steps_per_epoch)
-            step.plan_epoch(fold.train, rates, random)
+            rates = learning_rates(config.training, self._costs(), step.steps_per_epoch)
+            step.plan_epoch(rates, random)
             if take_step is None:
-                take_step = self.lane.compile(step, step.state().values(), step.random) if inputs.capturable else step
+                take_step = self.lane.compile(step, step.state().values(), step.random) if step.capturable else step
             step.random.manual_seed(int(random.integers(2**63)))
             for number in range(1, step.steps_per_epoch + 1):
                 take_step()
-                if number % self.lane.steps_per_turn == 0:
+                if number % self.lane.steps_per_turn == 0 or number == step.steps_per_epoch:
                     yield False
 
-            outputs = []
-            for batch_outputs in inputs.outputs(fold.validation):
-                outputs.append(batch_outputs)
-                yield False
             loss = step.loss_sum.item() / step.steps_per_epoch
             if not np.isfinite(loss):
                 raise Diverged(f"the loss became {loss} in epoch {len(self.curve) + 1}")
-            truth = {task: fold.labels[task][fold.validation] for task in config.tasks}
-            metrics = all_metrics(fold.targets, truth, decide(outputs, fold.targets))
-            if cost(metrics, self.job.objective) < min(costs, default=np.inf):
-                self._best_weights = {name: tensor.clone() for name, tensor in network.state_dict().items()}
-            self.curve.append({"train_loss": loss, "learning_rate": float(rates[-1]), **metrics})
+            outputs = (yield from validation.run()) if self._validates else {}
+            self.curve.append({"train_loss": loss, "learning_rate": float(rates[-1]), **self._metrics(outputs)})
+            if self.best_epoch == len(self.curve) - 1:
+                self._best_weights = {name: tensor.clone() for name, tensor in self._network.trained_state().items()}
+                self.best_outputs = outputs
             yield True
 
+    @property
+    def best_epoch(self) -> int:
+        """The index in `curve` of the epoch whose weights and outputs are kept."""
+        if self._validates and self.job.config.training.keep == "best":
+            return int(np.argmin(self._costs()))
+        return len(self.curve) - 1
+
     def checkpoint(self) -> bytes:
-        """Valid only right after `run` has yielded True."""
-        return Checkpoint(self.curve, self._step.state(), self._best_weights).to_bytes()
+        """Valid only right after `run` has yielded True. Holds no frozen weights."""
+        outputs = {task: torch.from_numpy(values) for task, values in self.best_outputs.items()}
+        return Checkpoint(self.curve, self._step.state(), self._best_weights, outputs).to_bytes()
 
     def best_weights(self) -> bytes:
-        return serialize(self._best_weights)
+        """The whole network, frozen layers included."""
+        return serialize(self._network.state_dict() | self._best_weights)
+
+    def _start(self, checkpoint: bytes | None) -> Step:
+        config = self.job.config
+        widths = [self.store[extraction].width for extraction in config.extractions()]
+        torch.default_generator.manual_seed(self.job.seed)
+        self._network = Network(config, self.fold.targets, widths, pretrained=True).to(self.store.device)
+        self._step = Step(self._inputs(self.fold.train, augmented=True), self.fold)
+        if self.job.initial_weights is not None:
+            _inherit(self._network, safetensors.torch.load(self.job.initial_weights))
+        elif checkpoint is None and config.features.normalize != "none":
+            self._step.inputs.fit_standardization()
+        if checkpoint is not None:
+            self._restore(Checkpoint.from_bytes(checkpoint))
+        return self._step
+
+    def _inputs(self, rows: np.ndarray, *, augmented: bool = False) -> Inputs:
+        speakers = None if self.fold.speakers is None else self.fold.speakers[rows]
+        return Inputs(self.job.config, self._network, self.store, rows, speakers, augmented=augmented)
+
+    def _costs(self) -> list[float]:
+        return [cost(epoch, self.job.objective) if self._validates else epoch["train_loss"] for epoch in self.curve]
+
+    def _metrics(self, outputs: dict[str, np.ndarray]) -> dict[str, float]:
+        targets = self.fold.targets
+        truth = {task: self.fold.labels[task][self.fold.validation] for task in outputs}
+        predicted = {task: targets[task].decide(values) for task, values in outputs.items()}
+        return all_metrics(targets, truth, predicted) if outputs else {}
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         for name, tensor in self._step.state().items():
             tensor.copy_(checkpoint.state[name])
         self.curve, self._best_weights = checkpoint.curve, checkpoint.best_weights
+        self.best_outputs = {task: values.numpy() for task, values in checkpoint.best_outputs.items()}
 
 
-def decide(outputs: Sequence[Mapping[str, Tensor]], targets: Mapping[str, Target]) -> dict[str, np.ndarray]:
-    """From batches of outputs to one encoded prediction per task and clip."""
-    joined = {task: torch.cat([batch[task] for batch in outputs]).cpu().numpy() for task in outputs[0]}
-    if not all(np.isfinite(values).all() for values in joined.values()):
-        raise Diverged("the network's outputs are not finite")
-    return {task: targets[task].decide(values) for task, values in joined.items()}
+def _inherit(network: Network, weights: dict[str, Tensor]) -> None:
+    """Heads start afresh if the number of classes has changed, and newly tuned encoder layers from the hub's."""
+    for name, tensor in network.state_dict().items():
+        if name in weights and weights[name].shape == tensor.shape:
+            tensor.copy_(weights[name])
+        elif not name.startswith(("heads.", "tuned.")):
+            raise ValueError(f"the initial weights are of another network: they have no {name} of {list(tensor.shape)}")

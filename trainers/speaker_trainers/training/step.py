@@ -1,81 +1,97 @@
 """One optimiser step. It reads its batch and learning rate from device memory, so a graph can replay it."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from speaker_trainers.models.layers import Dropout
-from speaker_trainers.tasks.losses import total_loss
+from speaker_trainers.models.layers import RandomLayer
+from speaker_trainers.precision import has_bfloat16
+from speaker_trainers.tasks.losses import TotalLoss
 from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.job import Fold
-
-_OPTIMIZERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+from speaker_trainers.training.optimizer import Optimizer
+from speaker_trainers.training.sampling import Sampler
+from speaker_trainers.training.windows import cropped
 
 
 class Step:
-    def __init__(self, inputs: Inputs, fold: Fold, *, bfloat16: bool) -> None:
-        self.inputs, self.targets, self.bfloat16 = inputs, fold.targets, bfloat16
-        self.config, self.network, device = inputs.config, inputs.network, inputs.device
-        training = self.config.training
-        self.batch_size = min(training.batch_size, len(fold.train))
-        self.steps_per_epoch = -(-len(fold.train) // self.batch_size)
-        self.labels = {
-            task: torch.tensor(fold.labels[task], dtype=torch.float32, device=device) for task in self.config.tasks
-        }
-        self.batches = torch.zeros((self.steps_per_epoch, 3, self.batch_size), dtype=torch.int64, device=device)
-        self.learning_rates = torch.zeros(self.steps_per_epoch, device=device)
+    def __init__(self, inputs: Inputs, fold: Fold) -> None:
+        self.inputs, self.config, self.network, device = inputs, inputs.config, inputs.network, inputs.device
+        self.sampler = sampler = Sampler(self.config, fold, inputs.corpus_rows)
+        self.loss = TotalLoss(self.config, fold.targets, fold.labels, sampler.rows).to(device)
+        self.optimizer = Optimizer(self.config.training, self.network, self.loss, device)
+        # On a CPU, casting costs a small MLP more than it saves.
+        worthwhile = device.type == "cuda" or self.config.summary is None or self.network.tuned is not None
+        self.bfloat16 = self.config.training.precision == "auto" and worthwhile and has_bfloat16(device)
+
+        self.steps_per_epoch = steps = sampler.steps
+        self.shares = torch.zeros((steps, sampler.rows_per_clip, sampler.batch_size), device=device)
+        self.batches = torch.zeros((steps, 3, self.shares[0].numel()), dtype=torch.int64, device=device)
+        self.learning_rates = torch.zeros(steps, device=device)
         self.cursor = torch.zeros(1, dtype=torch.int64, device=device)
         self.loss_sum = torch.zeros((), device=device)
+        self._kept: tuple[Tensor, Tensor] | None = None
 
         self.random = torch.Generator(device)
         for module in self.network.modules():
-            if isinstance(module, Dropout):
+            if isinstance(module, RandomLayer):
                 module.generator = self.random
 
-        self.parameters = {name: each for name, each in self.network.named_parameters() if each.requires_grad}
-        self.learning_rate = torch.zeros((), device=device)
-        self.optimizer = _OPTIMIZERS[training.optimizer](
-            self.parameters.values(),
-            lr=self.learning_rate,
-            weight_decay=training.weight_decay,
-            fused=True,
-            capturable=device.type == "cuda",
+    @property
+    def capturable(self) -> bool:
+        """Tuned encoder layers run eagerly: transformers does not promise that they never wait for the device."""
+        resident = self._kept is not None or all(source.resident for source in self.inputs.sources)
+        return resident and self.network.tuned is None
+
+    def prepare_for_repeats(self) -> Iterator[bool]:
+        """Computes once what every epoch would compute alike."""
+        config, inputs, augmentation = self.config, self.inputs, self.config.augmentation
+        rows = (inputs.rows + inputs.corpus_rows * np.arange(inputs.copies)[:, None]).ravel()
+        if config.length.crop == "random" and (inputs.lengths[rows] > inputs.frames).any():
+            return
+        noisy = (
+            augmentation.mixup or augmentation.time_mask or augmentation.frequency_mask or config.model.input_dropout
         )
-        # Made now rather than by the first step, so that checkpoints and graphs find every tensor in place.
-        for parameter in self.parameters.values():
-            self.optimizer.state[parameter] = {
-                "step": torch.zeros((), device=device),
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-            }
+        if self.network.has_frozen_start and noisy:
+            return
+        self._kept = yield from inputs.keep(cropped(config, inputs.lengths, rows))
+        places = np.zeros(len(inputs.lengths), np.int64)
+        places[rows] = np.arange(len(rows))
+        self._place_of_row = torch.from_numpy(places).to(inputs.device)
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that a step changes, live."""
-        state = {f"network.{name}": tensor for name, tensor in self.network.state_dict().items()}
-        for name, parameter in self.parameters.items():
-            state |= {f"{moment}.{name}": tensor for moment, tensor in self.optimizer.state[parameter].items()}
-        return {**state, "cursor": self.cursor, "loss_sum": self.loss_sum}
+        state = {f"network.{name}": tensor for name, tensor in self.network.trained_state().items()}
+        state |= {f"loss.{name}": tensor for name, tensor in self.loss.state_dict().items()}
+        return {**state, **self.optimizer.state(), "cursor": self.cursor, "loss_sum": self.loss_sum}
 
-    def plan_epoch(self, rows: np.ndarray, learning_rates: np.ndarray, random: np.random.Generator) -> None:
-        # The last batch is filled up with rows from the first, so that all have one shape.
-        order = np.resize(random.permutation(rows), self.steps_per_epoch * self.batch_size)
-        windows = self.inputs.windows(order, random).reshape(3, self.steps_per_epoch, self.batch_size)
+    def plan_epoch(self, learning_rates: np.ndarray, random: np.random.Generator) -> None:
+        rows, shares = self.sampler.epoch(random)
+        windows = cropped(self.config, self.inputs.lengths, rows.ravel(), random).reshape(3, self.steps_per_epoch, -1)
         self.batches.copy_(torch.from_numpy(windows).transpose(0, 1))
+        self.shares.copy_(torch.from_numpy(shares))
         self.learning_rates.copy_(torch.from_numpy(learning_rates))
         self.cursor.zero_()
         self.loss_sum.zero_()
         self.network.train()
 
     def __call__(self) -> None:
-        batch = self.batches.index_select(0, self.cursor)[0]
-        self.learning_rate.copy_(self.learning_rates.index_select(0, self.cursor)[0])
-        x, mask = self.inputs(batch)
+        batch, shares, learning_rate = (
+            plan.index_select(0, self.cursor)[0] for plan in (self.batches, self.shares, self.learning_rates)
+        )
+        if self._kept is None:
+            x, mask = self.inputs(batch)
+        else:
+            places = self._place_of_row[batch[0]]
+            x, mask = (kept.index_select(0, places) for kept in self._kept)
+        if self.config.augmentation.mixup:
+            (x, partner), (mask, partner_mask) = x.chunk(2), mask.chunk(2)
+            x = x.lerp(partner, shares[1, :, None, None] * partner_mask)
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False):
-            outputs = self.network(x, mask)
-        labels = {task: labels[batch[0]] for task, labels in self.labels.items()}
-        loss = total_loss(self.config.tasks, self.targets, outputs, labels)
-        self.optimizer.zero_grad()
-        loss.backward()
-        self.optimizer.step()
+            outputs = self.network(x, mask, settled=self._kept is not None)
+        loss = self.loss(outputs, batch[0].view_as(shares) % self.inputs.corpus_rows, shares)
+        self.optimizer.descend(loss, learning_rate)
         self.loss_sum += loss.detach()
         self.cursor += 1

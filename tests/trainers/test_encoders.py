@@ -1,0 +1,195 @@
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+import transformers
+
+from speaker_trainers.config import AudioConfig, Extraction, TrialConfig
+from speaker_trainers.features import encoding
+from speaker_trainers.features.encoder_files import EncoderFiles
+from speaker_trainers.features.encoders import load_layers
+from speaker_trainers.features.extraction import extract, identity
+from speaker_trainers.features.pretrained import WeightsUnavailable
+from speaker_trainers.inference.description import UnreadableModel
+from speaker_trainers.inference.model import TrainedModel
+from trainers.tiny_weights import ENCODER_FAMILIES, ENCODER_LAYERS, ENCODER_WIDTH, published, tiny_encoder
+from trainers.voices import CLIPS, VALIDATION, take_steps, voice
+
+
+@pytest.fixture(scope="module", params=ENCODER_FAMILIES)
+def encoder(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    return str(folder), tiny_encoder(folder, request.param)
+
+
+@pytest.fixture
+def whisper(tmp_path):
+    tiny_encoder(tmp_path / "whisper", "whisper")
+    return str(tmp_path / "whisper")
+
+
+@pytest.fixture
+def in_float32(monkeypatch):
+    monkeypatch.setattr(encoding, "has_bfloat16", lambda device: False)
+    encoding._loaded.cache_clear()
+    yield
+    encoding._loaded.cache_clear()
+
+
+def frames_of(name, layer=None):
+    return Extraction(audio=AudioConfig(), kind="encoder_frames", encoder=name, layer=layer)
+
+
+def statistics_of(name):
+    return Extraction(audio=AudioConfig(), kind="encoder_statistics", encoder=name)
+
+
+def config_of(name, model, **features):
+    return {
+        "features": {"kind": "encoder", "encoder": name, **features},
+        "length": {"seconds": 0.5},
+        "model": model,
+        "tasks": {"age": {"scale": "log"}, "gender": {}},
+    }
+
+
+@torch.no_grad()
+def reference_layers(model, samples):
+    """What transformers computes: the first layer's input, each later layer's input, and the final output."""
+    if model.config.model_type == "whisper":
+        features = transformers.WhisperFeatureExtractor()(samples, sampling_rate=16_000, padding="longest")
+        inputs, encoder = torch.tensor(np.array(features.input_features)), model.get_encoder()
+        encoder.config.max_source_positions = frames = inputs.shape[2] // 2
+        table, encoder.embed_positions.num_embeddings = encoder.embed_positions.num_embeddings, frames
+        outputs = encoder(inputs, output_hidden_states=True)
+        encoder.config.max_source_positions = encoder.embed_positions.num_embeddings = table
+    else:
+        inputs = transformers.Wav2Vec2FeatureExtractor()(samples, sampling_rate=16_000, return_tensors="pt")
+        outputs = model.base_model(inputs.input_values, output_hidden_states=True)
+    return torch.cat([*outputs.hidden_states[:-1], outputs.last_hidden_state]).numpy()
+
+
+def test_layers_and_their_statistics_match_transformers(encoder, in_float32):
+    name, model = encoder
+    clip = voice(1.0)
+    expected = reference_layers(model, clip.samples)
+
+    every, second, beyond, statistics = extract(
+        clip, [frames_of(name), frames_of(name, 2), frames_of(name, 60), statistics_of(name)]
+    )
+
+    close = {"rtol": 2e-3, "atol": 2e-3}
+    np.testing.assert_allclose(every, np.concatenate(expected, axis=1), **close)
+    np.testing.assert_allclose(second, expected[2], **close)
+    np.testing.assert_allclose(beyond, expected[-1], **close)
+    np.testing.assert_allclose(statistics[0], np.hstack([expected.mean(axis=1), expected.std(axis=1)]).ravel(), **close)
+
+
+@pytest.mark.parametrize("name", ["openai/whisper-tiny", "facebook/wav2vec2-base-960h"])
+def test_published_weights_match_transformers(name, in_float32):
+    clip, files = voice(0.5), EncoderFiles(published(name))
+    expected = reference_layers(transformers.AutoModel.from_pretrained(files.folder), clip.samples)
+    (frames,) = extract(clip, [frames_of(name, 4)])
+    np.testing.assert_allclose(frames, expected[4], rtol=5e-3, atol=5e-3)
+
+
+def test_whisper_in_bfloat16_stays_close_to_float32(monkeypatch):
+    extraction, found = statistics_of(published("openai/whisper-tiny")), {}
+    for bfloat16 in (True, False):
+        monkeypatch.setattr(encoding, "has_bfloat16", lambda device, answer=bfloat16: answer)
+        encoding._loaded.cache_clear()
+        found[bfloat16] = np.concatenate([extract(clip, [extraction])[0] for clip in CLIPS[:4]]).astype(float)
+    encoding._loaded.cache_clear()
+    assert 0 < np.std(found[True] - found[False]) < 0.05 * np.std(found[False] - found[False].mean(axis=0))
+
+
+def test_tuned_layers_continue_the_cached_one_and_ignore_padding(encoder, in_float32):
+    name, _ = encoder
+    first, last = (torch.tensor(each).float() for each in extract(CLIPS[1], [frames_of(name, 1), frames_of(name, 3)]))
+    padded = torch.cat([first, torch.full((5, ENCODER_WIDTH), 9.0)])[None]
+    mask = (torch.arange(padded.shape[1]) < len(first)).float()[None, :, None]
+    outputs = load_layers(EncoderFiles(name), 1, 3, pretrained=True).train()(padded, mask)
+    torch.testing.assert_close(outputs[0, : len(first)], last, rtol=0.02, atol=0.02)
+
+
+def test_encoder_runs_once_per_window_and_no_deeper_than_needed(whisper, monkeypatch):
+    runs, run = [], encoding.FrozenEncoder.__call__
+    monkeypatch.setattr(encoding.FrozenEncoder, "__call__", lambda *given: runs.append(given[2]) or run(*given))
+    monkeypatch.setattr(encoding, "_LONGEST_WINDOW", 8_000)
+
+    extract(voice(0.4), [frames_of(whisper, 1), frames_of(whisper, 2)])
+    assert runs == [2]
+    extract(voice(10), [statistics_of(whisper)])
+    assert runs[1:] == [ENCODER_LAYERS] * 8
+
+    frames, statistics = extract(voice(2), [frames_of(whisper, 0), statistics_of(whisper)])
+    assert len(frames) == 100
+    expected = np.hstack([frames.mean(axis=0, dtype=float), frames.std(axis=0, dtype=float)])
+    np.testing.assert_allclose(statistics[0, : 2 * ENCODER_WIDTH], expected, atol=5e-3)
+
+
+def test_pooled_heads_share_one_extraction_whatever_the_layer():
+    choices = [{"layer": 1}, {"layer": 3}, {"layer_use": "mix"}, {"layer_use": "all"}]
+    configs = [TrialConfig.model_validate(config_of("a/b", {}, **features)) for features in choices]
+    assert {config.all_extractions() for config in configs} == {(statistics_of("a/b"),)}
+    assert configs[0].pretrained() == ("a/b",)
+
+
+def test_identity_follows_the_weights_and_not_their_folder(whisper, tmp_path):
+    before = identity(statistics_of(whisper))
+    assert identity(statistics_of(str(shutil.copytree(whisper, tmp_path / "moved")))) == before
+    tiny_encoder(whisper, "whisper", seed=1)
+    assert identity(statistics_of(whisper)) != before
+
+
+@pytest.mark.parametrize(
+    ("model", "features", "stored_layers"),
+    [
+        ({"layers": 0}, {"layer_use": "all"}, 3),
+        ({"pooling": "mean"}, {"layer_use": "mix"}, 3),
+        ({}, {"layer": 2}, 3),
+        ({"backbone": "cnn"}, {"layer": 1}, 1),
+        ({"backbone": "lstm"}, {"layer_use": "mix"}, 3),
+        ({}, {"layer": 3, "tuned_layers": 2}, 1),
+        ({"backbone": "cnn_lstm"}, {"layer": 9, "tuned_layers": 9}, 0),
+    ],
+)
+def test_stored_model_repeats_validation_without_the_original(encoder, tmp_path, model, features, stored_layers):
+    original = shutil.copytree(encoder[0], tmp_path / "original")
+    description, result = take_steps(config_of(str(original), model, **features), epochs=2)
+    description.save(tmp_path / "model", result["weights"])
+    shutil.rmtree(original)
+
+    outputs = TrainedModel.load(tmp_path / "model").outputs([CLIPS[row] for row in VALIDATION])
+
+    for task, expected in result["outputs"].items():
+        np.testing.assert_allclose(outputs[task], expected, atol=1e-3)
+    assert EncoderFiles(str(tmp_path / "model" / "encoder")).held_layers == stored_layers
+
+
+def test_tuning_moves_only_the_top_layers_and_can_follow_a_frozen_trial(whisper):
+    _, frozen = take_steps(config_of(whisper, {}, layer=3))
+    _, tuned = take_steps(config_of(whisper, {}, layer=3, tuned_layers=1), initial_weights=frozen["weights"])
+    weights = safetensors.numpy.load(tuned["weights"])
+    original = EncoderFiles(whisper).tensors(3, "np")["layers.2.fc1.weight"]
+    assert {name.split(".")[2] for name in weights if name.startswith("tuned.layers.")} == {"3"}
+    assert 0 < np.abs(weights["tuned.layers.3.fc1.weight"] - original).max() < 0.01
+
+
+def test_missing_weights_never_start_at_random(whisper):
+    path = f"{whisper}/model.safetensors"
+    safetensors.numpy.save_file(
+        {name: tensor for name, tensor in safetensors.numpy.load_file(path).items() if "1.fc2" not in name}, path
+    )
+    with pytest.raises(WeightsUnavailable, match=r"lacks the weights of layers\.2\.fc2"):
+        extract(CLIPS[0], [statistics_of(whisper)])
+
+
+def test_model_without_its_encoder_is_unreadable(whisper, tmp_path):
+    description, result = take_steps(config_of(whisper, {}))
+    description.save(tmp_path / "model", result["weights"])
+    shutil.rmtree(tmp_path / "model" / "encoder")
+    with pytest.raises(UnreadableModel, match="encoder"):
+        TrainedModel.load(tmp_path / "model")

@@ -1,0 +1,52 @@
+"""The rows of each training step, drawn on the host: oversampling, altered copies and mixup's partners."""
+
+import numpy as np
+
+from speaker_trainers.config import TrialConfig
+from speaker_trainers.training.job import Fold
+
+
+class Sampler:
+    def __init__(self, config: TrialConfig, fold: Fold, corpus_rows: int) -> None:
+        self.augmentation, self.corpus_rows = config.augmentation, corpus_rows
+        self.alterations = len(config.augmentation.alterations())
+        self.groups = _strata(fold) if config.training.oversample else [fold.train]
+        self.group_size = max(map(len, self.groups))
+        self.rows = np.concatenate([np.resize(group, self.group_size) for group in self.groups])
+        self.batch_size = min(config.training.batch_size, len(self.rows))
+        self.steps = -(-len(self.rows) // self.batch_size)
+        self.rows_per_clip = 2 if config.augmentation.mixup else 1
+        numeric = [task for task in sorted(config.tasks) if not fold.targets[task].classes]
+        self.neighbourhood = fold.labels[numeric[0]] if numeric else None
+
+    def epoch(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Rows and their shares of each clip, both [steps, rows per clip, batch size]."""
+        repeated = [np.resize(random.permutation(group), self.group_size) for group in self.groups]
+        order = repeated[0] if len(repeated) == 1 else random.permutation(np.concatenate(repeated))
+        # The last batch is filled up with rows from the first, so that all have one shape.
+        order = np.resize(order, self.steps * self.batch_size)
+        rows, shares = order[None], np.ones((1, len(order)))
+        if mixup := self.augmentation.mixup:
+            # The larger share goes to the clip whose length the mixture keeps.
+            share = 0.5 + np.abs(random.beta(mixup, mixup, len(order)) - 0.5)
+            rows, shares = np.stack([order, self._partners(order, random)]), np.stack([share, 1 - share])
+        if self.alterations:
+            altered = random.random(rows.shape) < self.augmentation.altered_share
+            rows = rows + self.corpus_rows * altered * random.integers(1, self.alterations + 1, rows.shape)
+        shape = (self.rows_per_clip, self.steps, self.batch_size)
+        return rows.reshape(shape).swapaxes(0, 1), shares.reshape(shape).swapaxes(0, 1)
+
+    def _partners(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        if self.neighbourhood is None:
+            return random.permutation(rows)
+        # The rows come shuffled, so a stable sort breaks ties at random.
+        by_label = self.neighbourhood[rows].argsort(kind="stable")
+        ranks, reach = by_label.argsort(), max(1, round(self.augmentation.mixup_reach * len(rows)))
+        return rows[by_label[random.integers((ranks - reach).clip(min=0), (ranks + reach + 1).clip(max=len(rows)))]]
+
+
+def _strata(fold: Fold) -> list[np.ndarray]:
+    if fold.strata is None:
+        raise ValueError("training.oversample needs each row's accent and gender, and the fold has no strata")
+    strata = fold.strata[fold.train]
+    return [fold.train[strata == stratum] for stratum in np.unique(strata)]
