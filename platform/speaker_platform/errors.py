@@ -3,3 +3,7 @@
 
 class PlatformError(Exception):
     """Something the user can put right. The message names the file, the place and the cause."""
+
+
+class Unresumable(PlatformError):
+    """Running the same search again would end the same way."""

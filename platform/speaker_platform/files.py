@@ -1,8 +1,13 @@
-"""Writing files so that a crash never leaves half of one."""
+"""Files that a crash cannot leave half written, and whose damage can be told."""
 
 import os
 import uuid
 from pathlib import Path
+
+import xxhash
+
+_SEAL_BYTES = 16
+_READ_BYTES = 1 << 20
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -14,5 +19,40 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def digest(content: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(content)
+
+
+def digest_file(path: Path) -> str:
+    state = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        while chunk := file.read(_READ_BYTES):
+            state.update(chunk)
+    return state.hexdigest()
+
+
+def seal(content: bytes) -> bytes:
+    """The content followed by its checksum."""
+    return content + xxhash.xxh3_128_digest(content)
+
+
+def read_sealed(path: Path) -> bytes | None:
+    """None if the file is missing or damaged."""
+    try:
+        sealed = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    content = sealed[:-_SEAL_BYTES]
+    return content if xxhash.xxh3_128_digest(content) == sealed[-_SEAL_BYTES:] else None
+
+
+def signature(path: Path) -> str:
+    """Changes whenever the file does: unlike the modification time, the change time cannot be set back."""
+    status = path.stat()
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"

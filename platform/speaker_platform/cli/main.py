@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from speaker_platform.errors import PlatformError
 
 # Each is a module here with a one-line docstring, `add_arguments(parser)` and `run(arguments)`.
-COMMANDS = ("corpus",)
+COMMANDS = ("search", "status", "stop", "predict", "ui", "corpus", "spaces")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

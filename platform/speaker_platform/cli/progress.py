@@ -1,0 +1,125 @@
+"""Shows a search as its journal grows: a live leaderboard on a terminal, plain lines elsewhere."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from speaker_platform.cli.values import clock
+from speaker_platform.record.folder import SearchFolder
+from speaker_platform.record.journal import JournalReader
+from speaker_platform.record.naming import describe
+from speaker_platform.record.state import SearchRecord, ranked
+
+_REFRESH_SECONDS = 0.5
+_PLAIN_LINE_SECONDS = 10.0
+
+
+def plain_console(stream: TextIO | None = None) -> Console:
+    """Text is never read as markup, and lines are only wrapped on a terminal."""
+    console = Console(file=stream, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 200
+    return console
+
+
+@contextmanager
+def showing_progress(folder: SearchFolder, stream: TextIO) -> Iterator[None]:
+    done = threading.Event()
+    thread = threading.Thread(target=follow, args=(folder, stream, done.wait), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def follow(folder: SearchFolder, stream: TextIO, wait_for_end: Callable[[float], bool]) -> None:
+    console, reader = plain_console(stream), JournalReader(folder)
+    said: set[str] = set()
+    last_line, last_activity, has_ended = 0.0, "", False
+    with Live(
+        console=console, transient=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
+    ) as live:
+        while True:
+            record = reader.read()
+            for line in _announcements(record):
+                if line not in said:
+                    said.add(line)
+                    console.print(line, soft_wrap=True)
+            if has_ended:
+                return
+            activity = record.activity.partition(":")[0]
+            if console.is_terminal:
+                live.update(Group(Text(_status(record), "bold"), leaderboard(record)), refresh=True)
+            elif activity and (activity != last_activity or time.monotonic() - last_line > _PLAIN_LINE_SECONDS):
+                console.print(_status(record) + _leader(record), soft_wrap=True)
+                last_line, last_activity = time.monotonic(), activity
+            has_ended = wait_for_end(_REFRESH_SECONDS)
+
+
+def leaderboard(record: SearchRecord, rows: int = 5) -> Table | Text:
+    best = (record.contenders() or ranked(record.trials.values()))[:rows]
+    if not best:
+        return Text()
+    shown = [name for name in best[0].metrics if name == best[0].objective or name.endswith(("_mae", "_accuracy"))]
+    table = Table("trial", "model", box=None, pad_edge=False, title="Validation scores", title_justify="left")
+    for name in shown:
+        table.add_column(name.replace("_", " "), justify="right")
+    for trial in best:
+        values = (format_metric(name, trial.metrics[name]) if name in trial.metrics else "" for name in shown)
+        table.add_row(str(trial.number), describe(trial.start.config), *values)
+    return table
+
+
+def format_metric(name: str, value: float) -> str:
+    return f"{value:.1%}" if name.endswith("accuracy") else f"{value:.2f}" if name.endswith("mae") else f"{value:.3f}"
+
+
+def _announcements(record: SearchRecord) -> Iterator[str]:
+    if opened := record.opened:
+        trials, seconds = opened.budget.trials, opened.budget.seconds
+        limits = [f"{trials} trial{'s' * (trials != 1)}"] if trials else []
+        if seconds:
+            limits.append(f"about {seconds / 60:g} minutes" if seconds >= 120 else f"about {seconds:g} seconds")
+        tasks = ", ".join(record.settings.tasks)
+        yield f"Search {record.name} for {tasks}, on {opened.place}. Budget: {' or '.join(limits)}."
+    yield from record.notes
+    if prepared := record.prepared:
+        speakers = ", ".join(f"{count:,} {split}" for split, count in prepared.speakers.items())
+        kind = "synthetic clips" if prepared.synthetic else "clips"
+        yield f"{sum(prepared.clips.values()):,} {kind}, {prepared.hours:.2g} hours. Speakers: {speakers}."
+
+
+def _status(record: SearchRecord) -> str:
+    elapsed = record.last.elapsed + time.time() - record.last.at
+    parts = [f"[{clock(elapsed)}] {record.activity}"]
+    if record.trials:
+        parts.append(", ".join(f"{count} {state}" for state, count in record.counts().items()))
+    if (left := _seconds_left(record, elapsed)) is not None:
+        parts.append(f"about {clock(left)} left")
+    return " | ".join(parts)
+
+
+def _seconds_left(record: SearchRecord, elapsed: float) -> float | None:
+    if record.opened is None:
+        return None
+    budget, ended = record.opened.budget, sum(record.counts().values())
+    estimates = [budget.seconds - elapsed] if budget.seconds else []
+    if budget.trials and 0 < ended < budget.trials:
+        estimates.append((elapsed - record.trials[0].start.elapsed) / ended * (budget.trials - ended))
+    return min(estimates, default=None)
+
+
+def _leader(record: SearchRecord) -> str:
+    for best in record.contenders()[:1]:
+        score = format_metric(best.objective, best.metrics[best.objective])
+        return f" | best: trial {best.number} ({describe(best.start.config)}), {best.objective} {score}"
+    return ""

@@ -1,0 +1,26 @@
+"""List the built-in search spaces, or print or check one."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("space", nargs="?", metavar="NAME|FILE", help="print this space, after checking it")
+    parser.add_argument("--check", action="store_true", help="only check it")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from speaker_platform.spaces.checks import needed_extractions
+    from speaker_platform.spaces.library import built_in_spaces, load_space, read_space
+    from speaker_platform.spaces.parsing import parse_space
+    from speaker_platform.spaces.problems import Problems
+
+    if arguments.space is None:
+        for name in built_in_spaces():
+            print(f"{name:26}{parse_space(read_space(name), Problems(name)).plan.description}")
+        return
+    space = load_space(arguments.space, read_space(arguments.space))
+    if arguments.check:
+        kinds = len(needed_extractions(space, space.default_tasks() or ["age", "gender"]))
+        print(f"{space.source} is valid. Kinds of features that it caches: {kinds}.")
+    else:
+        print(space.text, end="")

@@ -1,0 +1,82 @@
+"""What a finished search prints."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from speaker_platform.cli.progress import format_metric, leaderboard
+from speaker_platform.cli.values import clock
+from speaker_platform.corpora.text import printable
+from speaker_platform.record import events
+from speaker_platform.record.naming import describe
+from speaker_platform.record.state import SearchRecord
+from speaker_platform.reports.outcome import model_uri
+from speaker_platform.reports.scores import headline_metric
+
+
+def print_summary(record: SearchRecord, console: Console) -> None:
+    counts = ", ".join(f"{count} {state}" for state, count in record.counts().items())
+    console.print(f"\n{record.name}: {counts}, in {clock(record.last.elapsed)}.\n")
+    console.print(leaderboard(record))
+    if len(record.settings.objectives) > 1:
+        console.print("Pareto front: trials " + ", ".join(str(trial.number) for trial in record.pareto_front()))
+    if winner := record.winner():
+        print_model(record, winner, console)
+
+
+def print_model(record: SearchRecord, model: events.Chosen, console: Console) -> None:
+    trials = sorted({member.trial for member in model.members})
+    chosen = f"an ensemble of trials {', '.join(map(str, trials))}"
+    if len(trials) == 1:
+        chosen = f"trial {trials[0]} ({describe(record.trials[trials[0]].start.config)})"
+    refit = ", then trained on all training and validation speakers" if model.refitted else ""
+    console.print(f"\nModel: {chosen}, judged by {model.protocol}{refit}.", soft_wrap=True)
+    for test in (test for test in record.tests if test.model == model.model):
+        console.print(f"\n{_test_title(record, test)}")
+        console.print(scores_table(test.scores))
+    if (registration := record.registration_of(model.model)) is None:
+        return
+    name, uri = record.settings.model_name, model_uri(record, model)
+    reason = f": {registration.explanation}" if registration.explanation else ""
+    commands = [f"platform predict {f'models:/{name}@champion' if registration.champion else uri} FILE.wav"]
+    if registration.champion:
+        console.print(f"\nRegistered {uri}, now models:/{name}@champion{reason}.", soft_wrap=True)
+    else:
+        console.print(f"\nRegistered {uri}. The champion stays{reason}.", soft_wrap=True)
+        commands.append(f"platform models promote {name} {registration.version}")
+    for single in record.models.values():
+        if single.role == "single" and model.role == "winner" and single.trials_ended == model.trials_ended:
+            console.print(f"The best single network is {model_uri(record, single)}.")
+    console.print("\n  ".join(["\nNext:", *commands, "platform ui"]), soft_wrap=True)
+
+
+def scores_table(scores: Mapping[str, Mapping[str, Any]]) -> Table:
+    table = Table("task", "metric", box=None, pad_edge=False)
+    for heading in ("model", "95% interval", "no audio", "speakers"):
+        table.add_column(heading, justify="right")
+    table.add_column("")
+    for task, each in scores.items():
+        metric = headline_metric(each)
+        interval = " to ".join(format_metric(metric, end) for end in each["interval"] or ()) or "too few speakers"
+        verdict = "" if each["beats_baseline"] else "not shown to beat the baseline"
+        by_source = ((f"  {printable(source)}", part) for source, part in each["by"].get("source", {}).items())
+        for name, part in [(task, each), *by_source]:
+            own = part is each
+            model, baseline = (format_metric(metric, part[key]) for key in (metric, "baseline"))
+            table.add_row(name, metric, model, interval * own, baseline, str(part["speakers"]), verdict * own)
+    return table
+
+
+def _test_title(record: SearchRecord, test: events.Tested) -> str:
+    assert record.prepared
+    if test.corpus:
+        return (
+            f"Test scores on {test.corpus}" + " (the model learned from synthetic voices)" * record.prepared.synthetic
+        )
+    speakers = "unseen speakers" if record.prepared.unseen_speakers else "speakers that training has SEEN"
+    return (
+        f"Test scores on {speakers}"
+        + " (synthetic voices: these say nothing about real speech)" * record.prepared.synthetic
+    )

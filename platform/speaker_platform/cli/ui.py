@@ -1,0 +1,36 @@
+"""Open the MLflow UI on the platform's store."""
+
+import argparse
+
+from speaker_platform.cli.values import at_least
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--port", type=at_least(1), help="default: 5000, or a free one if that is taken")
+    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    import signal
+    import sys
+    import webbrowser
+    from contextlib import suppress
+
+    from speaker_platform.home import Home
+    from speaker_platform.tracking.server import serving
+    from speaker_platform.tracking.store import Store
+
+    def announce(address: str, remark: str = "") -> None:
+        print(f"The MLflow UI is at {address}{remark}", flush=True)
+        if not arguments.no_browser and sys.stdout.isatty():
+            webbrowser.open(address)
+
+    store = Store(Home.from_environment())
+    if store.is_server:
+        announce(store.public_uri)
+        return
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), serving(store, arguments.port) as server:
+        announce(server.address, " (Ctrl-C ends it)")
+        server.process.wait()

@@ -1,0 +1,30 @@
+"""Types of option values."""
+
+import argparse
+import re
+from collections.abc import Callable
+
+_SECONDS = {"h": 3600, "m": 60, "s": 1}
+_PART = r"(\d+(?:\.\d+)?) *(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
+
+
+def duration(text: str) -> float:
+    if re.fullmatch(f"({_PART})+", text.strip().lower()):
+        seconds = sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(_PART, text.lower()))
+        if seconds > 0:
+            return seconds
+    raise argparse.ArgumentTypeError(f"expected a time with its unit, such as 90s, 10m or 1h30m, not {text!r}")
+
+
+def at_least(lowest: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if re.fullmatch(r"[0-9]{1,15}", text) and int(text) >= lowest:
+            return int(text)
+        raise argparse.ArgumentTypeError(f"expected a whole number from {lowest} up, not {text!r}")
+
+    return parse
+
+
+def clock(seconds: float) -> str:
+    minutes, seconds = divmod(max(0, round(seconds)), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"

@@ -1,0 +1,71 @@
+"""What the cache holds for some clips, and the batches that would complete it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from speaker_platform.errors import PlatformError
+from speaker_platform.home import Home
+from speaker_platform.preparation.batches import Batch, Clip
+from speaker_platform.preparation.keys import identify
+from speaker_platform.preparation.shards import FeatureIndex, Table
+from speaker_trainers.config import Extraction
+
+_SMALLEST_BATCH, _LARGEST_BATCH = 16, 512
+_BATCHES_WANTED = 24
+
+
+class ClipCache:
+    def __init__(self, clips: pd.DataFrame, extractions: Sequence[Extraction], home: Home) -> None:
+        self._clips = clips[["path", "start", "end", "channel"]].join(identify(clips, home))
+        self._checks = Table.of_checks(home)
+        self._features = {extraction: Table.of_features(home, extraction) for extraction in extractions}
+        self._found: dict[Extraction, pd.DataFrame] = {}
+
+    def missing_batches(self) -> list[Batch]:
+        clips = self._clips[self._clips["problem"] == ""].drop_duplicates("key").sort_values("path", kind="stable")
+        keys, checks = clips["key"], self._checks.find(clips["key"])
+        checked = keys.isin(checks.index).to_numpy()
+        unusable = keys.isin(checks.index[checks["problem"] != ""] if len(checks) else []).to_numpy()
+        self._found = {extraction: table.find(keys) for extraction, table in self._features.items()}
+        lacks = {extraction: ~keys.isin(rows.index).to_numpy() & ~unusable for extraction, rows in self._found.items()}
+
+        todo = np.flatnonzero(np.any([~checked, *lacks.values()], axis=0))
+        size = int(np.clip(len(todo) / _BATCHES_WANTED, _SMALLEST_BATCH, _LARGEST_BATCH))
+        batches: list[Batch] = []
+        for count, (row, clip) in enumerate(zip(todo, clips.iloc[todo].to_dict("records"), strict=True)):
+            if count % size == 0:
+                batches.append(Batch({}, self._checks, self._features))
+            start, end, channel = (None if pd.isna(clip[name]) else clip[name] for name in ("start", "end", "channel"))
+            missing = tuple(extraction for extraction, lacking in lacks.items() if lacking[row])
+            work = Clip(clip["key"], start, end, None if channel is None else int(channel), checked[row], missing)
+            batches[-1].clips.setdefault((Path(clip["path"]), clip["signature"]), []).append(work)
+        return batches
+
+    def checks(self) -> pd.DataFrame:
+        """Per clip, once no batch is missing: `key`, `sound` (a digest of the samples), `seconds` and `problem`."""
+        clips = self._clips
+        found = self._checks.find(clips["key"]).reindex(clips["key"], columns=["sound", "seconds", "problem"])
+        checks = found.reset_index().set_axis(clips.index)
+        checks["problem"] = checks["problem"].astype(object).where(clips["problem"] == "", clips["problem"])
+        self._refuse_gaps(self._checks, checks["problem"])
+        return checks.fillna({"sound": "", "seconds": 0.0}).astype({"problem": str})
+
+    def features(self, keys: pd.Series) -> dict[Extraction, FeatureIndex]:
+        """For usable clips, once no batch is missing."""
+        indexes = {}
+        for extraction, table in self._features.items():
+            rows = self._found[extraction]
+            if not keys.isin(rows.index).all():
+                rows = table.find(keys)
+            rows = rows.reindex(keys, columns=["shard", "offset", "length", "width"])
+            self._refuse_gaps(table, rows["shard"])
+            indexes[extraction] = FeatureIndex.of(table, rows)
+        return indexes
+
+    @staticmethod
+    def _refuse_gaps(table: Table, column: pd.Series) -> None:
+        if column.isna().any():
+            raise PlatformError(f"files in {table.folder} vanished during preparation; run the command again")

@@ -1,0 +1,64 @@
+"""The driver's files, for code that may run on any node. Nodes need no shared mount: the head serves the others."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from speaker_platform.files import digest_file, write_atomically
+from speaker_platform.home import Home
+
+Result = TypeVar("Result")
+
+
+class FileServer:
+    """The Ray actor on the driver's node."""
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        return function(*arguments)
+
+
+@dataclass(frozen=True)
+class HeadFiles:
+    """Without a server, everything runs on the driver's machine."""
+
+    server: Any = None
+    node_id: str = ""
+
+    @property
+    def are_here(self) -> bool:
+        if self.server is None:
+            return True
+        import ray
+
+        return ray.get_runtime_context().get_node_id() == self.node_id
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Runs a function where the files are."""
+        if self.are_here:
+            return function(*arguments)
+        import ray
+
+        return ray.get(self.server.call.remote(function, *arguments))
+
+    @contextmanager
+    def borrowed(self, path: Path) -> Iterator[Path]:
+        """The file on this node for a moment. No audio stays behind on a worker."""
+        if self.are_here:
+            yield path
+            return
+        with tempfile.NamedTemporaryFile() as copy:
+            copy.write(self.call(Path.read_bytes, path))
+            copy.flush()
+            yield Path(copy.name)
+
+    def fetched(self, path: Path) -> Path:
+        """A file that is named after its digest, on this node. Each node fetches it once."""
+        if self.are_here:
+            return path
+        copy = Home.from_environment().cache / "fetched" / path.name
+        if not copy.exists() or digest_file(copy) != path.stem:
+            write_atomically(copy, self.call(Path.read_bytes, path))
+        return copy

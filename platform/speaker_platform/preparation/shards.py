@@ -1,0 +1,108 @@
+"""The cache: per kind of content, a folder of immutable shards whose rows are found by key.
+
+A shard is an index (Parquet) and, for features, one file of ragged float16 frames. Each file is named after its own
+digest, which is how damage shows. The index is written last, so a shard exists only when it is whole.
+"""
+
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from speaker_platform.files import digest, digest_file, write_atomically
+from speaker_platform.home import Home
+from speaker_platform.preparation.head_files import HeadFiles
+from speaker_trainers.config import Extraction
+from speaker_trainers.features.extraction import EXTRACTION_VERSION, identity
+from speaker_trainers.features.ragged import Ragged
+
+CACHE_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Table:
+    folder: Path
+
+    @classmethod
+    def named(cls, home: Home, name: str) -> "Table":
+        return cls(home.cache / f"v{CACHE_FORMAT}" / name)
+
+    @classmethod
+    def of_checks(cls, home: Home) -> "Table":
+        return cls.named(home, f"checks-{EXTRACTION_VERSION}")
+
+    @classmethod
+    def of_features(cls, home: Home, extraction: Extraction) -> "Table":
+        settings = json.dumps([EXTRACTION_VERSION, identity(extraction)], sort_keys=True)
+        return cls.named(home, f"{extraction.kind}-{digest(settings.encode())[:16]}")
+
+    def add(self, rows: pd.DataFrame, files: HeadFiles) -> None:
+        buffer = io.BytesIO()
+        pq.write_table(pa.Table.from_pandas(rows, preserve_index=False), buffer)
+        self._store(buffer.getvalue(), ".index", files)
+
+    def add_features(self, keys: Sequence[str], clips: Sequence[np.ndarray], files: HeadFiles) -> None:
+        lengths = np.array([len(clip) for clip in clips])
+        shard = self._store(np.concatenate(clips).tobytes(), ".frames", files)
+        offsets, width = lengths.cumsum() - lengths, clips[0].shape[1]
+        self.add(
+            pd.DataFrame({"key": keys, "shard": shard, "offset": offsets, "length": lengths, "width": width}), files
+        )
+
+    def _store(self, content: bytes, suffix: str, files: HeadFiles) -> str:
+        name = digest(content) + suffix
+        files.call(write_atomically, self.folder / name, content)
+        return name
+
+    def find(self, keys: pd.Series) -> pd.DataFrame:
+        """The rows that exist for these keys, indexed by key. Damaged shards are removed, and so count as missing."""
+        indexes = []
+        for path in sorted(self.folder.glob("*.index")):
+            if digest(content := path.read_bytes()) == path.stem:
+                indexes.append(pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False))
+            else:
+                path.unlink(missing_ok=True)
+        if not indexes:
+            return pd.DataFrame(index=pd.Index([], name="key", dtype=str))
+        rows = pa.concat_tables(indexes, promote_options="permissive").to_pandas()
+        rows = rows[rows["key"].isin(keys)]
+        if "shard" in rows:
+            rows = rows[rows["shard"].isin([name for name in rows["shard"].unique() if self._is_whole(name)])]
+        return rows.drop_duplicates("key").set_index("key")
+
+    def _is_whole(self, name: str) -> bool:
+        path = self.folder / name
+        if path.exists() and digest_file(path) != path.stem:
+            path.unlink(missing_ok=True)
+        return path.exists()
+
+
+@dataclass(frozen=True)
+class FeatureIndex:
+    """Where each row of a corpus lies in one table of features. Small enough to send to every worker."""
+
+    shards: list[Path]
+    shard: np.ndarray
+    offset: np.ndarray
+    length: np.ndarray
+    width: int
+
+    @classmethod
+    def of(cls, table: Table, rows: pd.DataFrame) -> "FeatureIndex":
+        shard, names = pd.factorize(rows["shard"])
+        paths = [table.folder / name for name in names]
+        return cls(paths, shard, rows["offset"].to_numpy(), rows["length"].to_numpy(), int(rows["width"].iloc[0]))
+
+    def open(self, files: HeadFiles) -> Ragged:
+        blocks = []
+        for path in self.shards:
+            # Unlike NumPy's, Arrow's mapping holds no file descriptor once the file is closed.
+            with pa.memory_map(str(files.fetched(path))) as file:
+                blocks.append(np.frombuffer(file.read_buffer(), np.float16).reshape(-1, self.width))
+        return Ragged(blocks, self.shard, self.offset, self.length)

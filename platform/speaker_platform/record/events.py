@@ -1,0 +1,164 @@
+"""The lines of a journal. Changing what one means, or removing a field, needs a new format and a migration."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from speaker_platform.record.settings import Budget, SearchSettings
+
+JOURNAL_FORMAT = 1
+EndState = Literal["complete", "pruned", "failed"]
+
+
+class _Event(BaseModel):
+    # Set by the journal: Unix time, and the seconds of budget used so far.
+    at: float = 0.0
+    elapsed: float = 0.0
+
+
+class Created(_Event):
+    event: Literal["created"] = "created"
+    format: int = JOURNAL_FORMAT
+    name: str
+    id: str
+    settings: SearchSettings
+    versions: dict[str, str]
+
+
+class Opened(_Event):
+    """A driver took the search up."""
+
+    event: Literal["opened"] = "opened"
+    budget: Budget
+    place: str
+
+
+class Note(_Event):
+    event: Literal["note"] = "note"
+    text: str
+
+
+class Activity(_Event):
+    event: Literal["activity"] = "activity"
+    text: str
+
+
+class Prepared(_Event):
+    event: Literal["prepared"] = "prepared"
+    data_fingerprint: str
+    split_fingerprint: str
+    synthetic: bool
+    unseen_speakers: bool
+    clips: dict[str, int]
+    speakers: dict[str, int]
+    hours: float
+    # The classes of each task; none for a regression.
+    classes: dict[str, list[str]]
+
+
+class TrialStarted(_Event):
+    event: Literal["trial_started"] = "trial_started"
+    number: int
+    stage: str
+    seed: int
+    # As the sampler chose them, by the space's parameter names.
+    choices: dict[str, Any]
+    config: dict[str, Any]
+    # The trial whose best weights this one starts from.
+    inherits: int | None = None
+    # Whether it trains every task on every training row, and so can win.
+    whole: bool = True
+
+
+class Epochs(_Event):
+    event: Literal["epochs"] = "epochs"
+    number: int
+    first: int
+    curve: list[dict[str, float]]
+
+
+class TrialEnded(_Event):
+    event: Literal["trial_ended"] = "trial_ended"
+    number: int
+    state: EndState
+    reason: str = ""
+    seconds: float = 0.0
+    # Above 0 if its best epoch counts as a result: it is complete, or was stopped only by the clock.
+    weights_bytes: int = 0
+    node: str = ""
+
+
+class TrialsDone(_Event):
+    """This budget starts no more trials."""
+
+    event: Literal["trials_done"] = "trials_done"
+    budget: Budget
+
+
+class Member(BaseModel):
+    trial: int
+    # The name of its weights in the search's folder: the trial's own, or a refit's.
+    fit: str
+    # Its part in each task's prediction.
+    shares: dict[str, float]
+
+
+class Chosen(_Event):
+    """A model, settled on held-out speakers before any look at test."""
+
+    event: Literal["chosen"] = "chosen"
+    model: str
+    # The search's answer, the best single network beside an ensemble, or a trial that the user picked.
+    role: Literal["winner", "single", "picked"]
+    trials_ended: int
+    members: list[Member]
+    # How the held-out predictions were made: "validation", or such as "5-fold cross-validation".
+    protocol: str
+    training_speakers: int
+    refitted: bool
+    held_out: dict[str, float]
+    # The same on the validation speakers alone, which every protocol holds out.
+    validation: dict[str, float]
+    calibration: dict[str, dict[str, float]]
+
+
+class Tested(_Event):
+    """One use of test speakers."""
+
+    event: Literal["tested"] = "tested"
+    model: str
+    # Empty for the search's own test split, else the other corpus.
+    corpus: str = ""
+    scores: dict[str, dict[str, Any]]
+
+
+class Registered(_Event):
+    event: Literal["registered"] = "registered"
+    model: str
+    version: str
+    champion: bool
+    explanation: str
+
+
+class Closed(_Event):
+    event: Literal["closed"] = "closed"
+    outcome: Literal["finished", "stopped", "failed"]
+    reason: str = ""
+
+
+Event = (
+    Created
+    | Opened
+    | Note
+    | Activity
+    | Prepared
+    | TrialStarted
+    | Epochs
+    | TrialEnded
+    | TrialsDone
+    | Chosen
+    | Tested
+    | Registered
+    | Closed
+)
+EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])

@@ -1,0 +1,91 @@
+"""The files of one search."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+
+from speaker_platform.errors import PlatformError
+from speaker_platform.home import Home
+
+_NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,99}", re.ASCII)
+
+
+def check_name(kind: str, name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise PlatformError(
+            f"{name!r} is not a valid {kind}: use up to 100 letters, digits and . _ + -, starting with a letter or digit"
+        )
+    return name
+
+
+class FitFiles(NamedTuple):
+    """Each is sealed with a checksum."""
+
+    checkpoint: Path
+    weights: Path
+
+
+@dataclass(frozen=True)
+class SearchFolder:
+    path: Path
+
+    @classmethod
+    def named(cls, home: Home, name: str) -> "SearchFolder":
+        return cls(home.searches / check_name("search name", name))
+
+    @classmethod
+    def existing(cls, home: Home, name: str) -> "SearchFolder":
+        folder = cls.named(home, name)
+        if not folder.journal.exists():
+            raise PlatformError(f"there is no search named {name} in {home.root}; `platform status` lists them")
+        return folder
+
+    @classmethod
+    def all(cls, home: Home) -> list["SearchFolder"]:
+        journals = sorted(home.searches.glob("*/journal.jsonl"), key=lambda path: path.stat().st_mtime)
+        return [cls(journal.parent) for journal in journals]
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal.jsonl"
+
+    @property
+    def clips(self) -> Path:
+        return self.path / "clips.parquet"
+
+    @property
+    def left_out(self) -> Path:
+        return self.path / "left_out.parquet"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "driver.log"
+
+    @property
+    def stop_request(self) -> Path:
+        return self.path / "stop"
+
+    def fit(self, name: str | int) -> "FitFiles":
+        """A trial's files by its number, or those of a repeat of it."""
+        return FitFiles(*(self.path / "fits" / f"{name}.{kind}" for kind in ("checkpoint", "weights")))
+
+    def predictions(self, model: str, kind: str) -> Path:
+        """`kind` is held-out, test, or on-CORPUS for another corpus."""
+        return self.path / "predictions" / f"{model}.{kind}.parquet"
+
+    def lock(self) -> filelock.BaseFileLock:
+        return filelock.FileLock(self.path / "lock")
+
+    def is_running(self) -> bool:
+        try:
+            with self.lock().acquire(blocking=False):
+                return False
+        except filelock.Timeout:
+            return True

@@ -1,0 +1,41 @@
+"""Short names for a trial and its settings, the same in MLflow, the terminal and reports."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from speaker_trainers.config import TrialConfig
+
+_RENAMED = {("features", "kind"): "features", ("length", "seconds"): "duration"}
+_SECTIONS_WITH_FIELD = Counter(
+    field for section in TrialConfig.model_fields.values() for field in getattr(section.annotation, "model_fields", ())
+)
+
+
+def parameters(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A field goes by its own name unless two sections share it. A task's go by `TASK_FIELD`."""
+    named = {"tasks": "+".join(config["tasks"])}
+    for section, fields in config.items():
+        for field, value in fields.items():
+            if section == "tasks":
+                named |= {f"{field}_{setting}": each for setting, each in value.items()}
+            else:
+                name = field if _SECTIONS_WITH_FIELD[field] < 2 else f"{section}_{field}"
+                named[_RENAMED.get((section, field), name)] = value
+    return named
+
+
+def describe(config: Mapping[str, Any]) -> str:
+    """Such as `cnn 3x128, mfcc40, 5s`."""
+    named = parameters(config)
+    network = str(named.get("backbone"))
+    if named.get("layers") == 0:
+        network = "linear"
+    elif "layers" in named and "width" in named:
+        network += f" {named['layers']}x{named['width']}"
+    sizes = {"mfcc": named.get("mfcc_count", ""), "mel": named.get("mel_bins", "")}
+    features = "+".join(f"{kind}{sizes.get(kind, '')}" for kind in str(named.get("features")).split("+"))
+    if "encoder" in named:
+        features = str(named["encoder"]).rstrip("/").rpartition("/")[2]
+    duration = [f"{named['duration']:.3g}s"] if "duration" in named else []
+    return ", ".join([network, features, *duration])

@@ -1,0 +1,36 @@
+"""What makes a search the search it is. Fixed when it is created."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from speaker_trainers.tasks.objective import RELATIVE_ERROR
+
+
+class SearchSettings(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    # A dumped CorpusRequest, kept as data so that reading a journal never depends on today's options.
+    corpus: dict[str, Any]
+    space_name: str
+    space_text: str
+    tasks: list[str]
+    objectives: list[str]
+    seed: int
+    model_name: str
+    # Optional branches of the space that this search does without, each with why.
+    dropped_branches: dict[str, str] = {}
+
+    @property
+    def objective(self) -> str:
+        """What ranks epochs and trials. Among several objectives' best trade-offs, that is the default one."""
+        return self.objectives[0] if len(self.objectives) == 1 else RELATIVE_ERROR
+
+
+class Budget(BaseModel):
+    """Totals over all runs of the command. Neither is set for a plan that ends by itself."""
+
+    model_config = ConfigDict(frozen=True)
+
+    trials: int | None = None
+    seconds: float | None = None

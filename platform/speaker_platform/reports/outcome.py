@@ -1,0 +1,36 @@
+"""A search's result as plain data, which `--json` prints."""
+
+from typing import Any
+
+from speaker_platform.record import events
+from speaker_platform.record.state import SearchRecord
+
+
+def model_uri(record: SearchRecord, model: events.Chosen) -> str | None:
+    """By version, which stays true when `champion` moves on."""
+    registration = record.registration_of(model.model)
+    return registration and f"models:/{record.settings.model_name}/{registration.version}"
+
+
+def outcome(record: SearchRecord) -> dict[str, Any]:
+    winner, prepared = record.winner(), record.prepared
+    registration = record.registration_of(winner.model) if winner else None
+    tests = {test.corpus: test.scores for test in record.tests if winner and test.model == winner.model}
+    return {
+        "search": record.name,
+        "trials": record.counts(),
+        "model": winner and model_uri(record, winner),
+        "champion": bool(registration and registration.champion),
+        "test": tests.pop("", {}),
+        "test_on": tests,
+        "test_uses": len(record.tests),
+        "held_out": winner and {"protocol": winner.protocol, **winner.held_out},
+        "members": winner and sorted({member.trial for member in winner.members}),
+        "pareto_front": [trial.number for trial in record.pareto_front()]
+        if len(record.settings.objectives) > 1
+        else None,
+        "synthetic": prepared and prepared.synthetic,
+        "unseen_speakers": prepared and prepared.unseen_speakers,
+        "seconds": record.last.elapsed,
+        "notes": record.notes,
+    }

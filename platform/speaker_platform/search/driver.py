@@ -1,0 +1,60 @@
+"""A search from its plan to its registered model. Each step is skipped if the journal says that it is done."""
+
+import math
+from dataclasses import replace
+
+from speaker_platform.corpora.corpus import Corpus
+from speaker_platform.errors import PlatformError
+from speaker_platform.record import events
+from speaker_platform.search.fits import Fit, Fits
+from speaker_platform.search.planning import Plan
+from speaker_platform.search.selection.choosing import Chooser
+from speaker_platform.search.selection.registering import register_model
+from speaker_platform.search.selection.testing import score_on_test
+from speaker_platform.search.session import Session
+from speaker_platform.search.trials.director import TrialDirector, all_failed
+from speaker_platform.spaces.checks import needed_extractions
+
+
+def drive(plan: Plan, session: Session) -> None:
+    journal, record, space = session.journal, session.journal.record, plan.space
+    for branch, reason in record.settings.dropped_branches.items():
+        journal.note(f"The {branch} branch is left out: {reason}")
+    extractions = needed_extractions(space, record.settings.tasks)
+    corpus, fits = session.fits(plan.corpus, extractions, space.plan)
+    chooser = Chooser(fits, corpus, plan.budget.seconds, ensembles=space.plan.finish == "ensemble")
+
+    if record.wants_trials(plan.budget):
+        from speaker_platform.search.trials.tuning import run_trials
+
+        director = TrialDirector(space, fits, plan.budget.trials or math.inf, chooser.trial_deadline)
+        if not director.is_done:
+            run_trials(director)
+        journal.append(events.TrialsDone(budget=plan.budget))
+    if not record.contenders():
+        raise all_failed(record.trials.values())
+
+    if (winner := record.winner()) is None or winner.trials_ended != len(record.trials):
+        winner = chooser.choose_winner()
+    if record.test_of(winner.model) is None:
+        score_on_test(fits, winner, corpus)
+    for model in record.models.values():
+        if model.trials_ended == winner.trials_ended and record.registration_of(model.model) is None:
+            register_model(fits, model, session.store, session.mirror)
+    for other in plan.test_corpora:
+        if record.test_of(winner.model, other.name) is None:
+            _test_on(session, fits, winner, corpus, other)
+
+
+def _test_on(session: Session, fits: Fits, model: events.Chosen, own: Corpus, other: Corpus) -> None:
+    configs = (fits.description(Fit.named(member.fit)).config for member in model.members)
+    other, features = session.prepare(other, list({each: None for config in configs for each in config.extractions()}))
+    seen = own.clips.iloc[fits.folds.development]
+    shared_voices = other.clips["speaker"][other.clips["key"].isin(seen["key"])]
+    if len(shared_voices):
+        is_seen = other.clips["speaker"].isin(shared_voices)
+        if is_seen.all():
+            raise PlatformError(f"--test-on: the model was trained on every speaker of {other.name}")
+        session.journal.note(f"{other.name}: {shared_voices.nunique()} speakers were in training and are not scored.")
+        other = replace(other, clips=other.clips.assign(split=other.clips["split"].mask(is_seen, "train")))
+    score_on_test(fits, model, other, session.pool_opener(features))

@@ -1,0 +1,75 @@
+"""Rows and labels for training. Nothing here ever reads a test row's label."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from speaker_platform.corpora.corpus import Corpus
+from speaker_platform.spaces.plan import Subset
+from speaker_trainers.tasks.targets import Target
+from speaker_trainers.training.job import Fold
+
+
+class Folds:
+    def __init__(self, corpus: Corpus) -> None:
+        clips = corpus.clips
+        self.train, self.validation, self.test = (
+            np.flatnonzero(clips["split"] == split) for split in ("train", "validation", "test")
+        )
+        self.development = np.flatnonzero(clips["split"] != "test")
+        self.speakers = speaker_numbers(clips)
+        self._seed = corpus.request.split_seed
+        self._labels = corpus.labels.iloc[self.development].reindex(clips.index)
+        self._strata = np.zeros(len(clips), int)
+        known = clips.iloc[self.development]
+        self._strata[self.development] = known.groupby(["accent", "gender"], dropna=False).ngroup()
+        # Every fold knows the same classes in the same order, so that their outputs can be averaged.
+        self.classes = {task: Target.fit(self._labels[task].iloc[self.train]).classes for task in corpus.tasks}
+
+    def targets(self, rows: np.ndarray) -> dict[str, Target]:
+        targets = {}
+        for task, classes in self.classes.items():
+            labels = self._labels[task].iloc[rows]
+            if labels.isna().all():
+                labels = self._labels[task].iloc[self.train]
+            target = Target.fit(labels[labels.isin(classes)] if classes else labels)
+            if classes:
+                target = replace(target, classes=classes, baseline=classes.index(target.classes[int(target.baseline)]))
+            targets[task] = target
+        return targets
+
+    def fold(self, train: np.ndarray, validation: np.ndarray | None = None) -> Fold:
+        validation = train[:0] if validation is None else validation
+        targets, visible = self.targets(train), np.concatenate([train, validation])
+        labels = {task: np.full(len(self.speakers), np.nan) for task in targets}
+        for task, target in targets.items():
+            labels[task][visible] = target.encode(self._labels[task].iloc[visible])
+        return Fold(train, validation, targets, labels, speakers=self.speakers, strata=self._strata)
+
+    def stage_rows(self, subset: Subset | None) -> tuple[np.ndarray, np.ndarray]:
+        if subset is None:
+            return self.train, self.validation
+        return self._sample(self.train, subset.train), self._sample(self.validation, subset.validation)
+
+    def _sample(self, rows: np.ndarray, size: int) -> np.ndarray:
+        """Spread over as many speakers as possible, with a labelled clip for every task."""
+        shuffled = np.random.default_rng(self._seed).permutation(rows)
+        turns = pd.Series(self.speakers[shuffled]).groupby(self.speakers[shuffled]).cumcount().to_numpy(copy=True)
+        turns[self._labels.iloc[shuffled].notna().to_numpy().argmax(axis=0)] = -1
+        return np.sort(shuffled[np.argsort(turns, kind="stable")[: max(size, int((turns < 0).sum()))]])
+
+    def cross_validation(self, count: int) -> list[np.ndarray]:
+        """The held-out rows of each fold: whole speakers, dealt out in the order of their labels."""
+        first_labels = self._labels.iloc[self.development].groupby(self.speakers[self.development]).first()
+        shuffled = first_labels.sample(frac=1, random_state=self._seed % 2**32)
+        classes_first = sorted(self.classes, key=lambda task: len(self.classes[task]) or np.inf)
+        order = shuffled.sort_values(classes_first, kind="stable").index.to_numpy()
+        return [self.development[np.isin(self.speakers[self.development], order[n::count])] for n in range(count)]
+
+    def count_speakers(self, rows: np.ndarray) -> int:
+        return len(np.unique(self.speakers[rows]))
+
+
+def speaker_numbers(clips: pd.DataFrame) -> np.ndarray:
+    return pd.factorize(clips["speaker"], sort=True)[0]

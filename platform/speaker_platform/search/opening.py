@@ -1,0 +1,58 @@
+"""Taking hold of a search, new or old, and letting it be stopped from outside."""
+
+import os
+import platform
+import signal
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+
+import psutil
+
+from speaker_platform.record import events
+from speaker_platform.record.folder import SearchFolder
+from speaker_platform.record.journal import Journal
+from speaker_platform.search.planning import Plan, refuse_changes
+from speaker_platform.search.workers.runtime import cluster_address, configure_ray
+
+_PACKAGES = ("speaker-platform", "torch", "ray", "optuna", "mlflow-skinny", "numpy", "transformers")
+_STOP_POLL_SECONDS = 0.25
+
+
+@contextmanager
+def open_search(plan: Plan) -> Iterator[Journal]:
+    """The budget's clock started with this process."""
+    versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
+    created = events.Created(name=plan.folder.name, id=uuid.uuid4().hex, settings=plan.settings, versions=versions)
+    configure_ray()
+    with Journal.open(plan.folder, created, psutil.Process().create_time()) as journal:
+        refuse_changes(journal.record, plan.settings)
+        place = f"the Ray cluster at {address}" if (address := cluster_address()) else "this machine"
+        journal.append(events.Opened(budget=plan.budget, place=place))
+        with _stoppable(plan.folder):
+            yield journal
+
+
+@contextmanager
+def _stoppable(folder: SearchFolder) -> Iterator[None]:
+    """`platform stop`, SIGTERM and a closed terminal all act as Ctrl-C."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    folder.stop_request.unlink(missing_ok=True)
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(_STOP_POLL_SECONDS):
+            if folder.stop_request.exists():
+                folder.stop_request.unlink(missing_ok=True)
+                os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

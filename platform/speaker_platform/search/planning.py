@@ -1,0 +1,123 @@
+"""Everything that can be checked before Ray starts: the space, the corpus, the objective and a resume's settings."""
+
+import difflib
+import secrets
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from speaker_platform.corpora.request import CorpusRequest
+from speaker_platform.errors import PlatformError
+from speaker_platform.home import Home
+from speaker_platform.record.folder import SearchFolder, check_name
+from speaker_platform.record.journal import JournalReader
+from speaker_platform.record.settings import Budget, SearchSettings
+from speaker_platform.record.state import SearchRecord
+from speaker_platform.search.request import SearchRequest
+from speaker_platform.spaces.checks import is_single_point
+from speaker_platform.spaces.library import default_space_for, load_space, read_space, same_space
+from speaker_platform.spaces.space import Space
+from speaker_trainers.tasks.objective import CLASSIFICATION_METRICS, REGRESSION_METRICS, RELATIVE_ERROR
+
+if TYPE_CHECKING:
+    from speaker_platform.corpora.corpus import Corpus
+
+DEFAULT_MINUTES = 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    folder: SearchFolder
+    settings: SearchSettings
+    budget: Budget
+    space: Space
+    corpus: "Corpus"
+    test_corpora: "list[Corpus]"
+
+
+def plan_search(request: SearchRequest, home: Home) -> Plan:
+    folder = SearchFolder.named(home, request.name) if request.name is not None else None
+    record = JournalReader(folder).read() if folder and folder.journal.exists() else None
+    stored = record.settings if record else None
+    if stored and request.space is None:
+        space_name, text = stored.space_name, stored.space_text
+    else:
+        space_name = request.space or default_space_for(request.corpus.name)
+        text = read_space(space_name)
+    space = load_space(space_name, text, request.tasks)
+
+    # Only now, so that a mistake in the space is reported without waiting for pandas.
+    from speaker_platform.corpora.loading import load_corpus, load_test_corpus
+    from speaker_platform.search.pretrained import unavailable_branches
+    from speaker_platform.search.suitability import check_suits_corpus
+
+    tasks = request.tasks or (stored.tasks if stored else space.default_tasks())
+    corpus = load_corpus(_as_before(request.corpus, stored), home, tasks)
+    check_suits_corpus(space, corpus)
+    dropped = stored.dropped_branches if stored else unavailable_branches(space, corpus.tasks)
+    settings = SearchSettings(
+        dropped_branches=dropped,
+        corpus=corpus.request.model_dump(mode="json"),
+        space_name=space_name,
+        space_text=text,
+        tasks=list(corpus.tasks),
+        objectives=_check_objectives(request.objectives or (stored.objectives if stored else [RELATIVE_ERROR]), corpus),
+        seed=request.seed if request.seed is not None else stored.seed if stored else 0,
+        model_name=check_name("model name", request.model_name or (stored.model_name if stored else corpus.name)),
+    )
+    same_groups = {"age_groups": corpus.request.age_groups}
+    return Plan(
+        folder=folder
+        or SearchFolder.named(home, f"{corpus.name[:70]}-{time.strftime('%m%d-%H%M')}-{secrets.token_hex(2)}"),
+        settings=settings,
+        budget=_budget(request, space, record),
+        space=space.without(dropped),
+        corpus=corpus,
+        test_corpora=[
+            load_test_corpus(other.model_copy(update=same_groups), home, corpus.tasks, corpus.classes)
+            for other in request.test_on
+        ],
+    )
+
+
+def refuse_changes(record: SearchRecord, new: SearchSettings) -> None:
+    """The corpus may have moved: its content is compared once it has been read."""
+    old = record.settings
+    before = CorpusRequest.model_validate(old.corpus).model_dump(mode="json")
+    pairs = {f"corpus {name}": (before[name], value) for name, value in new.corpus.items() if name != "data"}
+    pairs |= {name: (getattr(old, name), getattr(new, name)) for name in ("objectives", "seed", "model_name")}
+    pairs["tasks"] = (sorted(old.tasks), sorted(new.tasks))
+    lines = [f"  {name.replace('_', ' ')}: was {was}, now {now}" for name, (was, now) in pairs.items() if was != now]
+    if not same_space(old.space_text, new.space_text):
+        difference = difflib.unified_diff(old.space_text.splitlines(), new.space_text.splitlines(), n=0, lineterm="")
+        lines += ["  the space:", *[f"    {line}" for line in list(difference)[2:] if not line.startswith("@@")][:30]]
+    if lines:
+        raise PlatformError("\n".join([f"{record.name} was started with other settings; give a new --name", *lines]))
+
+
+def _as_before(corpus: CorpusRequest, stored: SearchSettings | None) -> CorpusRequest:
+    if stored is None or stored.corpus["name"] != corpus.name:
+        return corpus
+    given = corpus.model_dump(exclude_unset=True)
+    return CorpusRequest.model_validate({**stored.corpus, **given, "data": {**stored.corpus["data"], **corpus.data}})
+
+
+def _check_objectives(objectives: list[str], corpus: "Corpus") -> list[str]:
+    known = [RELATIVE_ERROR]
+    for task in corpus.tasks:
+        metrics = REGRESSION_METRICS if corpus.labels[task].dtype == float else CLASSIFICATION_METRICS
+        known += [f"{task}_{metric}" for metric in metrics]
+    names = list(dict.fromkeys(name.lower().replace(".", "_").replace("/", "_") for name in objectives))
+    if unknown := [name for name in names if name not in known]:
+        raise PlatformError(f"--objective: unknown metric {', '.join(unknown)}; choose from {', '.join(known)}")
+    return names
+
+
+def _budget(request: SearchRequest, space: Space, record: SearchRecord | None) -> Budget:
+    if request.trials or request.seconds:
+        return Budget(trials=request.trials, seconds=request.seconds)
+    if record and record.opened:
+        return record.opened.budget
+    if space.plan.trials or space.plan.minutes:
+        return Budget(trials=space.plan.trials, seconds=space.plan.minutes and space.plan.minutes * 60)
+    return Budget(trials=1) if is_single_point(space) else Budget(seconds=DEFAULT_MINUTES * 60)

@@ -1,0 +1,21 @@
+"""What a user asked of a search. None means: as when it was created, or else the default."""
+
+from dataclasses import dataclass, field
+
+from speaker_platform.corpora.request import CorpusRequest
+from speaker_platform.search.workers.runtime import Hardware
+
+
+@dataclass(frozen=True)
+class SearchRequest:
+    corpus: CorpusRequest
+    name: str | None = None
+    space: str | None = None
+    tasks: list[str] | None = None
+    objectives: list[str] | None = None
+    seed: int | None = None
+    model_name: str | None = None
+    trials: int | None = None
+    seconds: float | None = None
+    test_on: list[CorpusRequest] = field(default_factory=list)
+    hardware: Hardware = field(default_factory=Hardware)

@@ -1,0 +1,1 @@
+"""From finished trials to a tested, registered model."""

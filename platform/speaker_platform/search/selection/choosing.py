@@ -1,0 +1,166 @@
+"""Settles a search's models on held-out speakers. Test rows play no part."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from speaker_platform.corpora.corpus import Corpus
+from speaker_platform.errors import PlatformError
+from speaker_platform.record import events
+from speaker_platform.record.state import TrialRecord
+from speaker_platform.reports.predictions import prediction_table, write_table
+from speaker_platform.search.fits import FOLDS, Fit, Fits
+from speaker_platform.search.selection.blending import HeldOut, Shares
+from speaker_platform.search.selection.finalists import (
+    FINAL_SHARE,
+    MOST_SEEDS,
+    affordable,
+    fit_seconds,
+    in_order_of_promise,
+    refit_seconds,
+)
+from speaker_trainers.inference.calibration import calibrate
+from speaker_trainers.inference.ensemble import Outputs
+from speaker_trainers.tasks.objective import cost
+
+# Scoring, registering and shutting down.
+_CLOSING_SECONDS, _CLOSING_SHARE = 8.0, 0.015
+_MARGIN = 1.15
+_CANDIDATES_WITHOUT_FOLDS = 5
+_FEWEST_SPEAKERS_FOR_FOLDS = 2 * FOLDS
+
+
+class Chooser:
+    def __init__(self, fits: Fits, corpus: Corpus, seconds: float | None, *, ensembles: bool) -> None:
+        self._fits, self._corpus, self._ensembles = fits, corpus, ensembles
+        self._journal, self._record, self._folds = fits.journal, fits.journal.record, fits.folds
+        self._seconds = seconds or math.inf
+        self._end = self._seconds * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS
+        speakers = self._folds.count_speakers(self._folds.development)
+        self._cross_validates = ensembles and corpus.unseen_speakers and speakers >= _FEWEST_SPEAKERS_FOR_FOLDS
+
+    def trial_deadline(self) -> float:
+        """Leaves the time that today's finalists would need."""
+        if not self._cross_validates or math.isinf(self._end):
+            return self._end
+        slots, most = self._fits.pool.slots, self._seconds * FINAL_SHARE
+        finalists = affordable(in_order_of_promise(self._record), most * slots / _MARGIN)
+        extra_seeds = sum(map(refit_seconds, finalists.trials)) * (MOST_SEEDS - 1) / 2
+        return self._end - min(most, (finalists.seconds + extra_seeds) * _MARGIN / slots)
+
+    def choose_winner(self) -> events.Chosen:
+        """With an ensemble, the best single network is chosen too."""
+        candidates = in_order_of_promise(self._record)
+        finalists = affordable(candidates, self._slot_seconds_left()).trials if self._cross_validates else []
+        held_out = self._cross_validate(finalists) if finalists else None
+        refits = held_out is not None
+        held_out = held_out or self._validate(candidates[: _CANDIDATES_WITHOUT_FOLDS if self._ensembles else 1])
+        objective = self._record.settings.objective
+        single, ensemble = held_out.best_single(objective), held_out.best_ensemble()
+        # A small validation set that already chose these trials would call any blend of them better.
+        trusted = refits or self._folds.count_speakers(self._folds.validation) >= 20
+        if not (trusted and cost(held_out.metrics(ensemble), objective) < cost(held_out.metrics(single), objective)):
+            ensemble = single
+        fits = self._refit(list({**single, **ensemble})) if refits else {}
+        is_recorded = any(model.trials_ended == len(self._record.trials) for model in self._record.models.values())
+        if len(ensemble) > 1 and not is_recorded:
+            self._record_choice("single", single, held_out, {trial: each[:1] for trial, each in fits.items()})
+        return self._record_choice("winner", ensemble, held_out, fits)
+
+    def choose_trial(self, trial: TrialRecord) -> events.Chosen:
+        held_out = self._validate([trial])
+        return self._record_choice("picked", {trial.number: dict.fromkeys(held_out.targets, 1.0)}, held_out, {})
+
+    def _slot_seconds_left(self) -> float:
+        if math.isinf(self._end):
+            return FINAL_SHARE / (1 - FINAL_SHARE) * sum(map(fit_seconds, self._record.trials.values()))
+        return (self._end - self._journal.elapsed()) * self._fits.pool.slots
+
+    def _cross_validate(self, finalists: Sequence[TrialRecord]) -> HeldOut | None:
+        parts = self._folds.cross_validation(FOLDS)
+        folds = {trial.number: [Fit(trial.number, f"fold{n}") for n in range(FOLDS)] for trial in finalists}
+        last_moment = self._end - max(map(refit_seconds, finalists))
+        failures = self._fits.ensure(
+            [fit for fits in folds.values() for fit in fits],
+            f"Cross-validating {len(finalists)} finalists",
+            give_up=lambda: self._journal.elapsed() > last_moment,
+        )
+        whole = {trial: fits for trial, fits in folds.items() if failures.keys().isdisjoint(fits)}
+        if not whole:
+            return None
+        outputs = iter(self._fits.outputs([pair for fits in whole.values() for pair in zip(fits, parts, strict=True)]))
+        return self._held_out(
+            np.concatenate(parts), {trial: _joined([next(outputs) for _ in parts]) for trial in whole}
+        )
+
+    def _validate(self, trials: Sequence[TrialRecord]) -> HeldOut:
+        fits = [Fit(trial.number) for trial in trials]
+        self._require(fits[:1], "Training the trial again")
+        fits, rows = [fit for fit in fits if self._fits.weights(fit)], self._folds.validation
+        outputs = self._fits.outputs([(fit, rows) for fit in fits])
+        return self._held_out(rows, {fit.trial: each for fit, each in zip(fits, outputs, strict=True)})
+
+    def _held_out(self, rows: np.ndarray, outputs: dict[int, Outputs]) -> HeldOut:
+        tasks = next(iter(outputs.values()))
+        targets = {task: target for task, target in self._folds.targets(self._folds.train).items() if task in tasks}
+        truth = {task: target.encode(self._corpus.labels[task].iloc[rows]) for task, target in targets.items()}
+        return HeldOut(rows, outputs, truth, targets)
+
+    def _refit(self, trials: list[int]) -> dict[int, list[Fit]]:
+        """On training and validation speakers, with as many seeds as there is time for."""
+        doing = "Training on all training and validation speakers"
+        self._require([Fit(trial, "all") for trial in trials], doing)
+        fits, left = {trial: [Fit(trial, "all")] for trial in trials}, self._slot_seconds_left()
+        for repeat in range(1, MOST_SEEDS if math.isfinite(self._end) else 1):
+            for trial in trials:
+                if (seconds := refit_seconds(self._record.trials[trial])) * self._fits.pool.slots * _MARGIN < left:
+                    fits[trial].append(Fit(trial, "all", repeat))
+                    left -= seconds * _MARGIN
+        failures = self._fits.ensure(
+            [fit for each in fits.values() for fit in each], doing, lambda: self._journal.elapsed() > self._end
+        )
+        return {trial: [fit for fit in each if fit not in failures] for trial, each in fits.items()}
+
+    def _require(self, fits: list[Fit], doing: str) -> None:
+        for fit, reason in self._fits.ensure(fits, doing).items():
+            raise PlatformError(f"trial {fit.trial} failed when it was trained again: {reason}")
+
+    def _record_choice(
+        self,
+        role: Literal["winner", "single", "picked"],
+        shares: Shares,
+        held_out: HeldOut,
+        refits: dict[int, list[Fit]],
+    ) -> events.Chosen:
+        members = [
+            events.Member(trial=trial, fit=fit.name, shares={task: share / len(fits) for task, share in parts.items()})
+            for trial, parts in shares.items()
+            for fits in [refits.get(trial, [Fit(trial)])]
+            for fit in fits
+        ]
+        outputs, speakers = held_out.blended(shares), self._folds.speakers[held_out.rows]
+        chosen = events.Chosen(
+            model=f"{role}-{len(self._record.models) + 1}",
+            role=role,
+            trials_ended=sum(self._record.counts().values()),
+            members=members,
+            protocol=f"{FOLDS}-fold cross-validation" if refits else "validation",
+            training_speakers=self._folds.count_speakers(self._folds.development if refits else self._folds.train),
+            refitted=bool(refits),
+            held_out=held_out.metrics(shares),
+            validation=held_out.metrics(shares, self._folds.validation),
+            calibration={
+                task: calibrate(target, outputs[task], held_out.truth[task], speakers)
+                for task, target in held_out.targets.items()
+            },
+        )
+        table = prediction_table(self._corpus, held_out.rows, outputs, held_out.targets, chosen.calibration)
+        write_table(table, self._journal.folder.predictions(chosen.model, "held-out"))
+        self._journal.append(chosen)
+        return chosen
+
+
+def _joined(parts: Sequence[Outputs]) -> Outputs:
+    return {task: np.concatenate([part[task] for part in parts]) for task in parts[0]}

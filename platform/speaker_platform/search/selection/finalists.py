@@ -1,0 +1,56 @@
+"""Which trials are worth training again, and what that will cost."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from speaker_platform.record.state import SearchRecord, TrialRecord
+from speaker_platform.search.fits import FOLDS
+
+MOST_FINALISTS = 10
+MOST_SEEDS = 3
+# Of a time budget; and, where there is none, of the time that the trials took.
+FINAL_SHARE = 0.35
+# A refit has a quarter more rows than a trial.
+_REFIT_COST = 1.25
+_OVERHEAD_SECONDS = 0.15
+
+
+@dataclass(frozen=True)
+class Finalists:
+    trials: list[TrialRecord]
+    # Of one slot's time, for their folds and one refit each.
+    seconds: float
+
+
+def fit_seconds(trial: TrialRecord) -> float:
+    return (trial.end.seconds if trial.end else 0.0) + _OVERHEAD_SECONDS
+
+
+def refit_seconds(trial: TrialRecord) -> float:
+    return fit_seconds(trial) * _REFIT_COST
+
+
+def in_order_of_promise(record: SearchRecord) -> list[TrialRecord]:
+    """Two of the best overall, then the best of a family not yet in, and so on: ensembles gain from variety."""
+    trials = record.pareto_front() if len(record.settings.objectives) > 1 else record.contenders()
+    trials = [trial for trial in trials if trial.start.whole] or trials
+    leaders = {tuple(trial.branches[:1]): trial for trial in reversed(trials)}
+    by_family = sorted(leaders.values(), key=lambda trial: trial.cost)[1:]
+    turns = itertools.zip_longest(trials[:MOST_FINALISTS:2], trials[1:MOST_FINALISTS:2], by_family)
+    return list(dict.fromkeys(trial for turn in turns for trial in turn if trial))
+
+
+def affordable(candidates: Sequence[TrialRecord], seconds: float) -> Finalists:
+    """None, unless the leading trial is among them."""
+    trials: list[TrialRecord] = []
+    total = 0.0
+    for trial in candidates:
+        cost = fit_seconds(trial) * FOLDS + refit_seconds(trial)
+        # Inherited weights have seen the rows that a fold would hold out.
+        if total + cost <= seconds and trial.start.inherits is None and len(trials) < MOST_FINALISTS:
+            trials.append(trial)
+            total += cost
+        elif not trials:
+            break
+    return Finalists(trials, total)

@@ -1,0 +1,39 @@
+"""The only code that reads test labels. Every use is written to the journal."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from speaker_platform.corpora.corpus import Corpus
+from speaker_platform.errors import PlatformError
+from speaker_platform.record import events
+from speaker_platform.reports.predictions import prediction_table, write_table
+from speaker_platform.reports.scores import score_table
+from speaker_platform.search.fits import Fit, Fits
+from speaker_platform.search.folds import speaker_numbers
+from speaker_platform.search.workers.pool import WorkerPool
+from speaker_trainers.inference.ensemble import blend
+
+
+def member_fits(fits: Fits, model: events.Chosen) -> list[Fit]:
+    """Any whose weights were lost or damaged since are trained again."""
+    members = [Fit.named(member.fit) for member in model.members]
+    for fit, reason in fits.ensure(members, "Training again what was damaged").items():
+        raise PlatformError(f"trial {fit.trial} failed when it was trained again: {reason}")
+    return members
+
+
+def score_on_test(
+    fits: Fits, model: events.Chosen, corpus: Corpus, other_pool: Callable[[], WorkerPool] | None = None
+) -> None:
+    """`other_pool` opens workers on the features of a corpus that is not the search's own."""
+    rows, name = np.flatnonzero(corpus.clips["split"] == "test"), corpus.name if other_pool else ""
+    requests = [(fit, rows) for fit in member_fits(fits, model)]
+    fits.journal.doing(f"Scoring on {name or 'the test split'}")
+    outputs = fits.outputs(requests, other_pool() if other_pool else None, speaker_numbers(corpus.clips))
+    blended = blend(outputs, [member.shares for member in model.members])
+    targets = fits.folds.targets(fits.folds.development)
+    targets = {task: target for task, target in targets.items() if task in blended and task in corpus.tasks}
+    table = prediction_table(corpus, rows, blended, targets, model.calibration)
+    write_table(table, fits.journal.folder.predictions(model.model, f"on-{name}" if name else "test"))
+    fits.journal.append(events.Tested(model=model.model, corpus=name, scores=score_table(table, targets)))

@@ -1,0 +1,111 @@
+"""One driver's hold on a search: its journal, its features, its workers and its copy in MLflow."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+
+from speaker_platform.corpora.corpus import Corpus
+from speaker_platform.corpora.usable import keep_usable
+from speaker_platform.errors import PlatformError
+from speaker_platform.home import Home
+from speaker_platform.preparation.cache import ClipCache
+from speaker_platform.preparation.head_files import HeadFiles
+from speaker_platform.preparation.shards import FeatureIndex
+from speaker_platform.record import events
+from speaker_platform.record.journal import Journal
+from speaker_platform.search.fits import Fits
+from speaker_platform.search.folds import Folds
+from speaker_platform.search.snapshot import pin_corpus
+from speaker_platform.search.workers.pool import WorkerPool
+from speaker_platform.search.workers.runtime import Hardware, ray_session
+from speaker_platform.spaces.plan import SearchPlan
+from speaker_platform.tracking.mirror import Mirror
+from speaker_platform.tracking.store import Store
+from speaker_trainers.config import Extraction
+from speaker_trainers.features.pretrained import WeightsUnavailable
+
+Features = dict[Extraction, FeatureIndex]
+
+
+class Session:
+    """Ray and the workers start when they are first needed."""
+
+    def __init__(self, journal: Journal, home: Home, hardware: Hardware) -> None:
+        self.journal, self.home, self.store = journal, home, Store(home)
+        self.mirror = Mirror(self.store, journal.folder)
+        self._hardware = hardware
+        self._resources = ExitStack()
+        self._pools: list[WorkerPool] = []
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """However the work ends, Ray is shut down and the journal and MLflow say how."""
+        self.mirror.start()
+        try:
+            with self._resources:
+                yield
+        except BaseException as error:
+            stopped = isinstance(error, KeyboardInterrupt | SystemExit)
+            with suppress(OSError, PlatformError):
+                self.journal.append(events.Closed(outcome="stopped" if stopped else "failed", reason=str(error)))
+                self.mirror.flush(patience=0)
+            raise
+        else:
+            self.journal.append(events.Closed(outcome="finished"))
+            self.mirror.flush()
+        finally:
+            self.mirror.stop()
+
+    @cached_property
+    def files(self) -> HeadFiles:
+        self.journal.doing("Starting Ray")
+        return self._resources.enter_context(ray_session(self._hardware, self.journal.record.created.id))
+
+    def prepare(self, corpus: Corpus, extractions: Sequence[Extraction]) -> tuple[Corpus, Features]:
+        """The usable part of the corpus, with its features in the cache."""
+        self.journal.doing(f"Checking {len(corpus.clips):,} clips against the cache")
+        try:
+            cache = ClipCache(corpus.clips, extractions, self.home)
+        except WeightsUnavailable as error:
+            raise PlatformError(str(error)) from error
+        if batches := cache.missing_batches():
+            from speaker_platform.preparation.distributed import run_batches
+
+            # Preparation and training take turns with the devices.
+            for pool in self._pools:
+                pool.close()
+            files, done, total, started = self.files, 0, sum(batch.size for batch in batches), time.monotonic()
+            self.journal.doing(f"Preparing {total:,} clips")
+            for count in run_batches(batches, files, cpus=self._hardware.cpus, gpus=self._hardware.gpus):
+                done += count
+                self.journal.doing(f"Preparing clips: {done:,} of {total:,}")
+            self.journal.note(f"Decoded {total:,} clips into the cache in {time.monotonic() - started:.0f} s.")
+        corpus = keep_usable(corpus, cache.checks())
+        for note in corpus.notes:
+            self.journal.note(note)
+        return corpus, cache.features(corpus.clips["key"])
+
+    def fits(self, corpus: Corpus, extractions: Sequence[Extraction], plan: SearchPlan) -> tuple[Corpus, Fits]:
+        """For the search's own corpus."""
+        # The journal has fixed the tasks, so one that the audio cannot support is an error, not something to drop.
+        corpus, features = self.prepare(replace(corpus, tasks_are_defaults=False), extractions)
+        pin_corpus(self.journal, corpus)
+        return corpus, Fits(self.journal, Folds(corpus), plan, self.pool_opener(features))
+
+    def pool_opener(self, features: Features) -> Callable[[], WorkerPool]:
+        """One pool at a time has workers, since each would take every device."""
+        opened: list[WorkerPool] = []
+
+        def open_pool() -> WorkerPool:
+            if not opened:
+                opened.append(WorkerPool(features, self.files, self._hardware, self.journal))
+                self._pools += opened
+                self._resources.callback(opened[0].close)
+            for other in self._pools:
+                if other is not opened[0]:
+                    other.close()
+            return opened[0]
+
+        return open_pool

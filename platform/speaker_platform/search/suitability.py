@@ -1,0 +1,29 @@
+"""What a valid space can still get wrong about one corpus."""
+
+from speaker_platform.corpora.corpus import Corpus
+from speaker_platform.corpora.tasks import STANDARD_TASKS
+from speaker_platform.spaces.checks import check_space
+from speaker_platform.spaces.distributions import Choice, Fixed
+from speaker_platform.spaces.problems import Problems, unknown
+from speaker_platform.spaces.space import ALL_TASKS, EACH_TASK, ONLY_TASK, Space
+from speaker_trainers.tasks.targets import loss_problem
+
+
+def check_suits_corpus(space: Space, corpus: Corpus) -> None:
+    problems, known = Problems(space.source), [*STANDARD_TASKS, *corpus.clips.columns]
+    for task, line in space.named_tasks().items():
+        if task not in (*known, EACH_TASK):
+            problems.add(line, ["tasks", task], unknown("task", task, STANDARD_TASKS))
+    for path, field in space.walk():
+        values = field.values if isinstance(field, Choice) else [field.value] if isinstance(field, Fixed) else []
+        if path == ("tasks", ONLY_TASK):
+            for task in (str(value) for value in values if value not in (*known, ALL_TASKS)):
+                problems.add(field.line, path, f"{task}: {unknown('task', task, STANDARD_TASKS)}")
+        elif path[0] == "tasks" and path[2] == "loss":
+            for task in (task for task in corpus.tasks if path[1] in (task, EACH_TASK)):
+                for problem in filter(
+                    None, (loss_problem(each, corpus.labels[task].dtype != float) for each in values)
+                ):
+                    problems.add(field.line, path, f"for {task}, {problem}")
+    check_space(space, corpus.tasks, problems)
+    problems.raise_any()

@@ -1,0 +1,1 @@
+"""Which trial comes next and when it stops: Optuna decides, Tune schedules, the journal records."""

@@ -1,0 +1,28 @@
+"""Tune's trial: a thin, reused actor that passes on a worker's progress. It never imports torch."""
+
+from functools import lru_cache
+from typing import Any
+
+import ray
+from ray import tune
+
+from speaker_platform.search.workers.follower import Follower
+from speaker_platform.search.workers.messages import Progress
+
+_find_worker = lru_cache(maxsize=128)(ray.get_actor)
+
+
+class Relay(tune.Trainable):
+    def setup(self, config: dict[str, Any]) -> None:
+        try:
+            self._follower: Follower | None = Follower(_find_worker(config["worker"]), config["key"], config["hang"])
+        except ValueError:
+            self._follower = None
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.setup(new_config)
+        return True
+
+    def step(self) -> dict[str, Any]:
+        lost = Progress(end="lost", reason="its worker process died")
+        return {"progress": self._follower.next() if self._follower else lost}

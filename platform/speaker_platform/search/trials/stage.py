@@ -1,0 +1,117 @@
+"""One stage of a search: what it starts from and which point it visits next."""
+
+import math
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from speaker_platform.record import events
+from speaker_platform.record.state import SearchRecord, TrialRecord, ranked
+from speaker_platform.search.trials.study import Study
+from speaker_platform.spaces.distributions import Choice, Distribution
+from speaker_platform.spaces.plan import Stage
+from speaker_platform.spaces.space import Choose, Point, Scope, Space, draw, enumerate_draws
+from speaker_trainers.config import TrialConfig
+
+PARENT = "parent"
+# The part of a TPE stage that is divided equally among the outermost branches. The sampler spends the rest.
+_GUARANTEED_SHARE = 0.6
+
+
+def derive_seed(*numbers: int) -> int:
+    return int(np.random.SeedSequence(numbers).generate_state(1)[0])
+
+
+class StageRun:
+    def __init__(self, space: Space, stage: Stage, record: SearchRecord) -> None:
+        self.stage, self._record = stage, record
+        self._scopes = [space.stage_scopes[stage.name]] if stage.start_from else space.lineages(stage)[0]
+        self._parents = self._pick_parents()
+        self.trials = [trial for trial in record.trials.values() if trial.start.stage == stage.name]
+        settings = record.settings
+        self._fork = next((fork.choice for scope in self._scopes for fork in scope.forks), None)
+        seed = derive_seed(settings.seed, len(record.trials), 1)
+        self.study = Study(stage, settings.objectives, seed, self._draw, self._fork.name if self._fork else None)
+        for trial in self.trials:
+            self.study.replay(trial)
+        self._grid: list[dict[str, Any]] | None = None
+        if stage.start_from and not self._parents:
+            self._grid = []
+        elif stage.sampler == "grid":
+            visited = [trial.start.choices for trial in self.trials]
+            self._grid = [choices for choices, _ in enumerate_draws(self._draw) if choices not in visited]
+
+    @property
+    def points_left(self) -> float:
+        return math.inf if self._grid is None else len(self._grid)
+
+    def spread_grid(self, affordable: float) -> None:
+        """A budget smaller than the grid samples all of it, rather than its first corner."""
+        if self._grid and affordable < len(self._grid):
+            random.Random(self._record.settings.seed).shuffle(self._grid)
+
+    def next_trial(self, *, elapsed: float | None, is_subset: bool) -> events.TrialStarted:
+        """With `elapsed`, branches share time; without, they share trials."""
+        number, settings = len(self._record.trials), self._record.settings
+        fixed = self._grid.pop(0) if self._grid else self._owed_branch(elapsed)
+        choices, point = self.study.ask(number, fixed)
+        parent, inherits = self._parents.get(choices.get(PARENT, -1), (None, False))
+        try:
+            config = TrialConfig.model_validate(point.config).model_dump(mode="json")
+        except ValueError:
+            # The trial fails with this error when it is placed.
+            config = point.config
+        return events.TrialStarted(
+            number=number,
+            stage=self.stage.name,
+            seed=derive_seed(settings.seed, number),
+            choices=choices,
+            config=config,
+            inherits=parent.number if parent and inherits else None,
+            whole=not is_subset and len(config["tasks"]) == len(settings.tasks),
+        )
+
+    def _pick_parents(self) -> dict[int, tuple[TrialRecord, bool]]:
+        parents = {}
+        for pick in self.stage.start_from:
+            earlier = (trial for trial in self._record.trials.values() if trial.start.stage == pick.stage)
+            matching = ranked(trial for trial in earlier if pick.branch in (None, *trial.branches))
+            parents |= {trial.number: (trial, pick.weights) for trial in matching[: pick.top]}
+        return parents
+
+    def _draw(self, choose: Choose) -> Point:
+        scopes: Sequence[Scope] = self._scopes
+        if self._parents:
+            parent, _ = self._parents[choose(Choice(PARENT, tuple(self._parents), 0))]
+            scopes = [Scope.of_config(parent.start.config), *scopes]
+        return draw(scopes, self._record.settings.tasks, choose)
+
+    def _owed_branch(self, elapsed: float | None) -> dict[str, Any]:
+        """Each outermost branch starts from its typical point, and is never starved by an early favourite."""
+        if self.stage.sampler != "tpe" or (fork := self._fork) is None:
+            return {}
+        used: dict[str, list[float]] = {branch: [] for branch in fork.values}
+        for trial in self.trials:
+            spent = 1.0 if elapsed is None else trial.end.seconds if trial.end else elapsed - trial.start.elapsed
+            used[trial.start.choices[fork.name]].append(spent)
+        neediest = min(used, key=lambda branch: (bool(used[branch]), sum(used[branch])))
+        if not used[neediest]:
+            return self._typical_point({fork.name: neediest})
+        is_owed = sum(used[neediest]) < _GUARANTEED_SHARE * sum(map(sum, used.values())) / len(used)
+        return {fork.name: neediest} if is_owed else {}
+
+    def _typical_point(self, chosen: dict[str, Any]) -> dict[str, Any]:
+        self._draw(lambda distribution: chosen.setdefault(distribution.name, _typical_value(distribution)))
+        return chosen
+
+
+def _typical_value(distribution: Distribution) -> Any:
+    """The first of a choice, the middle of a range."""
+    if isinstance(distribution, Choice):
+        return distribution.values[0]
+    low, high = distribution.low, distribution.high
+    if distribution.kind == "int":
+        return int(low + high) // 2
+    return min(high, max(low, math.sqrt(low * high))) if distribution.kind == "log_uniform" else (low + high) / 2

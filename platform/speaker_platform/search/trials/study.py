@@ -1,0 +1,115 @@
+"""The Optuna study of one stage. It lives in memory and is rebuilt from the journal."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
+
+from speaker_platform.record.state import TrialRecord
+from speaker_platform.search.trials.pruning import FAMILY, FamilyPruner, curve_steps
+from speaker_platform.search.trials.sampling import BranchwiseTpe
+from speaker_platform.spaces.distributions import Choice, Distribution
+from speaker_platform.spaces.plan import Stage
+from speaker_platform.spaces.space import Choose, Point
+from speaker_trainers.tasks.objective import cost
+
+_STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+
+
+class Study:
+    def __init__(
+        self, stage: Stage, objectives: list[str], seed: int, drawing: Callable[[Choose], Point], fork: str | None
+    ) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._objectives, self._drawing = objectives, drawing
+        # Optuna prunes on one objective only.
+        self._prunes = stage.prunes and len(objectives) == 1
+        sampler = BranchwiseTpe(fork, seed) if stage.sampler == "tpe" else optuna.samplers.RandomSampler(seed)
+        self.optuna = optuna.create_study(
+            directions=["minimize"] * len(objectives), sampler=sampler, pruner=FamilyPruner()
+        )
+        self._open: dict[int, optuna.Trial] = {}
+        self._reported: dict[int, int] = {}
+
+    def ask(self, number: int, fixed: Mapping[str, Any]) -> tuple[dict[str, Any], Point]:
+        """The sampler chooses whatever `fixed` leaves open."""
+        if fixed:
+            self.optuna.enqueue_trial(dict(fixed))
+        trial = self._open[number] = self.optuna.ask()
+        point = self._drawing(lambda distribution: _suggest(trial, distribution))
+        trial.set_user_attr(FAMILY, _family(point.config))
+        return trial.params, point
+
+    def replay(self, trial: TrialRecord) -> None:
+        choices = trial.start.choices
+        if trial.end is None:
+            self.ask(trial.number, choices)
+            return
+        distributions = {}
+
+        def recall(distribution: Distribution) -> Any:
+            distributions[distribution.name] = _to_optuna(distribution)
+            return choices[distribution.name]
+
+        family = _family(self._drawing(recall).config)
+        state, values = self._outcome(trial)
+        self.optuna.add_trial(
+            optuna.trial.create_trial(
+                state=state,
+                values=values,
+                params=choices,
+                distributions=distributions,
+                user_attrs={FAMILY: family},
+                intermediate_values=self._steps(trial),
+            )
+        )
+
+    def should_prune(self, trial: TrialRecord) -> bool:
+        """Also reports the steps that the trial has passed since the last call."""
+        reported = self._reported.get(trial.number, 0)
+        new_steps = {step: value for step, value in self._steps(trial).items() if step > reported}
+        for step, value in new_steps.items():
+            self._open[trial.number].report(value, step)
+            self._reported[trial.number] = step
+        return bool(new_steps) and self._prunes and self._open[trial.number].should_prune()
+
+    def tell(self, trial: TrialRecord) -> None:
+        state, values = self._outcome(trial)
+        self._reported.pop(trial.number, None)
+        self.optuna.tell(self._open.pop(trial.number), values if state == TrialState.COMPLETE else None, state)
+
+    def _outcome(self, trial: TrialRecord) -> tuple[TrialState, list[float] | None]:
+        if trial.state != "complete":
+            return _STATES[trial.state], None
+        names = [name if name in trial.metrics else trial.objective for name in self._objectives]
+        return TrialState.COMPLETE, [cost(trial.metrics, name) for name in names]
+
+    def _steps(self, trial: TrialRecord) -> dict[int, float]:
+        if len(self._objectives) > 1:
+            return {}
+        costs = [cost(epoch, trial.objective) for epoch in trial.curve]
+        return curve_steps(costs, trial.start.config["training"]["epochs"])
+
+
+def _family(config: Mapping[str, Any]) -> str:
+    pretrained = config["features"].get("kind") == "encoder"
+    return f"{config['model'].get('backbone')} {pretrained} {sorted(config['tasks'])}"
+
+
+def _to_optuna(distribution: Distribution) -> BaseDistribution:
+    if isinstance(distribution, Choice):
+        return CategoricalDistribution(distribution.values)
+    if distribution.kind == "int":
+        return IntDistribution(int(distribution.low), int(distribution.high))
+    return FloatDistribution(distribution.low, distribution.high, log=distribution.kind == "log_uniform")
+
+
+def _suggest(trial: optuna.Trial, distribution: Distribution) -> Any:
+    name = distribution.name
+    if isinstance(distribution, Choice):
+        return trial.suggest_categorical(name, distribution.values)
+    if distribution.kind == "int":
+        return trial.suggest_int(name, int(distribution.low), int(distribution.high))
+    return trial.suggest_float(name, distribution.low, distribution.high, log=distribution.kind == "log_uniform")

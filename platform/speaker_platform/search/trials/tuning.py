@@ -1,0 +1,70 @@
+"""Runs a TrialDirector under Ray Tune."""
+
+import tempfile
+import warnings
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from speaker_platform.search.trials.director import TrialDirector
+from speaker_platform.search.trials.relay import Relay
+from speaker_platform.search.workers.messages import Progress
+
+
+class _Directed:
+    """Tune pickles its parts for a restore that is never used, since searches resume from the journal."""
+
+    director: TrialDirector
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
+
+
+class _Searcher(_Directed, Searcher):
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        # While no trial runs, Tune calls nothing else.
+        self.director.tend()
+        if placement := self.director.start_next(trial_id):
+            return {"worker": placement.worker.name, "key": placement.key, "hang": self.director.pool.hang_seconds}
+        return Searcher.FINISHED if self.director.is_done else None
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        if error:
+            self.director.report(trial_id, Progress(end="lost", reason="its Tune actor died"))
+
+
+class _Scheduler(_Directed, FIFOScheduler):
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        return self.CONTINUE if self.director.report(trial.trial_id, result["progress"]) else self.STOP
+
+
+def run_trials(director: TrialDirector) -> None:
+    searcher, scheduler = _Searcher(), _Scheduler()
+    searcher.director = scheduler.director = director
+    # Tune refuses a trial that asks for nothing. This token also keeps relays on the driver's node.
+    token = {f"node:{ray.util.get_node_ip_address()}": 0.001}
+    with tempfile.TemporaryDirectory(prefix="speaker-platform-") as scratch, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            tune.run(
+                Relay,
+                name="trials",
+                search_alg=searcher,
+                scheduler=scheduler,
+                num_samples=-1,
+                resources_per_trial=tune.PlacementGroupFactory([token]),
+                reuse_actors=True,
+                storage_path=scratch,
+                trial_dirname_creator=lambda trial: "relay",
+                raise_on_failed_trial=False,
+                verbose=0,
+            )
+        except tune.TuneError as error:
+            # Tune wraps what a scheduler raises.
+            raise director.error or error from None

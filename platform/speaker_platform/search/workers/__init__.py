@@ -1,0 +1,1 @@
+"""Ray, and the long-lived actors that each own a device."""

@@ -1,0 +1,37 @@
+"""What passes between the driver and a worker. Light, because Tune's trial actors import it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from speaker_platform.record.folder import FitFiles
+    from speaker_trainers.training.job import Job
+
+
+@dataclass(frozen=True)
+class Assignment:
+    job: "Job"
+    # A reference to a Fold in Ray's object store.
+    fold: Any
+    files: "FitFiles"
+    initial_weights: Path | None = None
+    alone: bool = False
+
+
+@dataclass(frozen=True)
+class Progress:
+    """New epochs, and how the fit ended if it has.
+
+    `cut`: stopped on request, keeping its best epoch. `lost`: the worker died or hung. `fatal`: storage failed, which
+    is no fault of the trial's.
+    """
+
+    first: int = 0
+    curve: list[dict[str, float]] = field(default_factory=list)
+    end: Literal["complete", "cut", "failed", "lost", "fatal"] | None = None
+    reason: str = ""
+    # Rises as long as the device makes progress.
+    pulse: int = 0
+    # Of the weights stored at the end, if any were.
+    stored_bytes: int = 0

@@ -1,0 +1,98 @@
+"""Starting Ray, or joining the cluster that RAY_ADDRESS names. Ray reads much of its setup on import."""
+
+import logging
+import os
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from speaker_platform.errors import PlatformError
+from speaker_platform.preparation.head_files import FileServer, HeadFiles
+
+# Each search on a cluster has a named actor that starts like this, which is how they count each other.
+SEARCH_ACTOR_PREFIX = "speaker-platform-search-"
+# Only indexes and results pass through it; features are memory-mapped files.
+_OBJECT_STORE_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The most that a search may use."""
+
+    cpus: int | None = None
+    gpus: int | None = None
+
+
+def cluster_address() -> str | None:
+    address = os.environ.get("RAY_ADDRESS")
+    return None if address in (None, "", "local") else address
+
+
+def configure_ray() -> None:
+    """Must run before Ray is imported."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ.update(
+        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+        # Tasks that ask for no GPU see none, so that `--gpus` holds.
+        RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="1",
+        TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
+        TUNE_DISABLE_SIGINT_HANDLER="1",
+        # The journal is the record; Tune's snapshots would only cost time.
+        TUNE_GLOBAL_CHECKPOINT_S="1000000000",
+        TUNE_MAX_PENDING_TRIALS_PG="64",
+        TUNE_PLACEMENT_GROUP_CLEANUP_DISABLED="1",
+    )
+    if cluster_address() is None:
+        # Despite its name, this is what keeps every listener on loopback on Linux too.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+
+
+@contextmanager
+def ray_session(hardware: Hardware, search_id: str) -> Iterator[HeadFiles]:
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    address = cluster_address()
+    try:
+        if address is None:
+            ray.init(
+                address="local",
+                num_cpus=hardware.cpus and min(hardware.cpus, os.cpu_count() or 1),
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
+            yield HeadFiles()
+            return
+        _join(address)
+        node_id = ray.get_runtime_context().get_node_id()
+        server = ray.remote(FileServer).options(
+            name=f"{SEARCH_ACTOR_PREFIX}{search_id}",
+            num_cpus=0,
+            max_concurrency=16,
+            max_restarts=-1,
+            max_task_retries=3,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node_id, soft=False),
+        )
+        yield HeadFiles(server.remote(), node_id)
+    finally:
+        ray.shutdown()
+
+
+def _join(address: str) -> None:
+    import ray
+
+    try:
+        if "://" in address:
+            raise ValueError("give the head's HOST:PORT or `auto`, and run on one of the cluster's machines")
+        if address != "auto":
+            # Ray would retry an address where nothing listens for many minutes.
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise PlatformError(f"cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from error

@@ -1,0 +1,79 @@
+"""YAML whose mappings remember the line of each key."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from speaker_platform.spaces.problems import Problems
+
+_MOST_VALUES = 20_000
+
+
+class Block(dict[str, Any]):
+    lines: dict[str, int]
+
+
+class _Loader(yaml.SafeLoader):
+    problems: Problems
+
+
+def _construct_block(loader: _Loader, node: yaml.MappingNode) -> Block:
+    seen = set()
+    for key, _ in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise yaml.MarkedYAMLError(problem="a key must be a plain name", problem_mark=key.start_mark)
+        if key.value in seen:
+            loader.problems.add(key.start_mark.line + 1, [key.value], "given twice")
+        seen.add(key.value)
+    loader.flatten_mapping(node)
+    block = Block({key.value: loader.construct_object(value, deep=True) for key, value in node.value})
+    block.lines = {key.value: key.start_mark.line + 1 for key, _ in node.value}
+    return block
+
+
+_Loader.add_constructor("tag:yaml.org,2002:map", _construct_block)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+# YAML 1.1 reads 1e-3 as text.
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), None)
+
+
+def read_document(text: str, problems: Problems) -> Block:
+    document = None
+    try:
+        loader = _Loader(text)
+        loader.problems = problems
+        document = loader.get_single_data()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        problems.add(line, [], "not valid YAML: " + ", ".join(filter(None, [error.context, error.problem])))
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        problems.add(1, [], f"not valid YAML: {str(error).splitlines()[0]}")
+    else:
+        if not isinstance(document, Block):
+            problems.add(1, [], "a space is a mapping of sections, such as `model: {backbone: cnn}`")
+        elif any(count > _MOST_VALUES for count, _ in enumerate(_walk(document))):
+            problems.add(1, [], f"more than {_MOST_VALUES:,} values")
+        else:
+            return document
+    problems.raise_any()
+    raise AssertionError
+
+
+def _walk(document: Block) -> Iterator[Any]:
+    pending: list[Any] = [document]
+    while pending:
+        yield (value := pending.pop())
+        if isinstance(value, dict | list):
+            pending.extend(value.values() if isinstance(value, dict) else value)
+
+
+def line_of(document: Any, path: tuple[int | str, ...], line: int) -> int:
+    """Of the deepest key of `path` that exists."""
+    for step in path:
+        if isinstance(document, Block) and step in document:
+            line, document = document.lines[str(step)], document[str(step)]
+        elif isinstance(document, list) and isinstance(step, int):
+            document = document[step]
+    return line

@@ -1,0 +1,50 @@
+"""Finding a space by name or path, and loading it checked."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from speaker_platform.errors import PlatformError
+from speaker_platform.spaces.checks import check_space
+from speaker_platform.spaces.document import read_document
+from speaker_platform.spaces.parsing import parse_space
+from speaker_platform.spaces.problems import Problems
+from speaker_platform.spaces.space import EACH_TASK, Space
+
+_FOLDER = Path(__file__).parents[1] / "search_spaces"
+_LARGEST_FILE = 1_000_000
+
+
+def built_in_spaces() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_FOLDER.glob("*.yaml"))}
+
+
+def default_space_for(corpus: str) -> str:
+    return corpus if corpus in built_in_spaces() else "default"
+
+
+def read_space(name_or_path: str) -> str:
+    """The text of a built-in space or of a file."""
+    path = built_in_spaces().get(name_or_path) or Path(name_or_path).expanduser()
+    if not path.is_file():
+        raise PlatformError(f"{name_or_path} is neither a file nor a built-in space ({', '.join(built_in_spaces())})")
+    if path.stat().st_size > _LARGEST_FILE:
+        raise PlatformError(f"{path} is larger than 1 MB, too large for a search space")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise PlatformError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
+
+
+def load_space(source: str, text: str, tasks: Sequence[str] | None = None) -> Space:
+    """Raises with every mistake at once. `tasks` are checked if given, else those that the space names."""
+    problems = Problems(source)
+    space = parse_space(text, problems)
+    named = [task for task in space.named_tasks() if task != EACH_TASK]
+    check_space(space, list(dict.fromkeys([*(tasks or ["age", "gender"]), *named])), problems)
+    problems.raise_any()
+    return space
+
+
+def same_space(text: str, other: str) -> bool:
+    """Comments, layout and the order of keys do not count."""
+    return read_document(text, Problems("")) == read_document(other, Problems(""))

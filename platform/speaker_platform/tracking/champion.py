@@ -1,0 +1,39 @@
+"""When a new version becomes `champion`."""
+
+from pydantic import BaseModel
+
+from speaker_trainers.tasks.objective import is_maximised
+
+
+class Standing(BaseModel):
+    """What a version is compared on. Stored as one of its tags."""
+
+    data: str
+    tasks: list[str]
+    objective: str
+    protocol: str
+    held_out: float
+    validation: float
+    speakers: int
+    synthetic: bool
+    unseen_speakers: bool
+
+
+def challenge(new: Standing, old: Standing | None, old_version: str, *, promoted_by_hand: bool) -> tuple[bool, str]:
+    """Whether `new` takes over from the champion, and why."""
+    if promoted_by_hand or old is None:
+        return False, f"version {old_version} was promoted by hand"
+    if (new.data, set(new.tasks), new.objective) == (old.data, set(old.tasks), old.objective):
+        ours, theirs = (
+            (new.held_out, old.held_out) if new.protocol == old.protocol else (new.validation, old.validation)
+        )
+        better = ours > theirs if is_maximised(new.objective) else ours < theirs
+        return better, f"its held-out {new.objective} is {ours:.4g}, against {theirs:.4g} for version {old_version}"
+    if missing := sorted(set(old.tasks) - set(new.tasks)):
+        return False, f"version {old_version} also predicts {', '.join(missing)}"
+    if new.synthetic != old.synthetic:
+        return old.synthetic, f"{f'version {old_version}' if old.synthetic else 'it'} learned from synthetic voices"
+    if old.unseen_speakers and not new.unseen_speakers:
+        return False, f"unlike version {old_version}, it was scored on speakers that it trained on"
+    reason = f"it learned from {new.speakers} speakers, and version {old_version} from {old.speakers}"
+    return new.speakers > old.speakers, reason

@@ -1,0 +1,37 @@
+"""From what a user calls a model to its folder on this machine."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from speaker_platform.errors import PlatformError
+from speaker_platform.tracking.store import Store
+from speaker_trainers.inference.ensemble import ENSEMBLE_FILE
+
+_INSIDE_PACKAGE = Path("data/ensemble")
+
+
+@contextmanager
+def model_folder(model: str, store: Store) -> Iterator[Path]:
+    """`model` is `models:/NAME@ALIAS`, `models:/NAME/VERSION`, a name (meaning its champion), or a folder."""
+    with tempfile.TemporaryDirectory(prefix="speaker-model-") as scratch:
+        package = Path(model) if (Path(model) / "MLmodel").exists() else _download(model, store, scratch)
+        if not (package / _INSIDE_PACKAGE / ENSEMBLE_FILE).exists():
+            raise PlatformError(f"{model} was not made by this platform: it has no {_INSIDE_PACKAGE / ENSEMBLE_FILE}")
+        yield package / _INSIDE_PACKAGE
+
+
+def _download(model: str, store: Store, destination: str) -> Path:
+    import mlflow
+
+    uri = model if ":/" in model else f"models:/{model}"
+    if uri.startswith("models:/") and not {"@", "/"} & set(uri.removeprefix("models:/")):
+        uri += "@champion"
+    store.connect()
+    try:
+        return Path(mlflow.artifacts.download_artifacts(uri, dst_path=destination))
+    except (mlflow.MlflowException, OSError) as error:
+        raise PlatformError(
+            f"cannot get {uri} from {store.public_uri}: {str(error).rstrip('.')[:300]}. `platform models` lists them."
+        ) from error

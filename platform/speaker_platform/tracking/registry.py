@@ -1,0 +1,88 @@
+"""Registering a model exactly once, and finding a registered one."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import filelock
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from speaker_platform.record import events
+from speaker_platform.record.state import SearchRecord
+from speaker_platform.tracking.champion import Standing, challenge
+from speaker_platform.tracking.packaging import package
+from speaker_platform.tracking.runs import SearchRuns
+from speaker_platform.tracking.store import Store
+
+CHAMPION = "champion"
+# On a version that a search made champion. A champion without it was promoted by hand.
+_PROMOTED_BY_SEARCH = "promoted_by_search"
+
+
+def register(
+    store: Store, runs: SearchRuns, record: SearchRecord, model: events.Chosen, write: Callable[[Path], None]
+) -> events.Registered:
+    """`write` fills a folder with the ensemble. Safe to repeat after a crash at any point."""
+    client, name, key = runs.client, record.settings.model_name, f"{record.created.id}/{model.model}"
+    standing = _standing(record, model)
+    with filelock.FileLock(store.home.mlflow / "registry.lock"):
+        if find_model(client, name) is None:
+            client.create_registered_model(name)
+        found = client.search_model_versions(f"name = '{name}' AND tags.model_id = '{key}'")
+        if not found:
+            with tempfile.TemporaryDirectory(dir=store.home.mlflow) as scratch:
+                write(ensemble := Path(scratch) / "ensemble")
+                package(ensemble, packaged := Path(scratch) / "model")
+                client.log_artifacts(runs.parent_id, str(packaged), f"models/{model.model}")
+            source = f"{client.get_run(runs.parent_id).info.artifact_uri}/models/{model.model}"
+            tags = {"model_id": key, "search": record.name, "role": model.role, "standing": standing.model_dump_json()}
+            tags["data"] = "synthetic" if standing.synthetic else "real"
+            found = [client.create_model_version(name, source, runs.parent_id, tags)]
+        version = str(found[0].version)
+        champion, explanation = _contest(client, name, version, standing) if model.role == "winner" else (False, "")
+    return events.Registered(model=model.model, version=version, champion=champion, explanation=explanation)
+
+
+def find_model(client: MlflowClient, name: str) -> Any:
+    try:
+        return client.get_registered_model(name)
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            return None
+        raise
+
+
+def _contest(client: MlflowClient, name: str, version: str, standing: Standing) -> tuple[bool, str]:
+    registered = client.get_registered_model(name)
+    holder = str(registered.aliases.get(CHAMPION, version))
+    wins, explanation = True, ""
+    if holder != version:
+        stored = client.get_model_version(name, holder).tags.get("standing")
+        by_hand = holder not in registered.tags.get(_PROMOTED_BY_SEARCH, "").split()
+        old = Standing.model_validate_json(stored) if stored else None
+        wins, explanation = challenge(standing, old, holder, promoted_by_hand=by_hand)
+    if wins:
+        # Both are marked while the alias moves, so that a crash between the calls cannot look like a hand's work.
+        client.set_registered_model_tag(name, _PROMOTED_BY_SEARCH, f"{holder} {version}")
+        client.set_registered_model_alias(name, CHAMPION, version)
+        client.set_registered_model_tag(name, _PROMOTED_BY_SEARCH, version)
+    return wins, explanation
+
+
+def _standing(record: SearchRecord, model: events.Chosen) -> Standing:
+    prepared, objective = record.prepared, record.settings.objective
+    assert prepared
+    objective = objective if objective in model.held_out else "relative_error"
+    return Standing(
+        data=prepared.data_fingerprint,
+        tasks=list(model.calibration),
+        objective=objective,
+        protocol=model.protocol,
+        held_out=model.held_out[objective],
+        validation=model.validation[objective],
+        speakers=model.training_speakers,
+        synthetic=prepared.synthetic,
+        unseen_speakers=prepared.unseen_speakers,
+    )

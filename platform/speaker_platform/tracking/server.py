@@ -1,0 +1,57 @@
+"""MLflow's own server over an embedded store, on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from speaker_platform.errors import PlatformError
+from speaker_platform.tracking.store import Store
+
+_HOST, _USUAL_PORT = "127.0.0.1", 5000
+
+
+@dataclass(frozen=True)
+class Server:
+    address: str
+    process: subprocess.Popen[bytes]
+
+
+@contextmanager
+def serving(store: Store, port: int | None) -> Iterator[Server]:
+    port = _free_port(port)
+    store.connect()
+    log = store.home.mlflow / "server.log"
+    command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
+    command += ["--backend-store-uri", store.uri, "--artifacts-destination", store.artifacts.as_uri()]
+    # Background jobs are for features that searches do not use, and cost over a gigabyte.
+    environment = {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with log.open("wb") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=environment, start_new_session=True)
+    try:
+        while not _is_listening(port):
+            if process.poll() is not None:
+                raise PlatformError(f"the MLflow server did not start; see {log}")
+            time.sleep(0.2)
+        yield Server(f"http://{_HOST}:{port}", process)
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGTERM)
+        process.wait()
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in [wanted] if wanted else [_USUAL_PORT, 0]:
+        with suppress(OSError, OverflowError), socket.create_server((_HOST, port)) as probe:
+            return probe.getsockname()[1]
+    raise PlatformError(f"cannot listen on port {wanted}; choose another with --port")
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0

@@ -1,0 +1,57 @@
+"""A registered model: one or more trained networks, their parts in each task, and a calibration.
+
+Its folder holds `ensemble.json` and each member under `members/N`. Needs no torch.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from speaker_trainers.inference.description import UnreadableModel
+from speaker_trainers.tasks.targets import Target
+
+ENSEMBLE_FORMAT = 1
+ENSEMBLE_FILE = "ensemble.json"
+
+# Per task, [clips, outputs]: class probabilities, or one column in the label's units.
+Outputs = dict[str, np.ndarray]
+
+
+class Ensemble(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format: int = ENSEMBLE_FORMAT
+    targets: dict[str, Target]
+    shares: list[dict[str, float]]
+    calibration: dict[str, dict[str, float]]
+    # Whether it was trained on generated voices, and so says nothing about real ones.
+    synthetic: bool
+
+    @staticmethod
+    def member_folder(folder: Path, number: int) -> Path:
+        return folder / "members" / str(number)
+
+    def save(self, folder: Path) -> None:
+        (folder / ENSEMBLE_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> "Ensemble":
+        path = folder / ENSEMBLE_FILE
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format"] > ENSEMBLE_FORMAT:
+                raise UnreadableModel(f"{path} has model format {content['format']}, from a newer release: upgrade")
+            return cls.model_validate(content)
+        except (ValueError, KeyError, TypeError) as error:
+            raise UnreadableModel(f"{path} is damaged: {error}") from error
+
+
+def blend(outputs: Sequence[Outputs], shares: Sequence[Mapping[str, float]]) -> Outputs:
+    blended: Outputs = {}
+    for member_outputs, member_shares in zip(outputs, shares, strict=True):
+        for task, share in member_shares.items():
+            blended[task] = blended.get(task, 0.0) + share * member_outputs[task].astype(float)
+    return blended
