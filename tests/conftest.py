@@ -1,7 +1,12 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from commands import SMALL_DEMO, Platform
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -13,3 +18,16 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the real speech in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def platform(tmp_path):
+    return Platform(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """A home with one finished synthetic search, named `first`, and its JSON as `.result`. Tests leave it as it is."""
+    platform = Platform(tmp_path_factory.mktemp("finished"))
+    platform.result = platform.json("search", *SMALL_DEMO, "--trials", 16, "--name", "first")
+    return platform
