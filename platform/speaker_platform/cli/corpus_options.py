@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from speaker_platform.corpora.request import CorpusRequest
 
 
-def add_corpus_arguments(parser: argparse.ArgumentParser) -> None:
+def add_corpus_arguments(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
     parser.add_argument(
         "corpus",
+        nargs=None if required else "?",
         metavar="CORPUS",
         help="timit, commonvoice, voxceleb1, vctk, nisp, gmu, kaldi, csv or the synthetic demo; join several with +",
     )

@@ -9,7 +9,20 @@ from collections.abc import Sequence
 from speaker_platform.errors import PlatformError
 
 # Each is a module here with a one-line docstring, `add_arguments(parser)` and `run(arguments)`.
-COMMANDS = ("search", "status", "stop", "predict", "ui", "corpus", "spaces")
+COMMANDS = (
+    "search",
+    "status",
+    "stop",
+    "predict",
+    "ui",
+    "corpus",
+    "spaces",
+    "prepare",
+    "cache",
+    "register",
+    "train",
+    "evaluate",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

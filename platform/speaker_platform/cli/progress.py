@@ -84,13 +84,13 @@ def format_metric(name: str, value: float) -> str:
 
 
 def _announcements(record: SearchRecord) -> Iterator[str]:
-    if opened := record.opened:
+    if (opened := record.opened) and not record.closed:
         trials, seconds = opened.budget.trials, opened.budget.seconds
         limits = [f"{trials} trial{'s' * (trials != 1)}"] if trials else []
         if seconds:
-            limits.append(f"about {seconds / 60:g} minutes" if seconds >= 120 else f"about {seconds:g} seconds")
+            limits.append(f"about {seconds / 60:.3g} minutes" if seconds >= 120 else f"about {seconds:.0f} seconds")
         tasks = ", ".join(record.settings.tasks)
-        yield f"Search {record.name} for {tasks}, on {opened.place}. Budget: {' or '.join(limits)}."
+        yield f"Search {record.name} for {tasks}, on {opened.place}. Budget: {' or '.join(limits) or 'the whole grid'}."
     yield from record.notes
     if prepared := record.prepared:
         speakers = ", ".join(f"{count:,} {split}" for split, count in prepared.speakers.items())
@@ -99,6 +99,8 @@ def _announcements(record: SearchRecord) -> Iterator[str]:
 
 
 def _status(record: SearchRecord) -> str:
+    if record.closed:
+        return record.activity
     elapsed = record.last.elapsed + time.time() - record.last.at
     parts = [f"[{clock(elapsed)}] {record.activity}"]
     if record.trials:
@@ -119,7 +121,7 @@ def _seconds_left(record: SearchRecord, elapsed: float) -> float | None:
 
 
 def _leader(record: SearchRecord) -> str:
-    for best in record.contenders()[:1]:
+    for best in record.contenders()[: not record.closed]:
         score = format_metric(best.objective, best.metrics[best.objective])
         return f" | best: trial {best.number} ({describe(best.start.config)}), {best.objective} {score}"
     return ""

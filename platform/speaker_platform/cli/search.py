@@ -4,14 +4,16 @@ import argparse
 import json
 import shlex
 import sys
-from typing import TYPE_CHECKING
+import time
+from typing import TYPE_CHECKING, Any
 
 from speaker_platform.cli.corpus_options import add_corpus_arguments, corpus_request, data_paths
 from speaker_platform.cli.values import at_least, duration
-from speaker_platform.errors import PlatformError, Unresumable
+from speaker_platform.errors import PlatformError
 
 if TYPE_CHECKING:
     from speaker_platform.search.request import SearchRequest
+    from speaker_platform.search.workers.runtime import Hardware
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,48 +37,39 @@ def add_hardware_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cpus", type=at_least(1), metavar="N", help="use at most N cores (default: all)")
 
 
+def hardware(arguments: argparse.Namespace) -> "Hardware":
+    from speaker_platform.search.workers.runtime import Hardware
+
+    return Hardware(cpus=arguments.cpus, gpus=arguments.gpus)
+
+
 def run(arguments: argparse.Namespace) -> int:
+    import psutil
+
+    from speaker_platform.cli.running import run_search
     from speaker_platform.home import Home
-    from speaker_platform.search.planning import plan_search
+    from speaker_platform.search.planning import plan_companion, plan_search
 
     home, request = Home.from_environment(), search_request(arguments)
     plan = plan_search(request, home)
-
-    from speaker_platform.cli.progress import plain_console, showing_progress
-    from speaker_platform.cli.streams import output_to
-    from speaker_platform.cli.summary import print_summary
-    from speaker_platform.reports.outcome import outcome
-    from speaker_platform.search.opening import open_search
-
-    with open_search(plan) as journal:
+    resume = shlex.join(["platform", *sys.argv[1:], *([] if arguments.name else ["--name", plan.folder.name])])
+    options: dict[str, Any] = {"home": home, "hardware": request.hardware, "resume": resume, "quiet": arguments.json}
+    result = run_search(plan, started=psutil.Process().create_time(), **options)
+    if companion := plan.space.plan.companion:
         try:
-            with output_to(plan.folder.log) as terminal, showing_progress(plan.folder, terminal):
-                from speaker_platform.search.driver import drive
-                from speaker_platform.search.session import Session
-
-                session = Session(journal, home, request.hardware)
-                with session.running():
-                    drive(plan, session)
-        except (KeyboardInterrupt, SystemExit):
-            print(f"Stopped. To resume: {_resume_command(arguments, plan.folder.name)}", file=sys.stderr)
-            return 130
-        except (PlatformError, OSError) as error:
-            if isinstance(error, Unresumable):
-                raise
-            raise PlatformError(
-                f"{error}\nOnce that is put right: {_resume_command(arguments, plan.folder.name)}"
-            ) from error
+            following = plan_companion(request, plan, companion, home)
+        except PlatformError as reason:
+            print(f"The {companion.name} part of the recipe is left out: {reason}", file=sys.stderr)
+        else:
+            result["companion"] = run_search(following, started=time.time(), **options)
     if arguments.json:
-        print(json.dumps(outcome(journal.record)))
-    else:
-        print_summary(journal.record, plain_console())
+        print(json.dumps(result))
     return 0
 
 
 def search_request(arguments: argparse.Namespace) -> "SearchRequest":
     from speaker_platform.corpora.request import CorpusRequest
     from speaker_platform.search.request import SearchRequest
-    from speaker_platform.search.workers.runtime import Hardware
 
     corpus, others = corpus_request(arguments), []
     for text in arguments.test_on or ():
@@ -94,9 +87,5 @@ def search_request(arguments: argparse.Namespace) -> "SearchRequest":
         trials=arguments.trials,
         seconds=arguments.time,
         test_on=others,
-        hardware=Hardware(cpus=arguments.cpus, gpus=arguments.gpus),
+        hardware=hardware(arguments),
     )
-
-
-def _resume_command(arguments: argparse.Namespace, name: str) -> str:
-    return shlex.join(["platform", *sys.argv[1:], *([] if arguments.name else ["--name", name])])

@@ -13,6 +13,7 @@ from speaker_platform.record import events
 from speaker_platform.record.naming import describe
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.reports.outcome import model_uri
+from speaker_platform.reports.recipe_tables import comparisons
 from speaker_platform.reports.scores import headline_metric
 
 
@@ -22,6 +23,8 @@ def print_summary(record: SearchRecord, console: Console) -> None:
     console.print(leaderboard(record))
     if len(record.settings.objectives) > 1:
         console.print("Pareto front: trials " + ", ".join(str(trial.number) for trial in record.pareto_front()))
+    for table in comparisons(record):
+        console.print(f"\n{table.markdown()}", soft_wrap=True, end="")
     if winner := record.winner():
         print_model(record, winner, console)
 

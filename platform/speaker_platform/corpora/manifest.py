@@ -29,7 +29,7 @@ def exclusions(corpus: Corpus) -> pd.DataFrame:
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Users' text stays text when a spreadsheet opens the file."""
     cells = {
-        name: values if values.dtype == float else map_distinct(values.fillna(""), guard_formula)
+        name: values if pd.api.types.is_numeric_dtype(values) else map_distinct(values.fillna(""), guard_formula)
         for name, values in table.items()
     }
     separator = "\t" if path.suffix.lower() == ".tsv" else ","

@@ -44,9 +44,10 @@ class Batch:
         return any(each.uses_encoder for clips in self.clips.values() for clip in clips for each in clip.missing)
 
     def run(self, files: HeadFiles) -> int:
+        """Returns the bytes of features written."""
         checks = []
         held: dict[Extraction, dict[str, np.ndarray]] = {}
-        held_bytes = 0
+        held_bytes = written = 0
         for (path, expected), clips in self.clips.items():
             with files.borrowed(path) as local:
                 for clip in clips:
@@ -59,11 +60,11 @@ class Batch:
                 raise PlatformError(f"{path} changed while it was being read; run the command again")
             if held_bytes > _BYTES_HELD:
                 self._write(held, files)
-                held, held_bytes = {}, 0
+                held, held_bytes, written = {}, 0, written + held_bytes
         self._write(held, files)
         if checks:
             self.checks.add(pd.DataFrame(checks, columns=["key", "sound", "seconds", "problem"]), files)
-        return self.size
+        return written + held_bytes
 
     def _write(self, held: dict[Extraction, dict[str, np.ndarray]], files: HeadFiles) -> None:
         for extraction, by_key in held.items():

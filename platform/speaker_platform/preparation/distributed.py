@@ -1,7 +1,7 @@
 """Runs batches over the cluster with Ray Data."""
 
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import ray.data
@@ -9,20 +9,24 @@ import ray.data
 from speaker_platform.errors import PlatformError
 from speaker_platform.preparation.batches import Batch
 from speaker_platform.preparation.head_files import HeadFiles
+from speaker_trainers.features.pretrained import WeightsUnavailable
 
 _TASKS_PER_GPU = 4
 
 
-def run_batches(batches: Sequence[Batch], files: HeadFiles, *, cpus: int | None, gpus: int | None) -> Iterator[int]:
-    """Yields the number of clips in each batch as it is done."""
+def run_batches(
+    batches: Sequence[Batch], files: HeadFiles, *, cpus: int | None, gpus: int | None
+) -> Generator[tuple[int, int], None, None]:
+    """Yields the clips and the bytes of each batch as it is done."""
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
 
     def run(row: dict[str, Any]) -> dict[str, Any]:
+        batch = pickle.loads(row["batch"])
         try:
-            return {"clips": pickle.loads(row["batch"]).run(files), "error": ""}
-        except (PlatformError, OSError) as error:
-            return {"clips": 0, "error": str(error)}
+            return {"clips": batch.size, "bytes": batch.run(files), "error": ""}
+        except (PlatformError, OSError, WeightsUnavailable) as error:
+            return {"clips": 0, "bytes": 0, "error": str(error)}
 
     work = ray.data.from_items([{"batch": pickle.dumps(batch)} for batch in batches], override_num_blocks=len(batches))
     devices = int(ray.cluster_resources().get("GPU", 0)) if any(batch.uses_encoder for batch in batches) else 0
@@ -37,4 +41,4 @@ def run_batches(batches: Sequence[Batch], files: HeadFiles, *, cpus: int | None,
     for block in done.iter_batches(batch_size=None, prefetch_batches=0):
         for error in filter(None, block["error"]):
             raise PlatformError(f"preparation stopped: {error}")
-        yield int(block["clips"].sum())
+        yield int(block["clips"].sum()), int(block["bytes"].sum())

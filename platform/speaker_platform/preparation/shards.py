@@ -4,10 +4,13 @@ A shard is an index (Parquet) and, for features, one file of ragged float16 fram
 digest, which is how damage shows. The index is written last, so a shard exists only when it is whole.
 """
 
+import fcntl
 import io
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +26,24 @@ from speaker_trainers.features.extraction import EXTRACTION_VERSION, identity
 from speaker_trainers.features.ragged import Ragged
 
 CACHE_FORMAT = 1
+# In each table of features: its settings. Rewritten at each use, so its time is that of the last.
+ABOUT_FILE = "about.json"
+
+
+def tables_folder(home: Home) -> Path:
+    return home.cache / f"v{CACHE_FORMAT}"
+
+
+def lock_file(table: Path) -> Path:
+    return table.with_name(f"{table.name}.lock")
+
+
+@cache
+def _hold(table: Path) -> int:
+    table.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(lock_file(table), os.O_CREAT | os.O_RDWR, 0o600)
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+    return descriptor
 
 
 @dataclass(frozen=True)
@@ -31,7 +52,10 @@ class Table:
 
     @classmethod
     def named(cls, home: Home, name: str) -> "Table":
-        return cls(home.cache / f"v{CACHE_FORMAT}" / name)
+        """Held against pruning until this process ends."""
+        table = cls(tables_folder(home) / name)
+        _hold(table.folder)
+        return table
 
     @classmethod
     def of_checks(cls, home: Home) -> "Table":
@@ -40,7 +64,9 @@ class Table:
     @classmethod
     def of_features(cls, home: Home, extraction: Extraction) -> "Table":
         settings = json.dumps([EXTRACTION_VERSION, identity(extraction)], sort_keys=True)
-        return cls.named(home, f"{extraction.kind}-{digest(settings.encode())[:16]}")
+        table = cls.named(home, f"{extraction.kind}-{digest(settings.encode())[:16]}")
+        write_atomically(table.folder / ABOUT_FILE, extraction.model_dump_json(exclude_defaults=True).encode())
+        return table
 
     def add(self, rows: pd.DataFrame, files: HeadFiles) -> None:
         buffer = io.BytesIO()

@@ -54,6 +54,8 @@ class Prepared(_Event):
     hours: float
     # The classes of each task; none for a regression.
     classes: dict[str, list[str]]
+    # Optional branches of the space that this search does without, each with why.
+    dropped_branches: dict[str, str] = {}
 
 
 class TrialStarted(_Event):
@@ -132,6 +134,14 @@ class Tested(_Event):
     scores: dict[str, dict[str, Any]]
 
 
+class Evaluated(_Event):
+    """One trial's config trained with several seeds and scored on test. It changes no selection."""
+
+    event: Literal["evaluated"] = "evaluated"
+    trial: int
+    scores: list[dict[str, dict[str, Any]]]
+
+
 class Registered(_Event):
     event: Literal["registered"] = "registered"
     model: str
@@ -158,6 +168,7 @@ Event = (
     | TrialsDone
     | Chosen
     | Tested
+    | Evaluated
     | Registered
     | Closed
 )

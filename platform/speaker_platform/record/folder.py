@@ -16,7 +16,7 @@ _NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,99}", re.ASCII)
 def check_name(kind: str, name: str) -> str:
     if not _NAME.fullmatch(name):
         raise PlatformError(
-            f"{name!r} is not a valid {kind}: use up to 100 letters, digits and . _ + -, starting with a letter or digit"
+            f"{name!r} is not a valid {kind}: use up to 100 letters, digits and . _ + -, the first a letter or digit"
         )
     return name
 

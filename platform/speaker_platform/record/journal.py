@@ -56,16 +56,19 @@ class JournalReader:
 
 
 class Journal:
-    def __init__(self, folder: SearchFolder, started: float) -> None:
+    def __init__(self, folder: SearchFolder, started: float | None) -> None:
         self.folder = folder
         self._reader = JournalReader(folder)
         self.record = self._reader.read()
-        self._origin = started - self.record.last.elapsed
+        self._origin = None if started is None else started - self.record.last.elapsed
 
     @classmethod
     @contextmanager
-    def open(cls, folder: SearchFolder, created: events.Created, started: float) -> Iterator["Journal"]:
-        """Takes the lock. `created` begins the journal unless it exists. `started` is this run's Unix start time."""
+    def open(cls, folder: SearchFolder, created: events.Created, started: float | None) -> Iterator["Journal"]:
+        """Takes the lock. `created` begins the journal unless it exists.
+
+        `started` is this run's Unix start time. Without it, the run does not count against the budget.
+        """
         folder.path.mkdir(parents=True, exist_ok=True)
         lock = folder.lock()
         try:
@@ -84,11 +87,12 @@ class Journal:
             lock.release()
 
     def elapsed(self) -> float:
-        return time.time() - self._origin
+        return self.record.last.elapsed if self._origin is None else time.time() - self._origin
 
     def forgive(self, seconds: float) -> None:
         """Takes time out of the budget's count."""
-        self._origin += seconds
+        if self._origin is not None:
+            self._origin += seconds
 
     def append(self, event: events.Event) -> None:
         # Reading first and last keeps `record` equal to the file, even after an interrupt or a full disk.

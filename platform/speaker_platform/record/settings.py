@@ -18,8 +18,6 @@ class SearchSettings(BaseModel):
     objectives: list[str]
     seed: int
     model_name: str
-    # Optional branches of the space that this search does without, each with why.
-    dropped_branches: dict[str, str] = {}
 
     @property
     def objective(self) -> str:

@@ -57,7 +57,10 @@ def objective_of(settings: SearchSettings, trained_tasks: Iterable[str]) -> str:
 
 def ranked(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
     """Those that ended with a result, best first."""
-    return sorted((trial for trial in trials if trial.end and trial.end.weights_bytes), key=lambda trial: trial.cost)
+    return sorted(
+        (trial for trial in trials if trial.end and trial.end.weights_bytes),
+        key=lambda trial: (trial.cost, trial.number),
+    )
 
 
 class SearchRecord:
@@ -72,6 +75,7 @@ class SearchRecord:
         self.trials: dict[int, TrialRecord] = {}
         self.models: dict[str, events.Chosen] = {}
         self.tests: list[events.Tested] = []
+        self.evaluations: list[events.Evaluated] = []
         self.registrations: list[events.Registered] = []
         self._spent_budget: Budget | None = None
         self.last: events.Event = created
@@ -100,10 +104,16 @@ class SearchRecord:
                 self.models[event.model] = event
             case events.Tested():
                 self.tests.append(event)
+            case events.Evaluated():
+                self.evaluations.append(event)
             case events.Registered():
                 self.registrations.append(event)
             case events.Closed():
                 self.closed = event
+
+    @property
+    def test_uses(self) -> int:
+        return len(self.tests) + sum(len(each.scores) for each in self.evaluations)
 
     def wants_trials(self, budget: Budget) -> bool:
         return budget != self._spent_budget

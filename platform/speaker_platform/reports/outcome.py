@@ -9,7 +9,7 @@ from speaker_platform.record.state import SearchRecord
 def model_uri(record: SearchRecord, model: events.Chosen) -> str | None:
     """By version, which stays true when `champion` moves on."""
     registration = record.registration_of(model.model)
-    return registration and f"models:/{record.settings.model_name}/{registration.version}"
+    return f"models:/{record.settings.model_name}/{registration.version}" if registration else None
 
 
 def outcome(record: SearchRecord) -> dict[str, Any]:
@@ -23,7 +23,7 @@ def outcome(record: SearchRecord) -> dict[str, Any]:
         "champion": bool(registration and registration.champion),
         "test": tests.pop("", {}),
         "test_on": tests,
-        "test_uses": len(record.tests),
+        "test_uses": record.test_uses,
         "held_out": winner and {"protocol": winner.protocol, **winner.held_out},
         "members": winner and sorted({member.trial for member in winner.members}),
         "pareto_front": [trial.number for trial in record.pareto_front()]

@@ -19,14 +19,16 @@ def prediction_table(
     rows: np.ndarray,
     outputs: Mapping[str, np.ndarray],
     targets: Mapping[str, Target],
-    calibration: Mapping[str, Calibration],
+    calibration: Mapping[str, Calibration] | None = None,
 ) -> pd.DataFrame:
-    """Beside each clip's groups: `TASK_true`, `TASK_predicted`, and its probability or its interval."""
+    """Beside each clip's groups: `TASK_true`, `TASK_predicted`, and if calibrated its probability or interval."""
     table = corpus.clips.iloc[rows][["utterance", "speaker", *GROUPS]].reset_index(drop=True)
     for task, target in targets.items():
-        reading = interpret(target, calibration[task], outputs[task])
         table[f"{task}_true"] = corpus.labels[task].iloc[rows].reset_index(drop=True)
-        table[f"{task}_predicted"] = reading.labels
+        table[f"{task}_predicted"] = target.decode(target.decide(outputs[task]))
+        if calibration is None:
+            continue
+        reading = interpret(target, calibration[task], outputs[task])
         if target.classes:
             table[f"{task}_probability"] = reading.detail.max(axis=1)
         else:

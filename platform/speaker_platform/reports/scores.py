@@ -47,7 +47,7 @@ def _score_task(table: pd.DataFrame, task: str, target: Target) -> dict[str, Any
             if 1 < len(groups := table.groupby(group).indices) <= _MOST_GROUPS
         },
     }
-    if not target.classes:
+    if f"{task}_low" in table:
         low, high = table[f"{task}_low"], table[f"{task}_high"]
         scores["prediction_interval_coverage"] = float(((low <= truth) & (truth <= high)).mean())
         scores["prediction_interval_width"] = float((high - low).mean())

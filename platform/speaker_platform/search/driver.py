@@ -5,23 +5,26 @@ from dataclasses import replace
 
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.errors import PlatformError
+from speaker_platform.preparation.filling import TooSlow
 from speaker_platform.record import events
 from speaker_platform.search.fits import Fit, Fits
 from speaker_platform.search.planning import Plan
+from speaker_platform.search.pretrained import unavailable_branches
+from speaker_platform.search.publishing import publish_tables
 from speaker_platform.search.selection.choosing import Chooser
 from speaker_platform.search.selection.registering import register_model
 from speaker_platform.search.selection.testing import score_on_test
 from speaker_platform.search.session import Session
 from speaker_platform.search.trials.director import TrialDirector, all_failed
 from speaker_platform.spaces.checks import needed_extractions
+from speaker_platform.spaces.space import Space
+
+_PREPARATION_SHARE = 0.5
 
 
 def drive(plan: Plan, session: Session) -> None:
-    journal, record, space = session.journal, session.journal.record, plan.space
-    for branch, reason in record.settings.dropped_branches.items():
-        journal.note(f"The {branch} branch is left out: {reason}")
-    extractions = needed_extractions(space, record.settings.tasks)
-    corpus, fits = session.fits(plan.corpus, extractions, space.plan)
+    journal, record = session.journal, session.journal.record
+    space, corpus, fits = _prepare(plan, session)
     chooser = Chooser(fits, corpus, plan.budget.seconds, ensembles=space.plan.finish == "ensemble")
 
     if record.wants_trials(plan.budget):
@@ -41,9 +44,33 @@ def drive(plan: Plan, session: Session) -> None:
     for model in record.models.values():
         if model.trials_ended == winner.trials_ended and record.registration_of(model.model) is None:
             register_model(fits, model, session.store, session.mirror)
+    if space.plan.tables:
+        session.mirror.with_runs(lambda runs: publish_tables(runs, record))
     for other in plan.test_corpora:
         if record.test_of(winner.model, other.name) is None:
             _test_on(session, fits, winner, corpus, other)
+
+
+def _prepare(plan: Plan, session: Session) -> tuple[Space, Corpus, Fits]:
+    """Optional branches are given up, the last first, until their features can be had in their part of the time."""
+    record, tasks = session.journal.record, session.journal.record.settings.tasks
+    dropped = dict(record.prepared.dropped_branches) if record.prepared else unavailable_branches(plan.space, tasks)
+    while True:
+        for branch, reason in dropped.items():
+            session.journal.note(f"The {branch} branch is left out: {reason}.")
+        space = plan.space.without(dropped)
+        optional = [branch for branch in space.plan.optional_branches if branch not in dropped]
+        # A grid is there to be compared in full, so it drops only what it cannot have.
+        may_drop = optional and space.plan.stages[0].sampler != "grid"
+        seconds = math.inf
+        if may_drop and plan.budget.seconds and not record.prepared:
+            seconds = plan.budget.seconds * _PREPARATION_SHARE - session.journal.elapsed()
+        try:
+            corpus, features = session.prepare(plan.corpus, needed_extractions(space, tasks), seconds)
+            return space, corpus, session.fits(corpus, features, space.plan, dropped)
+        except TooSlow as slow:
+            minutes = f"{slow.seconds_left / 60:.0f} more minutes"
+            dropped[optional[-1]] = f"preparing with it would take about {minutes}, too much of the budget"
 
 
 def _test_on(session: Session, fits: Fits, model: events.Chosen, own: Corpus, other: Corpus) -> None:

@@ -1,4 +1,4 @@
-"""The one way to train: a trial's config on given rows. Trials, cross-validation folds and refits all come from here."""
+"""The one way to train: a trial's config on given rows, for trials, cross-validation folds and refits alike."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import ray
 
+from speaker_platform.errors import PlatformError
 from speaker_platform.files import read_sealed
 from speaker_platform.record.journal import Journal
 from speaker_platform.record.state import TrialRecord
@@ -87,6 +88,10 @@ class Fits:
         failures = train_all(self.pool, [self.assignment(fit) for fit in missing], on_end=announce, give_up=give_up)
         return {missing[position]: reason for position, reason in failures.items()}
 
+    def require(self, fits: Sequence[Fit], doing: str) -> None:
+        for fit, reason in self.ensure(fits, doing).items():
+            raise PlatformError(f"trial {fit.trial} failed when it was trained again: {reason}")
+
     def outputs(
         self, requests: Sequence[tuple[Fit, np.ndarray]], pool: WorkerPool | None = None, speakers: Any = None
     ) -> list[Outputs]:
@@ -107,10 +112,10 @@ class Fits:
         if fit.rows == "own":
             return self._stage_fold(self._trials[fit.trial].start.stage)
         if fit.rows not in self._folds:
-            held_out = (
-                [] if fit.rows == "all" else self.folds.cross_validation(FOLDS)[int(fit.rows.removeprefix("fold"))]
-            )
-            self._folds[fit.rows] = self.folds.fold(np.setdiff1d(self.folds.development, held_out).astype(int))
+            rows = self.folds.development
+            if fit.rows != "all":
+                rows = np.setdiff1d(rows, self.folds.cross_validation(FOLDS)[int(fit.rows.removeprefix("fold"))])
+            self._folds[fit.rows] = self.folds.fold(rows)
         return self._folds[fit.rows]
 
     def _stage_fold(self, stage: str) -> Fold:

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 
-import psutil
-
 from speaker_platform.record import events
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import Journal
@@ -22,15 +20,16 @@ _STOP_POLL_SECONDS = 0.25
 
 
 @contextmanager
-def open_search(plan: Plan) -> Iterator[Journal]:
-    """The budget's clock started with this process."""
+def open_search(plan: Plan, started: float | None) -> Iterator[Journal]:
+    """`started` is when the budget's clock started. Without it this is a visit, which runs no trials."""
     versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
     created = events.Created(name=plan.folder.name, id=uuid.uuid4().hex, settings=plan.settings, versions=versions)
     configure_ray()
-    with Journal.open(plan.folder, created, psutil.Process().create_time()) as journal:
+    with Journal.open(plan.folder, created, started) as journal:
         refuse_changes(journal.record, plan.settings)
         place = f"the Ray cluster at {address}" if (address := cluster_address()) else "this machine"
-        journal.append(events.Opened(budget=plan.budget, place=place))
+        if started is not None:
+            journal.append(events.Opened(budget=plan.budget, place=place))
         with _stoppable(plan.folder):
             yield journal
 

@@ -15,7 +15,8 @@ from speaker_platform.record.settings import Budget, SearchSettings
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.search.request import SearchRequest
 from speaker_platform.spaces.checks import is_single_point
-from speaker_platform.spaces.library import default_space_for, load_space, read_space, same_space
+from speaker_platform.spaces.library import load_space, read_space, same_space, space_for
+from speaker_platform.spaces.plan import Companion
 from speaker_platform.spaces.space import Space
 from speaker_trainers.tasks.objective import CLASSIFICATION_METRICS, REGRESSION_METRICS, RELATIVE_ERROR
 
@@ -42,21 +43,18 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
     if stored and request.space is None:
         space_name, text = stored.space_name, stored.space_text
     else:
-        space_name = request.space or default_space_for(request.corpus.name)
-        text = read_space(space_name)
+        space_name = space_for(request.corpus.name, request.space)
+        text = request.space_text or read_space(space_name)
     space = load_space(space_name, text, request.tasks)
 
     # Only now, so that a mistake in the space is reported without waiting for pandas.
     from speaker_platform.corpora.loading import load_corpus, load_test_corpus
-    from speaker_platform.search.pretrained import unavailable_branches
     from speaker_platform.search.suitability import check_suits_corpus
 
     tasks = request.tasks or (stored.tasks if stored else space.default_tasks())
-    corpus = load_corpus(_as_before(request.corpus, stored), home, tasks)
+    corpus = load_corpus(corpus_as_meant(request.corpus, space, stored), home, tasks)
     check_suits_corpus(space, corpus)
-    dropped = stored.dropped_branches if stored else unavailable_branches(space, corpus.tasks)
     settings = SearchSettings(
-        dropped_branches=dropped,
         corpus=corpus.request.model_dump(mode="json"),
         space_name=space_name,
         space_text=text,
@@ -71,13 +69,33 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
         or SearchFolder.named(home, f"{corpus.name[:70]}-{time.strftime('%m%d-%H%M')}-{secrets.token_hex(2)}"),
         settings=settings,
         budget=_budget(request, space, record),
-        space=space.without(dropped),
+        space=space,
         corpus=corpus,
         test_corpora=[
             load_test_corpus(other.model_copy(update=same_groups), home, corpus.tasks, corpus.classes)
             for other in request.test_on
         ],
     )
+
+
+def plan_companion(request: SearchRequest, plan: Plan, companion: Companion, home: Home) -> Plan:
+    budget = budget_share(request, companion.share)
+    following = SearchRequest(
+        corpus=plan.corpus.request,
+        name=f"{plan.folder.name}-{companion.name}",
+        space=companion.space,
+        seed=plan.settings.seed,
+        model_name=request.model_name and f"{request.model_name}-{companion.name}",
+        trials=budget.trials,
+        seconds=budget.seconds,
+    )
+    return plan_search(following, home)
+
+
+def plan_visit(name: str, home: Home) -> Plan:
+    """An existing search, as it was set up."""
+    settings = JournalReader(SearchFolder.existing(home, name)).read().settings
+    return plan_search(SearchRequest(corpus=CorpusRequest(name=settings.corpus["name"]), name=name), home)
 
 
 def refuse_changes(record: SearchRecord, new: SearchSettings) -> None:
@@ -95,9 +113,11 @@ def refuse_changes(record: SearchRecord, new: SearchSettings) -> None:
         raise PlatformError("\n".join([f"{record.name} was started with other settings; give a new --name", *lines]))
 
 
-def _as_before(corpus: CorpusRequest, stored: SearchSettings | None) -> CorpusRequest:
+def corpus_as_meant(corpus: CorpusRequest, space: Space, stored: SearchSettings | None = None) -> CorpusRequest:
+    """What the user left unsaid comes from the search being resumed, or from the space."""
     if stored is None or stored.corpus["name"] != corpus.name:
-        return corpus
+        groups = space.plan.age_groups if "age_groups" not in corpus.model_fields_set else None
+        return corpus.model_copy(update={"age_groups": groups}) if groups else corpus
     given = corpus.model_dump(exclude_unset=True)
     return CorpusRequest.model_validate({**stored.corpus, **given, "data": {**stored.corpus["data"], **corpus.data}})
 
@@ -113,11 +133,18 @@ def _check_objectives(objectives: list[str], corpus: "Corpus") -> list[str]:
     return names
 
 
+def budget_share(request: SearchRequest, share: float) -> Budget:
+    trials = request.trials and max(1, round(request.trials * share))
+    return Budget(trials=trials, seconds=request.seconds and request.seconds * share)
+
+
 def _budget(request: SearchRequest, space: Space, record: SearchRecord | None) -> Budget:
     if request.trials or request.seconds:
-        return Budget(trials=request.trials, seconds=request.seconds)
+        return budget_share(request, 1 - space.plan.companion.share if space.plan.companion else 1)
     if record and record.opened:
         return record.opened.budget
     if space.plan.trials or space.plan.minutes:
         return Budget(trials=space.plan.trials, seconds=space.plan.minutes and space.plan.minutes * 60)
+    if all(stage.sampler == "grid" for stage in space.plan.stages):
+        return Budget()
     return Budget(trials=1) if is_single_point(space) else Budget(seconds=DEFAULT_MINUTES * 60)

@@ -11,6 +11,8 @@ class SearchRequest:
     corpus: CorpusRequest
     name: str | None = None
     space: str | None = None
+    # In place of the named space's own text.
+    space_text: str | None = None
     tasks: list[str] | None = None
     objectives: list[str] | None = None
     seed: int | None = None

@@ -1,16 +1,19 @@
 """One driver's hold on a search: its journal, its features, its workers and its copy in MLflow."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import cached_property
 
 from speaker_platform.corpora.corpus import Corpus
+from speaker_platform.corpora.text import counted
 from speaker_platform.corpora.usable import keep_usable
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 from speaker_platform.preparation.cache import ClipCache
+from speaker_platform.preparation.filling import fill
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.preparation.shards import FeatureIndex
 from speaker_platform.record import events
@@ -40,8 +43,13 @@ class Session:
         self._pools: list[WorkerPool] = []
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """However the work ends, Ray is shut down and the journal and MLflow say how."""
+    def running(self, *, is_visit: bool = False) -> Iterator[None]:
+        """However the work ends, Ray is shut down and the journal and MLflow say how. A visit leaves that as it was."""
+
+        def close(ending: events.Closed) -> None:
+            if not is_visit:
+                self.journal.append(ending)
+
         self.mirror.start()
         try:
             with self._resources:
@@ -49,11 +57,13 @@ class Session:
         except BaseException as error:
             stopped = isinstance(error, KeyboardInterrupt | SystemExit)
             with suppress(OSError, PlatformError):
-                self.journal.append(events.Closed(outcome="stopped" if stopped else "failed", reason=str(error)))
+                close(
+                    events.Closed(outcome="stopped") if stopped else events.Closed(outcome="failed", reason=str(error))
+                )
                 self.mirror.flush(patience=0)
             raise
         else:
-            self.journal.append(events.Closed(outcome="finished"))
+            close(events.Closed(outcome="finished"))
             self.mirror.flush()
         finally:
             self.mirror.stop()
@@ -63,7 +73,9 @@ class Session:
         self.journal.doing("Starting Ray")
         return self._resources.enter_context(ray_session(self._hardware, self.journal.record.created.id))
 
-    def prepare(self, corpus: Corpus, extractions: Sequence[Extraction]) -> tuple[Corpus, Features]:
+    def prepare(
+        self, corpus: Corpus, extractions: Sequence[Extraction], most_seconds: float = math.inf
+    ) -> tuple[Corpus, Features]:
         """The usable part of the corpus, with its features in the cache."""
         self.journal.doing(f"Checking {len(corpus.clips):,} clips against the cache")
         try:
@@ -71,28 +83,23 @@ class Session:
         except WeightsUnavailable as error:
             raise PlatformError(str(error)) from error
         if batches := cache.missing_batches():
-            from speaker_platform.preparation.distributed import run_batches
-
             # Preparation and training take turns with the devices.
             for pool in self._pools:
                 pool.close()
-            files, done, total, started = self.files, 0, sum(batch.size for batch in batches), time.monotonic()
-            self.journal.doing(f"Preparing {total:,} clips")
-            for count in run_batches(batches, files, cpus=self._hardware.cpus, gpus=self._hardware.gpus):
-                done += count
-                self.journal.doing(f"Preparing clips: {done:,} of {total:,}")
-            self.journal.note(f"Decoded {total:,} clips into the cache in {time.monotonic() - started:.0f} s.")
-        corpus = keep_usable(corpus, cache.checks())
+            files, started, (cpus, gpus) = self.files, time.monotonic(), astuple(self._hardware)
+            fill(batches, files, self.journal.doing, cpus=cpus, gpus=gpus, most_seconds=most_seconds)
+            decoded = counted(sum(batch.size for batch in batches), "clip")
+            self.journal.note(f"Decoded {decoded} into the cache in {time.monotonic() - started:.0f} s.")
+        # The journal has fixed the tasks, so one that the audio cannot support is an error, not something to drop.
+        corpus = keep_usable(replace(corpus, tasks_are_defaults=False), cache.checks())
         for note in corpus.notes:
             self.journal.note(note)
         return corpus, cache.features(corpus.clips["key"])
 
-    def fits(self, corpus: Corpus, extractions: Sequence[Extraction], plan: SearchPlan) -> tuple[Corpus, Fits]:
+    def fits(self, corpus: Corpus, features: Features, plan: SearchPlan, dropped_branches: dict[str, str]) -> Fits:
         """For the search's own corpus."""
-        # The journal has fixed the tasks, so one that the audio cannot support is an error, not something to drop.
-        corpus, features = self.prepare(replace(corpus, tasks_are_defaults=False), extractions)
-        pin_corpus(self.journal, corpus)
-        return corpus, Fits(self.journal, Folds(corpus), plan, self.pool_opener(features))
+        pin_corpus(self.journal, corpus, dropped_branches)
+        return Fits(self.journal, Folds(corpus), plan, self.pool_opener(features))
 
     def pool_opener(self, features: Features) -> Callable[[], WorkerPool]:
         """One pool at a time has workers, since each would take every device."""

@@ -86,7 +86,8 @@ def _check_cache_size(space: Space, tasks: Sequence[str], problems: Problems) ->
                 for path, each in space.walk()
                 if _is_cached(path) and not isinstance(each, Fixed)
             }
-            message = f"more than {MOST_CACHED_VARIANTS} kinds of features to cache; narrow {', '.join(varied) or 'the branches'}"
+            culprits = ", ".join(varied) or "the branches"
+            message = f"more than {MOST_CACHED_VARIANTS} kinds of features to cache; narrow {culprits}"
             problems.add(min(varied.values(), default=1), [], message)
             return
 

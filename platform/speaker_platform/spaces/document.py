@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import yaml
 
+from speaker_platform.spaces.distributions import DISTRIBUTIONS
 from speaker_platform.spaces.problems import Problems
 
+EXTENDS = "extends"
 _MOST_VALUES = 20_000
 
 
@@ -34,35 +37,52 @@ def _construct_block(loader: _Loader, node: yaml.MappingNode) -> Block:
 
 
 _Loader.add_constructor("tag:yaml.org,2002:map", _construct_block)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 # YAML 1.1 reads 1e-3 as text.
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), None)
 
 
 def read_document(text: str, problems: Problems) -> Block:
-    document = None
+    """Where the text holds several documents, each extends the next."""
+    documents = []
     try:
         loader = _Loader(text)
         loader.problems = problems
-        document = loader.get_single_data()
+        while loader.check_data():
+            documents.append(loader.get_data())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problems.add(line, [], "not valid YAML: " + ", ".join(filter(None, [error.context, error.problem])))
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         problems.add(1, [], f"not valid YAML: {str(error).splitlines()[0]}")
     else:
-        if not isinstance(document, Block):
+        documents = [each for each in documents if each is not None]
+        if not documents or not all(isinstance(each, Block) for each in documents):
             problems.add(1, [], "a space is a mapping of sections, such as `model: {backbone: cnn}`")
-        elif any(count > _MOST_VALUES for count, _ in enumerate(_walk(document))):
+        elif any(count > _MOST_VALUES for count, _ in enumerate(_walk(documents))):
             problems.add(1, [], f"more than {_MOST_VALUES:,} values")
         else:
-            return document
+            return reduce(_laid_over, documents)
     problems.raise_any()
     raise AssertionError
 
 
-def _walk(document: Block) -> Iterator[Any]:
-    pending: list[Any] = [document]
+def _laid_over(top: Block, base: Block) -> Block:
+    """Mappings merge, a value or distribution replaces, and null removes."""
+    merged = Block(base)
+    merged.lines = base.lines | top.lines
+    for key, value in top.items():
+        if value is None and key in base:
+            del merged[key]
+        elif all(isinstance(each, Block) and each.keys().isdisjoint(DISTRIBUTIONS) for each in (value, base.get(key))):
+            merged[key] = _laid_over(value, base[key])
+        else:
+            merged[key] = value
+    return merged
+
+
+def _walk(documents: list[Block]) -> Iterator[Any]:
+    pending: list[Any] = list(documents)
     while pending:
         yield (value := pending.pop())
         if isinstance(value, dict | list):

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.spaces.checks import check_space
-from speaker_platform.spaces.document import read_document
+from speaker_platform.spaces.document import EXTENDS, read_document
 from speaker_platform.spaces.parsing import parse_space
-from speaker_platform.spaces.problems import Problems
+from speaker_platform.spaces.problems import Problems, unknown
 from speaker_platform.spaces.space import EACH_TASK, Space
 
 _FOLDER = Path(__file__).parents[1] / "search_spaces"
+_BASE_FOLLOWS = "--- # extended:"
 _LARGEST_FILE = 1_000_000
 
 
@@ -18,12 +19,25 @@ def built_in_spaces() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_FOLDER.glob("*.yaml"))}
 
 
-def default_space_for(corpus: str) -> str:
-    return corpus if corpus in built_in_spaces() else "default"
+def space_for(corpus: str, asked: str | None) -> str:
+    """A built-in space may have a variant for one corpus."""
+    own = f"{asked}-{corpus}" if asked else corpus
+    return own if own in built_in_spaces() else asked or "default"
 
 
 def read_space(name_or_path: str) -> str:
-    """The text of a built-in space or of a file."""
+    """The text of a built-in space or a file, followed by any that it extends, so that it stands alone when stored."""
+    text, problems = _read_text(name_or_path), Problems(name_or_path)
+    document = read_document(text, problems)
+    if (base := document.get(EXTENDS)) is None or _BASE_FOLLOWS in text:
+        return text
+    if not isinstance(base, str) or base not in built_in_spaces():
+        problems.add(document.lines[EXTENDS], [EXTENDS], unknown("built-in space", str(base), built_in_spaces()))
+        problems.raise_any()
+    return f"{text.rstrip()}\n{_BASE_FOLLOWS} {base}\n{read_space(base)}"
+
+
+def _read_text(name_or_path: str) -> str:
     path = built_in_spaces().get(name_or_path) or Path(name_or_path).expanduser()
     if not path.is_file():
         raise PlatformError(f"{name_or_path} is neither a file nor a built-in space ({', '.join(built_in_spaces())})")

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from speaker_platform.spaces.distributions import DISTRIBUTIONS, Choice, Fixed, Range
-from speaker_platform.spaces.document import Block, line_of, read_document
+from speaker_platform.spaces.document import EXTENDS, Block, line_of, read_document
 from speaker_platform.spaces.plan import SearchPlan, Stage
 from speaker_platform.spaces.problems import Problems, unknown
 from speaker_platform.spaces.space import ONLY_TASK, SECTIONS, Field, FieldPath, Fork, Scope, Space
@@ -18,6 +18,7 @@ _PLAN = "search"
 
 def parse_space(text: str, problems: Problems) -> Space:
     document = read_document(text, problems)
+    document.pop(EXTENDS, None)
     plan, stage_blocks = _parse_plan(document, problems)
     document.pop(_PLAN, None)
     root = _parse_scope(document, (), "", problems)
@@ -57,6 +58,10 @@ def _parse_plan(document: Block, problems: Problems) -> tuple[SearchPlan, dict[s
         if wrong:
             problems.add(place, [_PLAN, "stages", stage.name], "; ".join(wrong))
             return default, {}
+    for index, table in enumerate(plan.tables):
+        for name in set(table.stages) - {stage.name for stage in plan.stages}:
+            place = line_of(block, ("tables", index, "stages"), line)
+            problems.add(place, [_PLAN, "tables", table.name], f"no stage is named {name}")
     return plan, spaces
 
 
@@ -69,7 +74,7 @@ def _parse_scope(block: Any, path: FieldPath, prefix: str, problems: Problems, l
         here, name, line = (*path, key), f"{prefix}{key}", block.lines[key]
         known = _known_keys(path)
         if key == _BRANCHES:
-            scope.forks += _parse_fork(value, path, name, line, problems)
+            scope.forks[:0] = _parse_fork(value, path, name, line, problems)
         elif known is not None and key not in known:
             problems.add(line, here, unknown("field" if path else "section", key, known))
         elif not path or (path == ("tasks",) and key != ONLY_TASK):

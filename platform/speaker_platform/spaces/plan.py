@@ -14,8 +14,8 @@ class Pick(_Block):
 
     stage: str
     top: int = Field(default=1, ge=1, le=10)
-    # Only trials that took this `one_of` branch.
-    branch: str | None = None
+    # Only the best trial of each of these `one_of` branches competes.
+    branches: list[str] = []
     weights: bool = False
 
 
@@ -39,6 +39,24 @@ class Stage(_Block):
         return self.sampler != "grid" if self.pruning is None else self.pruning
 
 
+class Table(_Block):
+    """A comparison: the best trial of some stages for each combination of the `rows` settings."""
+
+    name: str = Field(pattern=r"^[\w-]+$")
+    title: str
+    stages: list[str] = Field(min_length=1)
+    rows: list[str] = Field(min_length=1)
+    note: str = ""
+
+
+class Companion(_Block):
+    """A second search that follows this one, for a task that needs another split."""
+
+    name: str = Field(pattern=r"^[\w-]+$")
+    space: str
+    share: float = Field(gt=0, lt=1)
+
+
 class SearchPlan(_Block):
     description: str = ""
     tasks: list[str] | None = None
@@ -49,7 +67,12 @@ class SearchPlan(_Block):
     finish: Literal["ensemble", "best_trial"] = "ensemble"
     # Branches of the first one_of that are left out when their weights cannot be had or the time is too short.
     optional_branches: list[str] = []
+    age_groups: Literal["decades", "five", "six"] | tuple[int, ...] | None = None
+    # Every trial trains with this seed, rather than with one drawn from `--seed` and its number.
+    trial_seed: int | None = Field(default=None, ge=0, lt=2**63)
     stages: list[Stage] = Field(min_length=1)
+    tables: list[Table] = []
+    companion: Companion | None = None
 
     def stage(self, name: str) -> Stage:
         return next(stage for stage in self.stages if stage.name == name)

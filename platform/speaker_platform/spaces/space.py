@@ -43,8 +43,9 @@ class Scope:
 
     def resolve(self, choose: Choose) -> dict[FieldPath, Field]:
         fields = dict(self.fields)
-        for fork in self.forks:
-            fields |= fork.branches[choose(fork.choice)].resolve(choose)
+        # The outermost fork comes first: it is chosen first and has the last word.
+        for chosen in reversed([fork.branches[choose(fork.choice)].resolve(choose) for fork in self.forks]):
+            fields |= chosen
         return fields
 
     def walk(self) -> Iterator[tuple[FieldPath, Field]]:
@@ -166,7 +167,7 @@ def enumerate_draws(
 
 
 def flatten(tree: Mapping[str, Any], prefix: FieldPath = ()) -> dict[FieldPath, Any]:
-    flat = {}
+    flat: dict[FieldPath, Any] = {}
     for key, value in tree.items():
         flat |= flatten(value, (*prefix, key)) if isinstance(value, Mapping) else {(*prefix, key): value}
     return flat

@@ -21,11 +21,6 @@ class Reading:
     detail: np.ndarray
 
 
-def decide(target: Target, outputs: np.ndarray) -> np.ndarray:
-    """One encoded label per clip, from class probabilities or a column of numbers."""
-    return (outputs.argmax(axis=1) if target.classes else outputs[:, 0]).astype(float)
-
-
 def calibrate(target: Target, outputs: np.ndarray, truth: np.ndarray, speakers: np.ndarray) -> dict[str, float]:
     known = ~np.isnan(truth) & (truth < len(target.classes) if target.classes else True)
     outputs, truth, count = outputs[known].astype(float), truth[known], len(np.unique(speakers[known]))
@@ -48,7 +43,7 @@ def calibrate(target: Target, outputs: np.ndarray, truth: np.ndarray, speakers: 
 
 
 def interpret(target: Target, calibration: Calibration, outputs: np.ndarray) -> Reading:
-    decided = decide(target, outputs)
+    decided = target.decide(outputs)
     if target.classes:
         return Reading(target.decode(decided), np.exp(_log_probabilities(outputs, calibration["temperature"])))
     half_width = _half_width(calibration, decided)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from speaker_trainers.inference.calibration import decide
 from speaker_trainers.inference.ensemble import Outputs, blend
 from speaker_trainers.tasks.metrics import all_metrics
 from speaker_trainers.tasks.objective import cost
@@ -29,7 +28,7 @@ class HeldOut:
 
     def metrics(self, shares: Shares, among: np.ndarray | None = None) -> dict[str, float]:
         kept = np.isin(self.rows, self.rows if among is None else among)
-        predicted = {task: decide(self.targets[task], outputs[kept]) for task, outputs in self.blended(shares).items()}
+        predicted = {task: self.targets[task].decide(outputs[kept]) for task, outputs in self.blended(shares).items()}
         return all_metrics(self.targets, {task: truth[kept] for task, truth in self.truth.items()}, predicted)
 
     def best_single(self, objective: str) -> Shares:

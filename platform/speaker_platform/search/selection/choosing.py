@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 
 from speaker_platform.corpora.corpus import Corpus
-from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
 from speaker_platform.record.state import TrialRecord
 from speaker_platform.reports.predictions import prediction_table, write_table
@@ -64,7 +63,9 @@ class Chooser:
         if not (trusted and cost(held_out.metrics(ensemble), objective) < cost(held_out.metrics(single), objective)):
             ensemble = single
         fits = self._refit(list({**single, **ensemble})) if refits else {}
-        is_recorded = any(model.trials_ended == len(self._record.trials) for model in self._record.models.values())
+        is_recorded = ("single", len(self._record.trials)) in (
+            (model.role, model.trials_ended) for model in self._record.models.values()
+        )
         if len(ensemble) > 1 and not is_recorded:
             self._record_choice("single", single, held_out, {trial: each[:1] for trial, each in fits.items()})
         return self._record_choice("winner", ensemble, held_out, fits)
@@ -97,7 +98,7 @@ class Chooser:
 
     def _validate(self, trials: Sequence[TrialRecord]) -> HeldOut:
         fits = [Fit(trial.number) for trial in trials]
-        self._require(fits[:1], "Training the trial again")
+        self._fits.require(fits[:1], "Training the trial again")
         fits, rows = [fit for fit in fits if self._fits.weights(fit)], self._folds.validation
         outputs = self._fits.outputs([(fit, rows) for fit in fits])
         return self._held_out(rows, {fit.trial: each for fit, each in zip(fits, outputs, strict=True)})
@@ -111,7 +112,7 @@ class Chooser:
     def _refit(self, trials: list[int]) -> dict[int, list[Fit]]:
         """On training and validation speakers, with as many seeds as there is time for."""
         doing = "Training on all training and validation speakers"
-        self._require([Fit(trial, "all") for trial in trials], doing)
+        self._fits.require([Fit(trial, "all") for trial in trials], doing)
         fits, left = {trial: [Fit(trial, "all")] for trial in trials}, self._slot_seconds_left()
         for repeat in range(1, MOST_SEEDS if math.isfinite(self._end) else 1):
             for trial in trials:
@@ -122,10 +123,6 @@ class Chooser:
             [fit for each in fits.values() for fit in each], doing, lambda: self._journal.elapsed() > self._end
         )
         return {trial: [fit for fit in each if fit not in failures] for trial, each in fits.items()}
-
-    def _require(self, fits: list[Fit], doing: str) -> None:
-        for fit, reason in self._fits.ensure(fits, doing).items():
-            raise PlatformError(f"trial {fit.trial} failed when it was trained again: {reason}")
 
     def _record_choice(
         self,
@@ -144,7 +141,7 @@ class Chooser:
         chosen = events.Chosen(
             model=f"{role}-{len(self._record.models) + 1}",
             role=role,
-            trials_ended=sum(self._record.counts().values()),
+            trials_ended=len(self._record.trials),
             members=members,
             protocol=f"{FOLDS}-fold cross-validation" if refits else "validation",
             training_speakers=self._folds.count_speakers(self._folds.development if refits else self._folds.train),

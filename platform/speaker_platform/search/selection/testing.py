@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from speaker_platform.corpora.corpus import Corpus
-from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
 from speaker_platform.reports.predictions import prediction_table, write_table
 from speaker_platform.reports.scores import score_table
@@ -18,8 +17,7 @@ from speaker_trainers.inference.ensemble import blend
 def member_fits(fits: Fits, model: events.Chosen) -> list[Fit]:
     """Any whose weights were lost or damaged since are trained again."""
     members = [Fit.named(member.fit) for member in model.members]
-    for fit, reason in fits.ensure(members, "Training again what was damaged").items():
-        raise PlatformError(f"trial {fit.trial} failed when it was trained again: {reason}")
+    fits.require(members, "Training again what was damaged")
     return members
 
 

@@ -132,7 +132,9 @@ class TrialDirector:
             if first
             else Allowance(len(self._record.trials), self._journal.elapsed())
         )
-        self._stage.spread_grid(self._allowance().trials - len(self._record.trials))
+        limit = self._allowance()
+        if math.isfinite(limit.seconds) or limit.trials - len(self._record.trials) < self._stage.points_left:
+            self._stage.spread_grid()
         stage_name = f", stage {self._stage.stage.name}" if len(self._space.plan.stages) > 1 else ""
         self._journal.doing(f"Searching on {self.pool.describe()}{stage_name}")
 

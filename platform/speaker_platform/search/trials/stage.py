@@ -1,8 +1,10 @@
 """One stage of a search: what it starts from and which point it visits next."""
 
+import itertools
 import math
 import random
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,9 @@ import numpy as np
 from speaker_platform.record import events
 from speaker_platform.record.state import SearchRecord, TrialRecord, ranked
 from speaker_platform.search.trials.study import Study
-from speaker_platform.spaces.distributions import Choice, Distribution
+from speaker_platform.spaces.distributions import Choice, Distribution, Fixed
 from speaker_platform.spaces.plan import Stage
-from speaker_platform.spaces.space import Choose, Point, Scope, Space, draw, enumerate_draws
+from speaker_platform.spaces.space import ALL_TASKS, ONLY_TASK, Choose, Point, Scope, Space, draw, enumerate_draws
 from speaker_trainers.config import TrialConfig
 
 PARENT = "parent"
@@ -26,7 +28,7 @@ def derive_seed(*numbers: int) -> int:
 
 class StageRun:
     def __init__(self, space: Space, stage: Stage, record: SearchRecord) -> None:
-        self.stage, self._record = stage, record
+        self.stage, self._record, self._trial_seed = stage, record, space.plan.trial_seed
         self._scopes = [space.stage_scopes[stage.name]] if stage.start_from else space.lineages(stage)[0]
         self._parents = self._pick_parents()
         self.trials = [trial for trial in record.trials.values() if trial.start.stage == stage.name]
@@ -37,7 +39,9 @@ class StageRun:
         for trial in self.trials:
             self.study.replay(trial)
         self._grid: list[dict[str, Any]] | None = None
-        if stage.start_from and not self._parents:
+        only = self._scopes[-1].fields.get(("tasks", ONLY_TASK))
+        is_for_another_task = isinstance(only, Fixed) and only.value not in (*settings.tasks, ALL_TASKS)
+        if is_for_another_task or (stage.start_from and not self._parents):
             self._grid = []
         elif stage.sampler == "grid":
             visited = [trial.start.choices for trial in self.trials]
@@ -47,10 +51,12 @@ class StageRun:
     def points_left(self) -> float:
         return math.inf if self._grid is None else len(self._grid)
 
-    def spread_grid(self, affordable: float) -> None:
-        """A budget smaller than the grid samples all of it, rather than its first corner."""
-        if self._grid and affordable < len(self._grid):
+    def spread_grid(self) -> None:
+        """For a budget that may end first: the branches take turns, so that each is sampled, not one exhausted."""
+        if self._grid:
             random.Random(self._record.settings.seed).shuffle(self._grid)
+            turns: dict[Any, Iterator[int]] = defaultdict(itertools.count)
+            self._grid.sort(key=lambda choices: next(turns[self._fork and choices[self._fork.name]]))
 
     def next_trial(self, *, elapsed: float | None, is_subset: bool) -> events.TrialStarted:
         """With `elapsed`, branches share time; without, they share trials."""
@@ -66,7 +72,7 @@ class StageRun:
         return events.TrialStarted(
             number=number,
             stage=self.stage.name,
-            seed=derive_seed(settings.seed, number),
+            seed=derive_seed(settings.seed, number) if self._trial_seed is None else self._trial_seed,
             choices=choices,
             config=config,
             inherits=parent.number if parent and inherits else None,
@@ -74,10 +80,13 @@ class StageRun:
         )
 
     def _pick_parents(self) -> dict[int, tuple[TrialRecord, bool]]:
-        parents = {}
+        parents: dict[int, tuple[TrialRecord, bool]] = {}
         for pick in self.stage.start_from:
             earlier = (trial for trial in self._record.trials.values() if trial.start.stage == pick.stage)
-            matching = ranked(trial for trial in earlier if pick.branch in (None, *trial.branches))
+            matching = ranked(earlier)
+            if pick.branches:
+                leaders = (next((each for each in matching if name in each.branches), None) for name in pick.branches)
+                matching = ranked(set(filter(None, leaders)))
             parents |= {trial.number: (trial, pick.weights) for trial in matching[: pick.top]}
         return parents
 

@@ -23,7 +23,8 @@ def train_all(
     pool: WorkerPool, assignments: Sequence[Assignment], *, on_end: Callable[[int], None], give_up: Callable[[], bool]
 ) -> dict[int, str]:
     """Trains in order until done or `give_up`. Returns why, by position, each one that did not complete."""
-    waiting, failures = deque(range(len(assignments))), {}
+    waiting = deque(range(len(assignments)))
+    failures: dict[int, str] = {}
     running: dict[Future[Progress], tuple[int, Placement, Follower, int]] = {}
     threads = ThreadPoolExecutor(MOST_TRIALS_AT_ONCE)
     try:

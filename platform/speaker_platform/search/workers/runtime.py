@@ -15,6 +15,8 @@ from speaker_platform.preparation.head_files import FileServer, HeadFiles
 SEARCH_ACTOR_PREFIX = "speaker-platform-search-"
 # Only indexes and results pass through it; features are memory-mapped files.
 _OBJECT_STORE_BYTES = 1 << 30
+# Never written to disk. Ray reads it once per process.
+_LOCAL_TOKEN = secrets.token_hex(32)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def configure_ray() -> None:
     if cluster_address() is None:
         # Despite its name, this is what keeps every listener on loopback on Linux too.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=_LOCAL_TOKEN)
 
 
 @contextmanager

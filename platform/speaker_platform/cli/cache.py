@@ -1,0 +1,22 @@
+"""List the cached features, or remove some."""
+
+import argparse
+
+from speaker_platform.cli.values import at_least
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--prune", action="store_true", help="remove features, sparing what running commands use")
+    parser.add_argument("--idle-days", type=at_least(0), default=0, metavar="N", help="only those unused for N days")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from speaker_platform.home import Home
+    from speaker_platform.preparation.inventory import feature_entries
+
+    home = Home.from_environment()
+    entries = [entry for entry in feature_entries(home) if entry.idle_days >= arguments.idle_days]
+    for entry in entries:
+        fate = ("removed" if entry.remove() else "in use") if arguments.prune else f"{entry.idle_days:.0f} days idle"
+        print(f"{entry.size / 1e6:10,.1f} MB  {fate:14}{entry.settings}")
+    print(f"{sum(entry.size for entry in feature_entries(home)) / 1e6:10,.1f} MB  in {home.cache}")

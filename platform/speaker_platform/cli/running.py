@@ -1,0 +1,54 @@
+"""What the commands that train have in common: progress on the terminal, noise in the log, and how to go on."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from speaker_platform.cli.progress import plain_console, showing_progress
+from speaker_platform.cli.streams import output_to
+from speaker_platform.cli.summary import print_summary
+from speaker_platform.errors import PlatformError, Unresumable
+from speaker_platform.home import Home
+from speaker_platform.reports.outcome import outcome
+from speaker_platform.search.opening import open_search
+from speaker_platform.search.planning import Plan
+from speaker_platform.search.workers.runtime import Hardware
+
+if TYPE_CHECKING:
+    from speaker_platform.search.session import Session
+
+
+@contextmanager
+def working_on(
+    plan: Plan, home: Home, hardware: Hardware, *, started: float | None, resume: str
+) -> Iterator["Session"]:
+    """Without `started`, this is a visit to a search rather than a run of it."""
+    with open_search(plan, started) as journal:
+        try:
+            with output_to(plan.folder.log) as terminal, showing_progress(plan.folder, terminal):
+                # Ray and MLflow are imported here, once they are configured and cannot reach the terminal.
+                from speaker_platform.search.session import Session
+
+                session = Session(journal, home, hardware)
+                with session.running(is_visit=started is None):
+                    yield session
+        except (KeyboardInterrupt, SystemExit):
+            print(f"Stopped. To resume: {resume}", file=sys.stderr)
+            raise KeyboardInterrupt from None
+        except Unresumable:
+            raise
+        except (PlatformError, OSError) as error:
+            raise PlatformError(f"{error}\nNothing is lost. Once that is put right: {resume}") from error
+
+
+def run_search(
+    plan: Plan, *, home: Home, hardware: Hardware, started: float, resume: str, quiet: bool
+) -> dict[str, Any]:
+    with working_on(plan, home, hardware, started=started, resume=resume) as session:
+        from speaker_platform.search.driver import drive
+
+        drive(plan, session)
+    if not quiet:
+        print_summary(session.journal.record, plain_console())
+    return outcome(session.journal.record)

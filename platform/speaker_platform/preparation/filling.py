@@ -1,0 +1,54 @@
+"""Fills the cache, watching what the first batches say about the rest."""
+
+import math
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+from speaker_platform.errors import PlatformError
+from speaker_platform.preparation.batches import Batch
+from speaker_platform.preparation.head_files import HeadFiles
+
+# The first batches include start-up, and workers finish together, so speed is judged only after a while.
+_SECONDS_TO_JUDGE_SPEED = 15.0
+
+
+class TooSlow(Exception):
+    def __init__(self, seconds_left: float) -> None:
+        self.seconds_left = seconds_left
+
+
+def fill(
+    batches: Sequence[Batch],
+    files: HeadFiles,
+    say: Callable[[str], None],
+    *,
+    cpus: int | None,
+    gpus: int | None,
+    most_seconds: float = math.inf,
+) -> None:
+    """Stops early, keeping what is done, if the rest will not fit on the disk or in `most_seconds`."""
+    # Ray Data takes seconds to import, which a search with a warm cache is spared.
+    from speaker_platform.preparation.distributed import run_batches
+
+    total, done, written = sum(batch.size for batch in batches), 0, 0
+    started, first = time.monotonic(), None
+    say(f"Preparing {total:,} clips")
+    with closing(run_batches(batches, files, cpus=cpus, gpus=gpus)) as results:
+        for clips, size in results:
+            now, done, written = time.monotonic(), done + clips, written + size
+            first = first or (now, done)
+            needed, folder = written / done * (total - done), batches[0].checks.folder.parent
+            if needed > (free := shutil.disk_usage(folder).free):
+                raise PlatformError(
+                    f"the remaining features need about {needed / 1e9:.3g} GB, and {folder} has {free / 1e9:.3g} GB "
+                    "free. Make room (`platform cache`), set PLATFORM_HOME to a larger disk, or narrow the space"
+                )
+            outlook = f"about {(written + needed) / 1e6:,.0f} MB"
+            if now - first[0] > _SECONDS_TO_JUDGE_SPEED:
+                left = (now - first[0]) / (done - first[1]) * (total - done)
+                if now - started + left > most_seconds and done < total / 2:
+                    raise TooSlow(left)
+                outlook += f", {left / 60:,.1f} more minutes"
+            say(f"Preparing clips: {done:,} of {total:,} ({outlook})")

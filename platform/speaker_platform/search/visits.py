@@ -1,0 +1,63 @@
+"""Work on a search's trials after the fact: registering one, and scoring some over several seeds."""
+
+from collections.abc import Sequence
+
+from speaker_platform.corpora.corpus import Corpus
+from speaker_platform.errors import PlatformError
+from speaker_platform.record import events
+from speaker_platform.record.state import TrialRecord
+from speaker_platform.reports.predictions import prediction_table
+from speaker_platform.reports.scores import score_table
+from speaker_platform.search.fits import Fit, Fits
+from speaker_platform.search.planning import Plan
+from speaker_platform.search.selection.choosing import Chooser
+from speaker_platform.search.selection.registering import register_model
+from speaker_platform.search.selection.testing import score_on_test
+from speaker_platform.search.session import Session
+from speaker_trainers.config import TrialConfig
+
+
+def register_trial(plan: Plan, session: Session, number: int) -> events.Chosen:
+    record = session.journal.record
+    picked = (model for model in record.models.values() if model.role == "picked" and model.members[0].trial == number)
+    corpus, fits = _reopen(plan, session, [record.trials[number]])
+    model = next(picked, None) or Chooser(fits, corpus, None, ensembles=False).choose_trial(record.trials[number])
+    if record.test_of(model.model) is None:
+        score_on_test(fits, model, corpus)
+    if record.registration_of(model.model) is None:
+        register_model(fits, model, session.store, session.mirror)
+    return model
+
+
+def evaluate_trials(plan: Plan, session: Session, numbers: Sequence[int], seeds: int) -> list[events.Evaluated]:
+    """What the journal already holds is not scored again."""
+    journal, record = session.journal, session.journal.record
+    done = {each.trial: each for each in record.evaluations if len(each.scores) == seeds}
+    if todo := [number for number in numbers if number not in done]:
+        corpus, fits = _reopen(plan, session, [record.trials[number] for number in todo])
+        # Seeds from 1 up: the trial's own weights were picked for their luck on validation.
+        repeats = {number: [Fit(number, repeat=seed) for seed in range(1, seeds + 1)] for number in todo}
+        fits.require([fit for each in repeats.values() for fit in each], "Training each row with each seed")
+        rows, all_targets = fits.folds.test, fits.folds.targets(fits.folds.development)
+        for number, each in repeats.items():
+            journal.doing(f"Scoring on the test split: trial {number}")
+            targets = {task: all_targets[task] for task in record.trials[number].start.config["tasks"]}
+            outputs = fits.outputs([(fit, rows) for fit in each])
+            scores = [score_table(prediction_table(corpus, rows, one, targets), targets) for one in outputs]
+            done[number] = events.Evaluated(trial=number, scores=scores)
+            journal.append(done[number])
+            for fit in each:
+                journal.folder.fit(fit.name).weights.unlink(missing_ok=True)
+    return [done[number] for number in numbers]
+
+
+def _reopen(plan: Plan, session: Session, trials: Sequence[TrialRecord]) -> tuple[Corpus, Fits]:
+    record, lineage = session.journal.record, list(trials)
+    for trial in lineage:
+        if trial.state in ("failed", "running"):
+            raise PlatformError(f"trial {trial.number} of {record.name} has no result: it is {trial.state}")
+        lineage += [] if trial.start.inherits is None else [record.trials[trial.start.inherits]]
+    configs = (TrialConfig.model_validate(trial.start.config) for trial in lineage)
+    extractions = list({each: None for config in configs for each in config.all_extractions()})
+    corpus, features = session.prepare(plan.corpus, extractions)
+    return corpus, session.fits(corpus, features, plan.space.plan, {})

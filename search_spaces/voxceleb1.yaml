@@ -1,0 +1,8 @@
+extends: default
+search:
+  description: The default for voxceleb1. Adds the multi-corpus benchmark's front end for it.
+one_of:
+  benchmark:
+    audio: {sample_rate: 16000, silence_threshold: 0.05, pre_emphasis: 0.97, low_pass_hz: 4000, normalize_energy: true}
+    features: {mel_bins: 224, mfcc_count: 40}
+    model: {backbone: {choice: [cnn, lstm]}, stacked_frames: 4}
