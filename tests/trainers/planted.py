@@ -6,12 +6,33 @@ import torch
 
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.features.ragged import Ragged
+from speaker_trainers.models.imagenet import LAYOUTS
+from speaker_trainers.models.network import BACKBONES
 from speaker_trainers.tasks.targets import Target
 from speaker_trainers.training.device import Device, Trial
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.job import Fold, Job
+from trainers.tiny_weights import random_imagenet
 
 ROWS, TRAIN_ROWS, BINS = 130, 100, 16
+# Every backbone, and the options that take other paths through a step: the arguments of `job_of`.
+VARIANTS = {
+    **{backbone: (backbone, {}) for backbone in BACKBONES},
+    "linear": ("mlp", {"model": {"layers": 0}}),
+    "attention": ("cnn_lstm", {"model": {"pooling": "attention", "convolution": "pooled", "head_width": 8}}),
+    "averaged": ("lstm", {"features": {"kind": "mfcc+mel", "averaged": True}}),
+    "unmasked": ("cnn", {"length": {"mask_padding": False, "pad": "left", "evaluate": "windows"}}),
+    "regularised": (
+        "cnn",
+        {
+            "features": {"deltas": 2},
+            "augmentation": {"speed": 0.1, "time_mask": 0.1, "frequency_mask": 0.05, "mixup": 0.4},
+            "model": {"input_dropout": 0.02},
+            "tasks": {"age": {"scale": "log"}, "gender": {"class_weights": "balanced", "label_smoothing": 0.1}},
+            "training": {"schedule": "plateau", "plateau_patience": 1, "loss_weights": "learned", "oversample": True},
+        },
+    ),
+}
 
 
 def planted_corpus(seed=0):
@@ -46,8 +67,15 @@ def job_of(backbone, *, seed=0, **sections):
         "tasks": {"age": {}, "gender": {}},
         "training": {"epochs": 12, "batch_size": 16, "learning_rate": 0.02},
     }
+    if backbone in LAYOUTS:
+        size = 64 if backbone == "alexnet" else 32
+        config["model"] = {"backbone": backbone, "weights": random_imagenet(backbone), "image_size": size}
+        config["length"]["crop"] = "right"
+        config["training"] |= {"learning_rate": 0.003, "pretrained_rate_share": 0.1}
     for name, fields in sections.items():
         config[name] = config.get(name, {}) | fields
+    if config["model"].get("layers") == 0:
+        del config["model"]["width"]
     return Job(TrialConfig.model_validate(config), seed)
 
 

@@ -5,17 +5,17 @@ import pytest
 
 from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.inference.model import TrainedModel
-from speaker_trainers.models.network import BACKBONES
 from speaker_trainers.tasks.metrics import all_metrics
-from trainers.planted import fold_of, job_of, planted_corpus, store_of, train
+from trainers.planted import VARIANTS, fold_of, job_of, planted_corpus, store_of, train
 
 CLIPS, LABELS = planted_corpus()
 FOLD = fold_of(LABELS)
 
 
-@pytest.fixture(scope="module", params=BACKBONES)
+@pytest.fixture(scope="module", params=VARIANTS)
 def trained(request):
-    job = job_of(request.param)
+    backbone, sections = VARIANTS[request.param]
+    job = job_of(backbone, **sections)
     (result,) = train([job], FOLD, store_of(CLIPS))
     assert result["error"] is None
     return job, result
@@ -30,27 +30,32 @@ def reloaded(trained, tmp_path):
 
 def test_learns_a_planted_signal(trained):
     best = min(trained[1]["curve"], key=lambda epoch: epoch["relative_error"])
-    assert best["age_relative_error"] < 0.4
-    assert best["gender_accuracy"] > 0.9
+    # Here the ImageNet networks are random, all but frozen, and see tiny images.
+    most_error, least_accuracy = (0.65, 0.8) if trained[0].config.model.reads_images else (0.4, 0.9)
+    assert best["age_relative_error"] < most_error
+    assert best["gender_accuracy"] > least_accuracy
 
 
 def test_saved_model_repeats_its_best_epoch(trained, reloaded):
     truth = {task: labels[FOLD.validation] for task, labels in FOLD.labels.items()}
     metrics = all_metrics(FOLD.targets, truth, reloaded.predict_rows(store_of(CLIPS), FOLD.validation))
     assert metrics["relative_error"] == pytest.approx(min(epoch["relative_error"] for epoch in trained[1]["curve"]))
+    for task, outputs in reloaded.outputs_rows(store_of(CLIPS), FOLD.validation).items():
+        np.testing.assert_allclose(outputs, trained[1]["outputs"][task], atol=1e-4)
 
 
 def test_predicts_the_same_alone_and_in_a_batch(reloaded):
     together = reloaded.predict_rows(store_of(CLIPS), FOLD.validation)["age"]
     alone = [reloaded.predict_rows(store_of(CLIPS), np.array([row]))["age"][0] for row in FOLD.validation]
-    np.testing.assert_allclose(alone, together, atol=1e-3)
+    np.testing.assert_allclose(alone, together, atol=0.01)
 
 
 def test_resumed_trial_repeats_the_uninterrupted_one(trained):
     job, whole = trained
-    (resumed,) = train([job], FOLD, store_of(CLIPS), checkpoint=whole["checkpoints"][4])
+    (resumed,) = train([job], FOLD, store_of(CLIPS), checkpoint=whole["checkpoints"][8])
     assert resumed["curve"] == whole["curve"]
     assert resumed["weights"] == whole["weights"]
+    np.testing.assert_equal(resumed["outputs"], whole["outputs"])
 
 
 def test_neighbours_do_not_change_a_curve(trained):

@@ -178,6 +178,13 @@ def test_tuning_moves_only_the_top_layers_and_can_follow_a_frozen_trial(whisper)
     assert 0 < np.abs(weights["tuned.layers.3.fc1.weight"] - original).max() < 0.01
 
 
+def test_tuned_trial_resumes_exactly(encoder):
+    config = config_of(encoder[0], {"backbone": "cnn"}, layer=3, tuned_layers=2)
+    _, whole = take_steps(config, epochs=3)
+    _, resumed = take_steps(config, epochs=3, checkpoint=whole["checkpoints"][0])
+    assert (resumed["curve"], resumed["weights"]) == (whole["curve"], whole["weights"])
+
+
 def test_missing_weights_never_start_at_random(whisper):
     path = f"{whisper}/model.safetensors"
     safetensors.numpy.save_file(

@@ -1,12 +1,20 @@
 """Folders with randomly initialised weights, laid out as the published ones are."""
 
+import tempfile
+from collections import OrderedDict
+from functools import cache
+from pathlib import Path
+
 import pytest
+import safetensors.torch
 import torch
 
 from speaker_trainers.features.pretrained import WeightsUnavailable, fetch
+from speaker_trainers.models.imagenet import LAYOUTS, build
 
 ENCODER_FAMILIES = ("whisper", "wav2vec2", "wavlm", "hubert")
 ENCODER_LAYERS, ENCODER_WIDTH = 3, 16
+_SCRATCH = tempfile.TemporaryDirectory()
 
 
 def tiny_encoder(folder, family, *, seed=0):
@@ -47,3 +55,32 @@ def published(name):
     except WeightsUnavailable as error:
         pytest.skip(str(error))
     return name
+
+
+@cache
+def random_imagenet(backbone):
+    """A folder that lasts as long as the process. Its batch norms have seen noise, so that signals pass through."""
+    torch.manual_seed(0)
+    with torch.device("meta"):
+        model = build(LAYOUTS[backbone].architecture)
+    parts = {name: model.get_submodule(name) for name in LAYOUTS[backbone].parts.split()}
+    features = torch.nn.Sequential(OrderedDict(parts)).to_empty(device="cpu")
+    for module in features.modules():
+        if isinstance(module, torch.nn.Conv2d | torch.nn.BatchNorm2d):
+            module.reset_parameters()
+        if isinstance(module, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(module.weight)
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+            torch.nn.init.constant_(module.bias, 0.5)
+    for module in features.modules():
+        # A deep random network is chaotic unless its residual branches are faint.
+        if getattr(module, "has_skip", False):
+            torch.nn.init.constant_(module.bn3.weight, 0.05)
+    with torch.no_grad():
+        smooth = torch.nn.functional.interpolate(torch.randn(8, 1, 3, 3), 64, mode="bilinear")
+        features((smooth + torch.randn(8, 1, 64, 64) / 2).expand(-1, 3, -1, -1))
+    folder = Path(_SCRATCH.name, backbone)
+    folder.mkdir()
+    safetensors.torch.save_file(features.state_dict(), folder / "model.safetensors")
+    return str(folder)

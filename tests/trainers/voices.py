@@ -56,12 +56,12 @@ def voice_fold(tasks):
     return Fold(TRAIN, VALIDATION, targets, labels, speakers=SPEAKERS, strata=SPEAKERS % 2)
 
 
-def take_steps(config, *, epochs=1, initial_weights=None):
+def take_steps(config, *, epochs=1, initial_weights=None, checkpoint=None):
     """Builds a config, or a dict of one, and trains it briefly. Returns its description and `train`'s result."""
     config = TrialConfig.model_validate(config)
     config = config.model_copy(update={"training": config.training.model_copy(update={"epochs": epochs})})
     fold = voice_fold(config.tasks)
-    (result,) = train([Job(config, 0, initial_weights=initial_weights)], fold, voice_store())
+    (result,) = train([Job(config, 0, initial_weights=initial_weights)], fold, voice_store(), checkpoint=checkpoint)
     if result["error"]:
         raise result["error"]
     return ModelDescription(config=config, targets=fold.targets), result

@@ -84,7 +84,8 @@ class TrialConfig(Section):
 
     def pretrained(self) -> tuple[str, ...]:
         """The hub names or folders of the weights that training starts from."""
-        return (self.features.encoder,) if self.features.kind == "encoder" else ()
+        encoder = (self.features.encoder,) if self.features.kind == "encoder" else ()
+        return (*encoder, self.model.imagenet_weights) if self.model.reads_images else encoder
 
     @model_validator(mode="after")
     def _check_encoder(self) -> Self:
@@ -107,7 +108,9 @@ class TrialConfig(Section):
         return self
 
     @model_validator(mode="after")
-    def _check_masks(self) -> Self:
+    def _check_need_for_frames(self) -> Self:
+        if self.features.averaged and self.model.reads_images:
+            raise FieldError("features.averaged", f"leaves no image for {self.model.backbone} to read")
         for field in ("time_mask", "frequency_mask"):
             if self.summary and getattr(self.augmentation, field):
                 raise FieldError(f"augmentation.{field}", "needs frames, so a sequence backbone or attention pooling")

@@ -1,10 +1,12 @@
 """Finds or downloads pretrained weights, without torch. Only JSON and safetensors files are ever read."""
 
-import os
 from functools import cache
 from pathlib import Path
 
 import xxhash
+
+from speaker_trainers.config.model import ALEXNET_WEIGHTS
+from speaker_trainers.features.alexnet_weights import download_alexnet
 
 CONFIG_FILE, PREPROCESSOR_FILE, TENSOR_FILE = "config.json", "preprocessor_config.json", "model.safetensors"
 _FILES = (CONFIG_FILE, PREPROCESSOR_FILE, TENSOR_FILE)
@@ -21,7 +23,7 @@ def fetch(name: str) -> Path:
         if not (folder / TENSOR_FILE).is_file():
             raise WeightsUnavailable(f"the weights {name} are unavailable: there is no {folder / TENSOR_FILE}")
         return folder
-    return _from_hub(name)
+    return _alexnet() if name == ALEXNET_WEIGHTS else _from_hub(name)
 
 
 def fingerprint(name: str) -> str:
@@ -47,12 +49,25 @@ def _digest(path: Path, size: int, changed: int) -> str:
     return digest.hexdigest()
 
 
+def _alexnet() -> Path:
+    from huggingface_hub import cached_assets_path
+
+    path = cached_assets_path("speaker_trainers", "torchvision", "alexnet") / TENSOR_FILE
+    try:
+        if not path.exists():
+            download_alexnet(path)
+    except (OSError, RuntimeError) as error:
+        message = f"AlexNet's weights could not be downloaded ({error}); set model.weights to a folder that has them"
+        raise WeightsUnavailable(message) from error
+    return path.parent
+
+
 @cache
 def _from_hub(name: str) -> Path:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
+    constants.HF_HUB_DISABLE_TELEMETRY = True
     repository, _, revision = name.partition("@")
     # The local copy comes first: it needs no network, and a new upload cannot change the weights between two runs.
     for local in (True, False):

@@ -8,16 +8,17 @@ from speaker_trainers.models.layers import Dropout, MaskedBatchNorm
 from speaker_trainers.models.sequence import SequenceBackbone
 
 _HALVING_LAYERS = 3
+_FEWEST_CHANNELS = 4
 
 
 class Convolution(nn.Module):
-    def __init__(self, config: ModelConfig, input_width: int, *, kernel: int, stride: int) -> None:
+    def __init__(self, config: ModelConfig, input_width: int, width: int, *, kernel: int, stride: int) -> None:
         super().__init__()
-        self.stride = stride
+        self.stride, self.pools = stride, config.convolution == "pooled"
         self.convolution = nn.Conv2d(
-            input_width, config.width, (1, kernel), (1, stride), (0, kernel // 2), bias=not config.batch_norm
+            input_width, width, (1, kernel), (1, stride), (0, kernel // 2), bias=not config.batch_norm
         )
-        self.norm = MaskedBatchNorm(config.width) if config.batch_norm else None
+        self.norm = MaskedBatchNorm(width) if config.batch_norm else None
         self.dropout = Dropout(config.dropout)
 
     def forward(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -26,19 +27,23 @@ class Convolution(nn.Module):
         mask = mask[:, :: self.stride]
         if self.norm is not None:
             x = self.norm(x, mask)
-        return self.dropout(functional.relu(x)), mask
+        x = functional.relu(x)
+        if self.pools:
+            x = functional.pad(x * mask.to(x.dtype), (0, 0, 0, x.shape[1] % 2))
+            x, mask = x.unflatten(1, (-1, 2)).amax(dim=2), mask[:, ::2]
+        return self.dropout(x), mask
 
 
 def convolutions(config: ModelConfig, input_width: int) -> list[nn.Module]:
-    return [
-        Convolution(
-            config,
-            config.width if layer else input_width,
-            kernel=3 if layer else 5,
-            stride=2 if layer < _HALVING_LAYERS else 1,
-        )
-        for layer in range(config.layers)
-    ]
+    stages: list[nn.Module] = []
+    for layer in range(config.layers):
+        if config.convolution == "pooled":
+            width, kernel, stride = max(_FEWEST_CHANNELS, config.width >> (config.layers - 1 - layer)), 3, 1
+        else:
+            width, kernel, stride = config.width, 3 if layer else 5, 2 if layer < _HALVING_LAYERS else 1
+        stages.append(Convolution(config, input_width, width, kernel=kernel, stride=stride))
+        input_width = width
+    return stages
 
 
 def cnn(config: ModelConfig, input_width: int) -> nn.Module:

@@ -45,7 +45,7 @@ class MaskedBatchNorm(nn.Module):
         mean, variance = self.running_mean, self.running_variance
         if self.training:
             with torch.autocast(x.device.type, enabled=False):
-                shares, frames = (mask / mask.sum()).flatten(), x.float().flatten(0, 1)
+                shares, frames = (mask / mask.sum()).flatten(), x.float().flatten(0, -2)
                 mean = shares @ frames
                 variance = (shares @ frames.square() - mean.square()).clamp(min=0)
             self.running_mean.lerp_(mean.detach(), 0.1)

@@ -3,12 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from speaker_trainers.config import ModelConfig, TrialConfig
 from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.front_end import EncoderOutputs, SpectralParts
 from speaker_trainers.models.cnn import cnn
+from speaker_trainers.models.cnn2d import cnn2d
+from speaker_trainers.models.heads import Heads
+from speaker_trainers.models.imagenet import LAYOUTS, ImageNetwork
 from speaker_trainers.models.layers import Dropout, LayerMix, Standardize
 from speaker_trainers.models.lstm import cnn_lstm, lstm
 from speaker_trainers.models.mlp import Mlp
@@ -17,7 +21,15 @@ from speaker_trainers.models.spec_augment import SpecAugment
 from speaker_trainers.tasks.targets import Target
 
 # Each makes a module that maps (sequence, mask) to [clips, module.width].
-BACKBONES: dict[str, Callable[[ModelConfig, int], Any]] = {"mlp": Mlp, "cnn": cnn, "lstm": lstm, "cnn_lstm": cnn_lstm}
+BACKBONES: dict[str, Callable[[ModelConfig, int], Any]] = {
+    "mlp": Mlp,
+    "cnn": cnn,
+    "cnn2d": cnn2d,
+    "lstm": lstm,
+    "cnn_lstm": cnn_lstm,
+    **dict.fromkeys(LAYOUTS, ImageNetwork),
+}
+_LARGEST_HALF = torch.finfo(torch.float16).max
 
 
 class Network(nn.Module):
@@ -46,9 +58,11 @@ class Network(nn.Module):
         self.input_dropout = Dropout(config.model.input_dropout)
         self.backbone = BACKBONES[config.model.backbone](config.model, width)
         self.has_frozen_start = False
-        # Sorted, so that the layout of the heads does not depend on how a config was written down.
-        self.outputs = {task: targets[task].outputs for task in sorted(config.tasks)}
-        self.heads = nn.Linear(self.backbone.width, sum(self.outputs.values()))
+        if isinstance(self.backbone, ImageNetwork):
+            self.has_frozen_start = bool(self.backbone.frozen_blocks) and self.tuned is None and self.mix is None
+            if pretrained:
+                self.backbone.load_pretrained()
+        self.heads = Heads(config, targets, self.backbone.width)
 
     def summarise(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Pools now, if no tuned layer needs the frames first. A summary is a sequence of one frame."""
@@ -58,15 +72,19 @@ class Network(nn.Module):
         return (x, mask) if self.tuned is None else self._pool(self.tuned(x, mask), mask)
 
     def settle(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        return x, mask
+        """Runs the frozen blocks that come before anything is learned. Their output is large, so it is halved."""
+        if not self.has_frozen_start:
+            return x, mask
+        return self.backbone.start(*self._backbone_input(x, mask)).clamp(-_LARGEST_HALF, _LARGEST_HALF).half(), mask
 
     def forward(self, x: Tensor, mask: Tensor, *, settled: bool = False) -> dict[str, Tensor]:
-        x, mask = self._backbone_input(x, mask)
-        outputs = self.heads(self.backbone(x, mask))
-        return dict(zip(self.outputs, outputs.split(list(self.outputs.values()), dim=1), strict=True))
+        if settled and self.has_frozen_start:
+            return self.heads(self.backbone.finish(x.float(), mask))
+        return self.heads(self.backbone(*self._backbone_input(x, mask)))
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
-        return list(self.tuned.parameters()) if self.tuned else []
+        blocks = self.backbone.blocks if isinstance(self.backbone, ImageNetwork) else None
+        return [each for part in (self.tuned, blocks) if part is not None for each in part.parameters()]
 
     def trained_state(self) -> dict[str, Tensor]:
         """The state without frozen layers, live."""

@@ -17,6 +17,7 @@ _CPU_FRAMES_AT_ONCE = 16_384
 _GPU_FRAMES_AT_ONCE = 131_072
 # A frame wider than this counts as several.
 _USUAL_WIDTH = 256
+_PIXELS_PER_FRAME = 32
 _ROWS_FOR_STATISTICS = 1024
 # Fixed on a CPU, so that a resumed trial decides as the first run did.
 _CPU_BYTES_KEPT = 2 << 30
@@ -43,6 +44,8 @@ class Inputs:
         self.frames = config.window_frames
         self._pads = not config.length.mask_padding and not config.reads_statistics
         cost = self.frames * -(-sum(source.width for source in self.sources) // _USUAL_WIDTH)
+        if config.model.reads_images:
+            cost = max(cost, config.model.image_size**2 // _PIXELS_PER_FRAME)
         self.batch_size = max(1, (_GPU_FRAMES_AT_ONCE if self.device.type == "cuda" else _CPU_FRAMES_AT_ONCE) // cost)
         if config.features.normalize == "speaker":
             self._measure_speakers(rows if speakers is None else speakers)
@@ -92,7 +95,8 @@ class Inputs:
         self.network.standardize.deviation.copy_(deviation[0])
 
     def _features(self, batch: Tensor) -> tuple[Tensor, Tensor]:
-        cached, mask = gather_batch(self.sources, batch, self.frames, trim=not self._pads)
+        trim = not self._pads and not self.config.model.reads_images
+        cached, mask = gather_batch(self.sources, batch, self.frames, trim=trim)
         if self._pads:
             cached, mask = pad_with_silence(self.config, cached, mask), torch.ones_like(mask)
         return self.network.front_end(cached, mask), mask

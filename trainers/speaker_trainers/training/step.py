@@ -15,6 +15,8 @@ from speaker_trainers.training.optimizer import Optimizer
 from speaker_trainers.training.sampling import Sampler
 from speaker_trainers.training.windows import cropped
 
+_SMALL_MLP_WEIGHTS = 400_000
+
 
 class Step:
     def __init__(self, inputs: Inputs, fold: Fold) -> None:
@@ -23,7 +25,8 @@ class Step:
         self.loss = TotalLoss(self.config, fold.targets, fold.labels, sampler.rows).to(device)
         self.optimizer = Optimizer(self.config.training, self.network, self.loss, device)
         # On a CPU, casting costs a small MLP more than it saves.
-        worthwhile = device.type == "cuda" or self.config.summary is None or self.network.tuned is not None
+        small = self.config.summary and sum(each.numel() for each in self.network.parameters()) < _SMALL_MLP_WEIGHTS
+        worthwhile = device.type == "cuda" or not small
         self.bfloat16 = self.config.training.precision == "auto" and worthwhile and has_bfloat16(device)
 
         self.steps_per_epoch = steps = sampler.steps

@@ -1,0 +1,27 @@
+"""From the backbone's vector to each task's outputs."""
+
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+from speaker_trainers.config import TrialConfig
+from speaker_trainers.tasks.targets import Target
+
+
+class Heads(nn.Module):
+    def __init__(self, config: TrialConfig, targets: Mapping[str, Target], width: int) -> None:
+        super().__init__()
+        # Sorted, so that the layout of the heads does not depend on how a config was written down.
+        tasks, hidden = sorted(config.tasks), config.model.head_width
+        self.deep_tasks = [task for task in tasks if hidden and targets[task].classes]
+        self.deep = nn.ModuleList(
+            nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, targets[task].outputs))
+            for task in self.deep_tasks
+        )
+        # The linear heads are one product.
+        self.sizes = {task: targets[task].outputs for task in tasks if task not in self.deep_tasks}
+        self.linear = nn.Linear(width, sum(self.sizes.values())) if self.sizes else None
+
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        linear = self.linear(x).split(list(self.sizes.values()), dim=1) if self.linear else ()
+        return dict(zip([*self.sizes, *self.deep_tasks], [*linear, *(head(x) for head in self.deep)], strict=True))
