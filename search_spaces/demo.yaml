@@ -2,6 +2,7 @@ search:
   description: Small networks and a small budget, for the synthetic demo. Downloads nothing.
   trials: 16
   minutes: 1.5
+  finalists: 3
 
 features:
   kind: {choice: [mfcc, mel]}

@@ -1,6 +1,6 @@
 search:
   description: The combined-corpus paper. Settles duration, then padding and cropping, then MFCC count, then the model.
-  finish: best_trial
+  finalists: 0
   tasks: [age, age_group, gender]
   age_groups: five
   stages:

@@ -1,6 +1,6 @@
 search:
   description: The multi-corpus benchmark. Ranks seven ImageNet networks and nine LSTMs on a subset, then fine-tunes the best.
-  finish: best_trial
+  finalists: 0
   optional_branches: [alexnet, vgg16, resnet18, resnet50, densenet121, efficientnet_b0, mobilenet_v2]
   age_groups: six
   stages:

@@ -1,6 +1,6 @@
 search:
   description: The speaker identification part of paper-multitask, which runs it last.
-  finish: best_trial
+  finalists: 0
   tasks: [speaker]
   sampler: grid
   tables:

@@ -1,6 +1,6 @@
 search:
   description: The TIMIT multi-task paper. Single-task against multi-task models, loss weights, then speaker identification.
-  finish: best_trial
+  finalists: 0
   tasks: [age, gender, accent]
   companion: {name: speaker, space: paper-multitask-speaker, share: 0.2}
   stages:

@@ -1,5 +1,6 @@
 """Runs `platform` as a user does, in a home of its own."""
 
+import atexit
 import json
 import os
 import sqlite3
@@ -14,18 +15,29 @@ from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import JournalReader
 
 SMALL_DEMO = ["demo", "--demo-speakers", "40", "--demo-clips", "3"]
+_started = []
+
+
+@atexit.register
+def _end_what_failed_tests_left():
+    for process in _started:
+        process.kill()
 
 
 class Platform:
     def __init__(self, folder: Path, **environment):
         self.folder, self.home = folder, Home(folder / "home")
+        self.sessions = []
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "MLFLOW_"))}
         self.environment = {**inherited, "PLATFORM_HOME": str(self.home.root), **environment}
 
     def start(self, *arguments, **options):
         command = [Path(sys.executable).with_name("platform"), *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
-        return subprocess.Popen(command, env=self.environment, cwd=self.folder, **pipes, **options)
+        process = subprocess.Popen(command, env=self.environment, cwd=self.folder, **pipes, **options)
+        self.sessions.append(process.pid)
+        _started.append(process)
+        return process
 
     def finish(self, process, status=0):
         stdout, stderr = process.communicate()

@@ -7,3 +7,7 @@ class PlatformError(Exception):
 
 class Unresumable(PlatformError):
     """Running the same search again would end the same way."""
+
+
+class Refused(Unresumable):
+    """The search stays as it was before this command."""

@@ -150,6 +150,12 @@ class Registered(_Event):
     explanation: str
 
 
+class Withdrawn(_Event):
+    """The driver that opened the search last did nothing to it."""
+
+    event: Literal["withdrawn"] = "withdrawn"
+
+
 class Closed(_Event):
     event: Literal["closed"] = "closed"
     outcome: Literal["finished", "stopped", "failed"]
@@ -170,6 +176,7 @@ Event = (
     | Tested
     | Evaluated
     | Registered
+    | Withdrawn
     | Closed
 )
 EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])

@@ -70,6 +70,7 @@ class SearchRecord:
         self.opened: events.Opened | None = None
         self.prepared: events.Prepared | None = None
         self.closed: events.Closed | None = None
+        self._before_opening: tuple[events.Opened | None, events.Closed | None] = (None, None)
         self.notes: list[str] = []
         self.activity = ""
         self.trials: dict[int, TrialRecord] = {}
@@ -83,7 +84,10 @@ class SearchRecord:
     def apply(self, event: events.Event) -> None:
         self.last = event
         match event:
+            case events.Withdrawn():
+                self.opened, self.closed = self._before_opening
             case events.Opened():
+                self._before_opening = (self.opened, self.closed)
                 self.opened, self.closed, self.notes, self.activity = event, None, [], ""
             case events.Note():
                 self.notes.append(event.text)
@@ -147,4 +151,4 @@ class SearchRecord:
         return next((test for test in self.tests if (test.model, test.corpus) == (model, corpus)), None)
 
     def registration_of(self, model: str) -> events.Registered | None:
-        return next((each for each in self.registrations if each.model == model), None)
+        return next((each for each in reversed(self.registrations) if each.model == model), None)

@@ -25,7 +25,7 @@ _PREPARATION_SHARE = 0.5
 def drive(plan: Plan, session: Session) -> None:
     journal, record = session.journal, session.journal.record
     space, corpus, fits = _prepare(plan, session)
-    chooser = Chooser(fits, corpus, plan.budget.seconds, ensembles=space.plan.finish == "ensemble")
+    chooser = Chooser(fits, corpus, plan.budget.seconds, finalists=space.plan.finalists)
 
     if record.wants_trials(plan.budget):
         from speaker_platform.search.trials.tuning import run_trials
@@ -42,7 +42,7 @@ def drive(plan: Plan, session: Session) -> None:
     if record.test_of(winner.model) is None:
         score_on_test(fits, winner, corpus)
     for model in record.models.values():
-        if model.trials_ended == winner.trials_ended and record.registration_of(model.model) is None:
+        if model.trials_ended == winner.trials_ended and model.role != "picked":
             register_model(fits, model, session.store, session.mirror)
     if space.plan.tables:
         session.mirror.with_runs(lambda runs: publish_tables(runs, record))

@@ -1,6 +1,5 @@
 """Everything that can be checked before Ray starts: the space, the corpus, the objective and a resume's settings."""
 
-import difflib
 import secrets
 import time
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from speaker_platform.record.settings import Budget, SearchSettings
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.search.request import SearchRequest
 from speaker_platform.spaces.checks import is_single_point
-from speaker_platform.spaces.library import load_space, read_space, same_space, space_for
+from speaker_platform.spaces.library import load_space, read_space, space_differences, space_for
 from speaker_platform.spaces.plan import Companion
 from speaker_platform.spaces.space import Space
 from speaker_trainers.tasks.objective import CLASSIFICATION_METRICS, REGRESSION_METRICS, RELATIVE_ERROR
@@ -106,11 +105,12 @@ def refuse_changes(record: SearchRecord, new: SearchSettings) -> None:
     pairs |= {name: (getattr(old, name), getattr(new, name)) for name in ("objectives", "seed", "model_name")}
     pairs["tasks"] = (sorted(old.tasks), sorted(new.tasks))
     lines = [f"  {name.replace('_', ' ')}: was {was}, now {now}" for name, (was, now) in pairs.items() if was != now]
-    if not same_space(old.space_text, new.space_text):
-        difference = difflib.unified_diff(old.space_text.splitlines(), new.space_text.splitlines(), n=0, lineterm="")
-        lines += ["  the space:", *[f"    {line}" for line in list(difference)[2:] if not line.startswith("@@")][:30]]
+    changes = space_differences(old.space_text, new.space_text)
+    lines += [f"  space {path}: was {was}, now {now}" for path, (was, now) in changes.items()]
     if lines:
-        raise PlatformError("\n".join([f"{record.name} was started with other settings; give a new --name", *lines]))
+        raise PlatformError(
+            "\n".join([f"{record.name} was started with other settings; give a new --name", *lines[:20]])
+        )
 
 
 def corpus_as_meant(corpus: CorpusRequest, space: Space, stored: SearchSettings | None = None) -> CorpusRequest:

@@ -19,7 +19,7 @@ def repeat_request(record: SearchRecord, trial: TrialRecord, *, same_seed: bool)
             f"{reference} began from the weights of trial {start.inherits}, which its config does not hold. "
             f"`platform evaluate {reference}` trains it again from those."
         )
-    plan: dict[str, Any] = {"finish": "best_trial", **({"trial_seed": start.seed} if same_seed else {})}
+    plan: dict[str, Any] = {"finalists": 0, **({"trial_seed": start.seed} if same_seed else {})}
     if subset := parse_space(record.settings.space_text, Problems(record.name)).plan.stage(start.stage).subset:
         plan["subset"] = subset.model_dump()
     return SearchRequest(

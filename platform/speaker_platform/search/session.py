@@ -10,7 +10,7 @@ from functools import cached_property
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.corpora.text import counted
 from speaker_platform.corpora.usable import keep_usable
-from speaker_platform.errors import PlatformError
+from speaker_platform.errors import PlatformError, Refused
 from speaker_platform.home import Home
 from speaker_platform.preparation.cache import ClipCache
 from speaker_platform.preparation.filling import fill
@@ -46,7 +46,7 @@ class Session:
     def running(self, *, is_visit: bool = False) -> Iterator[None]:
         """However the work ends, Ray is shut down and the journal and MLflow say how. A visit leaves that as it was."""
 
-        def close(ending: events.Closed) -> None:
+        def close(ending: events.Event) -> None:
             if not is_visit:
                 self.journal.append(ending)
 
@@ -55,11 +55,8 @@ class Session:
             with self._resources:
                 yield
         except BaseException as error:
-            stopped = isinstance(error, KeyboardInterrupt | SystemExit)
             with suppress(OSError, PlatformError):
-                close(
-                    events.Closed(outcome="stopped") if stopped else events.Closed(outcome="failed", reason=str(error))
-                )
+                close(_ending(error))
                 self.mirror.flush(patience=0)
             raise
         else:
@@ -116,3 +113,9 @@ class Session:
             return opened[0]
 
         return open_pool
+
+
+def _ending(error: BaseException) -> events.Event:
+    if isinstance(error, KeyboardInterrupt | SystemExit):
+        return events.Closed(outcome="stopped")
+    return events.Withdrawn() if isinstance(error, Refused) else events.Closed(outcome="failed", reason=str(error))

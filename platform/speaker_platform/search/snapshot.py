@@ -4,7 +4,7 @@ import pandas as pd
 
 from speaker_platform.corpora.corpus import SPLITS, Corpus, column_of
 from speaker_platform.corpora.text import counted, some
-from speaker_platform.errors import Unresumable
+from speaker_platform.errors import Refused
 from speaker_platform.files import digest, write_atomically
 from speaker_platform.record import events
 from speaker_platform.record.journal import Journal
@@ -18,9 +18,7 @@ def pin_corpus(journal: Journal, corpus: Corpus, dropped_branches: dict[str, str
     if pinned := journal.record.prepared:
         if pinned.data_fingerprint != fingerprint:
             changes = _differences(pd.read_parquet(folder.clips)[compared], clips[compared])
-            raise Unresumable(
-                "\n".join([f"the corpus has changed since {folder.name} began; give a new --name", *changes])
-            )
+            raise Refused("\n".join([f"the corpus has changed since {folder.name} began; give a new --name", *changes]))
         return
     write_atomically(folder.clips, clips.to_parquet())
     write_atomically(folder.left_out, corpus.left_out.astype(str).to_parquet())

@@ -21,11 +21,10 @@ def register_trial(plan: Plan, session: Session, number: int) -> events.Chosen:
     record = session.journal.record
     picked = (model for model in record.models.values() if model.role == "picked" and model.members[0].trial == number)
     corpus, fits = _reopen(plan, session, [record.trials[number]])
-    model = next(picked, None) or Chooser(fits, corpus, None, ensembles=False).choose_trial(record.trials[number])
+    model = next(picked, None) or Chooser(fits, corpus, None, finalists=0).choose_trial(record.trials[number])
     if record.test_of(model.model) is None:
         score_on_test(fits, model, corpus)
-    if record.registration_of(model.model) is None:
-        register_model(fits, model, session.store, session.mirror)
+    register_model(fits, model, session.store, session.mirror)
     return model
 
 

@@ -38,10 +38,10 @@ def check_space(space: Space, tasks: Sequence[str], problems: Problems) -> None:
     used = set()
     for scope in _branch_combinations(space, problems):
         for point in _telling_points(scope, tasks):
-            used |= {each.line for each in point.origins.values()}
+            used |= {id(each) for each in point.origins.values()}
             _validate(point, problems)
     for path, each in space.walk():
-        if path[0] in SECTIONS and not problems and each.line not in used:
+        if path[0] in SECTIONS and not problems and id(each) not in used:
             condition = SECTIONS[path[0]].model_construct().unused_fields().get(path[1], "to other settings")
             problems.add(each.line, path, f"never takes effect: it is overridden, or only applies {condition}")
     if not problems:

@@ -8,10 +8,11 @@ from speaker_platform.spaces.checks import check_space
 from speaker_platform.spaces.document import EXTENDS, read_document
 from speaker_platform.spaces.parsing import parse_space
 from speaker_platform.spaces.problems import Problems, unknown
-from speaker_platform.spaces.space import EACH_TASK, Space
+from speaker_platform.spaces.space import EACH_TASK, Space, flatten
 
 _FOLDER = Path(__file__).parents[1] / "search_spaces"
 _BASE_FOLLOWS = "--- # extended:"
+_UNSET = "not set"
 _LARGEST_FILE = 1_000_000
 
 
@@ -59,6 +60,8 @@ def load_space(source: str, text: str, tasks: Sequence[str] | None = None) -> Sp
     return space
 
 
-def same_space(text: str, other: str) -> bool:
-    """Comments, layout and the order of keys do not count."""
-    return read_document(text, Problems("")) == read_document(other, Problems(""))
+def space_differences(text: str, other: str) -> dict[str, tuple[object, object]]:
+    """By dotted path. Comments, layout and the order of keys do not count."""
+    old, new = (flatten(read_document(each, Problems(""))) for each in (text, other))
+    paths = (path for path in {**new, **old} if old.get(path, _UNSET) != new.get(path, _UNSET))
+    return {".".join(path): (old.get(path, _UNSET), new.get(path, _UNSET)) for path in paths}

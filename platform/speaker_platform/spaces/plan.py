@@ -63,8 +63,8 @@ class SearchPlan(_Block):
     # The budget when the command gives none.
     trials: int | None = Field(default=None, ge=1)
     minutes: float | None = Field(default=None, gt=0)
-    # `best_trial` registers that trial's own weights, without cross-validation, refit or ensemble.
-    finish: Literal["ensemble", "best_trial"] = "ensemble"
+    # The most trials to cross-validate, refit and blend. 0 registers the best trial's own weights.
+    finalists: int | None = Field(default=None, ge=0, le=50)
     # Branches of the first one_of that are left out when their weights cannot be had or the time is too short.
     optional_branches: list[str] = []
     age_groups: Literal["decades", "five", "six"] | tuple[int, ...] | None = None

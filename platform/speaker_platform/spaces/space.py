@@ -169,5 +169,5 @@ def enumerate_draws(
 def flatten(tree: Mapping[str, Any], prefix: FieldPath = ()) -> dict[FieldPath, Any]:
     flat: dict[FieldPath, Any] = {}
     for key, value in tree.items():
-        flat |= flatten(value, (*prefix, key)) if isinstance(value, Mapping) else {(*prefix, key): value}
+        flat |= flatten(value, (*prefix, key)) if isinstance(value, Mapping) and value else {(*prefix, key): value}
     return flat

@@ -14,9 +14,10 @@ from speaker_platform.search.fits import FOLDS, Fit, Fits
 from speaker_platform.search.selection.blending import HeldOut, Shares
 from speaker_platform.search.selection.finalists import (
     FINAL_SHARE,
+    MOST_FINALISTS,
     MOST_SEEDS,
+    TRIALS_PER_FINALIST,
     affordable,
-    fit_seconds,
     in_order_of_promise,
     refit_seconds,
 )
@@ -32,30 +33,30 @@ _FEWEST_SPEAKERS_FOR_FOLDS = 2 * FOLDS
 
 
 class Chooser:
-    def __init__(self, fits: Fits, corpus: Corpus, seconds: float | None, *, ensembles: bool) -> None:
-        self._fits, self._corpus, self._ensembles = fits, corpus, ensembles
+    def __init__(self, fits: Fits, corpus: Corpus, seconds: float | None, *, finalists: int | None) -> None:
+        self._fits, self._corpus, self._finalists = fits, corpus, finalists
         self._journal, self._record, self._folds = fits.journal, fits.journal.record, fits.folds
         self._seconds = seconds or math.inf
         self._end = self._seconds * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS
         speakers = self._folds.count_speakers(self._folds.development)
-        self._cross_validates = ensembles and corpus.unseen_speakers and speakers >= _FEWEST_SPEAKERS_FOR_FOLDS
+        self._cross_validates = finalists != 0 and corpus.unseen_speakers and speakers >= _FEWEST_SPEAKERS_FOR_FOLDS
 
     def trial_deadline(self) -> float:
         """Leaves the time that today's finalists would need."""
         if not self._cross_validates or math.isinf(self._end):
             return self._end
         slots, most = self._fits.pool.slots, self._seconds * FINAL_SHARE
-        finalists = affordable(in_order_of_promise(self._record), most * slots / _MARGIN)
+        finalists = affordable(in_order_of_promise(self._record), most * slots / _MARGIN, self._most_finalists())
         extra_seeds = sum(map(refit_seconds, finalists.trials)) * (MOST_SEEDS - 1) / 2
         return self._end - min(most, (finalists.seconds + extra_seeds) * _MARGIN / slots)
 
     def choose_winner(self) -> events.Chosen:
         """With an ensemble, the best single network is chosen too."""
         candidates = in_order_of_promise(self._record)
-        finalists = affordable(candidates, self._slot_seconds_left()).trials if self._cross_validates else []
+        finalists = affordable(candidates, self._slot_seconds_left(), self._most_finalists()).trials
         held_out = self._cross_validate(finalists) if finalists else None
         refits = held_out is not None
-        held_out = held_out or self._validate(candidates[: _CANDIDATES_WITHOUT_FOLDS if self._ensembles else 1])
+        held_out = held_out or self._validate(candidates[: _CANDIDATES_WITHOUT_FOLDS if self._finalists != 0 else 1])
         objective = self._record.settings.objective
         single, ensemble = held_out.best_single(objective), held_out.best_ensemble()
         # A small validation set that already chose these trials would call any blend of them better.
@@ -74,9 +75,12 @@ class Chooser:
         held_out = self._validate([trial])
         return self._record_choice("picked", {trial.number: dict.fromkeys(held_out.targets, 1.0)}, held_out, {})
 
+    def _most_finalists(self) -> int:
+        """With no time limit it depends on counts alone, so that the same trials give the same model."""
+        by_count = len(self._record.trials) // TRIALS_PER_FINALIST if math.isinf(self._end) else MOST_FINALISTS
+        return (self._finalists or min(by_count, MOST_FINALISTS)) if self._cross_validates else 0
+
     def _slot_seconds_left(self) -> float:
-        if math.isinf(self._end):
-            return FINAL_SHARE / (1 - FINAL_SHARE) * sum(map(fit_seconds, self._record.trials.values()))
         return (self._end - self._journal.elapsed()) * self._fits.pool.slots
 
     def _cross_validate(self, finalists: Sequence[TrialRecord]) -> HeldOut | None:

@@ -9,10 +9,13 @@ from speaker_platform.search.fits import FOLDS
 
 MOST_FINALISTS = 10
 MOST_SEEDS = 3
-# Of a time budget; and, where there is none, of the time that the trials took.
+# With no time limit, finalists add about a quarter to the training of a search.
+TRIALS_PER_FINALIST = 25
+# Of a time budget.
 FINAL_SHARE = 0.35
 # A refit has a quarter more rows than a trial.
 _REFIT_COST = 1.25
+_LEADERS = 50
 _OVERHEAD_SECONDS = 0.15
 
 
@@ -37,18 +40,18 @@ def in_order_of_promise(record: SearchRecord) -> list[TrialRecord]:
     trials = [trial for trial in trials if trial.start.whole] or trials
     leaders = {tuple(trial.branches[:1]): trial for trial in reversed(trials)}
     by_family = sorted(leaders.values(), key=lambda trial: trial.cost)[1:]
-    turns = itertools.zip_longest(trials[:MOST_FINALISTS:2], trials[1:MOST_FINALISTS:2], by_family)
+    turns = itertools.zip_longest(trials[:_LEADERS:2], trials[1:_LEADERS:2], by_family)
     return list(dict.fromkeys(trial for turn in turns for trial in turn if trial))
 
 
-def affordable(candidates: Sequence[TrialRecord], seconds: float) -> Finalists:
+def affordable(candidates: Sequence[TrialRecord], seconds: float, most: int) -> Finalists:
     """None, unless the leading trial is among them."""
     trials: list[TrialRecord] = []
     total = 0.0
     for trial in candidates:
         cost = fit_seconds(trial) * FOLDS + refit_seconds(trial)
         # Inherited weights have seen the rows that a fold would hold out.
-        if total + cost <= seconds and trial.start.inherits is None and len(trials) < MOST_FINALISTS:
+        if total + cost <= seconds and trial.start.inherits is None and len(trials) < most:
             trials.append(trial)
             total += cost
         elif not trials:

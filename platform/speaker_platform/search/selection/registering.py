@@ -13,7 +13,12 @@ from speaker_trainers.inference.ensemble import Ensemble
 
 
 def register_model(fits: Fits, model: events.Chosen, store: Store, mirror: Mirror) -> None:
-    members, record = member_fits(fits, model), fits.journal.record
+    """Unless this store has it already."""
+    record = fits.journal.record
+    query = f"name = '{record.settings.model_name}' AND tags.model_id = '{record.created.id}/{model.model}'"
+    if record.registration_of(model.model) and mirror.with_runs(lambda runs: runs.client.search_model_versions(query)):
+        return
+    members = member_fits(fits, model)
     targets = fits.folds.targets(fits.folds.development)
 
     def write(folder: Path) -> None:

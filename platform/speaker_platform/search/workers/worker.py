@@ -1,6 +1,7 @@
 """The actor that owns one device. One thread trains without pause; the actor's methods only pass messages to it."""
 
 import logging
+import os
 import queue
 import threading
 import time
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 # A report through Tune costs milliseconds, as an epoch may: epochs are sent together, at most this often.
 _REPORT_SECONDS = 0.25
 _LONGEST_POLL_SECONDS = 2.0
-_CHECKPOINT_SECONDS = 3.0
+_CHECKPOINT_SECONDS = float(os.environ.get("PLATFORM_CHECKPOINT_SECONDS") or 3)
 # A large model is saved less often, so that saving takes at most this share of its time.
 _CHECKPOINT_TIME_SHARE = 0.02
 

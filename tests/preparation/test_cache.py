@@ -1,0 +1,101 @@
+import os
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+
+from speaker_platform.errors import PlatformError
+from speaker_platform.home import Home
+from speaker_platform.preparation import keys
+from speaker_platform.preparation.cache import ClipCache
+from speaker_platform.preparation.head_files import HeadFiles
+from speaker_trainers.audio.decoding import decode
+from speaker_trainers.config import AudioConfig, Extraction
+from speaker_trainers.features.extraction import extract
+from trainers.voices import voice
+
+MEL = Extraction(audio=AudioConfig(), kind="mel", mel_bins=24)
+COUNT = 40
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    # So that digests of files written an instant ago are remembered, as those of a real corpus are.
+    monkeypatch.setattr(keys, "_SETTLED_SECONDS", -1)
+    return Home(tmp_path / "home")
+
+
+@pytest.fixture
+def audio(tmp_path):
+    (tmp_path / "audio").mkdir()
+    for number in range(COUNT):
+        soundfile.write(tmp_path / "audio" / f"{number:02}.wav", voice(0.2 + number / 100, seed=number).samples, 16_000)
+    return tmp_path / "audio"
+
+
+def cache_of(audio, home, extraction=MEL):
+    clips = pd.DataFrame({"path": sorted(map(str, audio.iterdir())), "start": np.nan, "end": np.nan, "channel": np.nan})
+    return ClipCache(clips, [extraction], home)
+
+
+def prepare(audio, home, extraction=MEL):
+    """Checks every cached clip against a fresh extraction, and returns how many were decoded."""
+    cache = cache_of(audio, home, extraction)
+    batches = cache.missing_batches()
+    for batch in batches:
+        batch.run(HeadFiles())
+    usable = (checks := cache.checks())[checks["problem"] == ""]
+    cached = cache.features(usable["key"])[extraction].open(HeadFiles())
+    for row, number in enumerate(usable.index):
+        np.testing.assert_array_equal(cached[row], extract(decode(sorted(audio.iterdir())[number]), [extraction])[0])
+    return sum(batch.size for batch in batches)
+
+
+def test_nothing_is_decoded_twice_even_after_the_corpus_moves(audio, home):
+    (audio / "05.wav").write_bytes(b"not audio")
+    assert prepare(audio, home) == COUNT
+    assert prepare(audio, home) == 0
+    assert prepare(shutil.copytree(audio, audio.with_name("moved")), home) == 0
+
+
+def test_changed_file_is_noticed_though_its_size_and_time_are_the_same(audio, home):
+    prepare(audio, home)
+    before = (path := audio / "00.wav").stat()
+    soundfile.write(path, voice(0.2, pitch=250).samples, 16_000)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size
+    assert prepare(audio, home) == 1
+
+
+def test_changed_setting_is_not_served_from_the_old_one(audio, home):
+    prepare(audio, home)
+    assert prepare(audio, home, MEL.model_copy(update={"audio": AudioConfig(pre_emphasis=0.97)})) == COUNT
+
+
+@pytest.mark.parametrize("pattern", ["mel-*/*.frames", "mel-*/*.index", "checks-*/*.index"])
+def test_damaged_shard_alone_is_rebuilt(audio, home, pattern):
+    prepare(audio, home)
+    path = next(home.cache.glob(f"v1/{pattern}"))
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    assert 0 < prepare(audio, home) <= 16
+
+
+def test_file_that_changes_midway_poisons_nothing(audio, home):
+    first = cache_of(audio, home).missing_batches()[0]
+    soundfile.write(audio / "00.wav", voice(0.5, pitch=250).samples, 16_000)
+    with pytest.raises(PlatformError, match="changed while it was being read"):
+        first.run(HeadFiles())
+    assert not list(home.cache.glob("v1/mel-*/*.index"))
+
+
+def test_pruning_spares_what_is_in_use(audio, platform):
+    prepare(audio, platform.home)
+    unused = shutil.copytree(used := next(platform.home.cache.glob("v1/mel-*/")), used.with_name("mel-unused"))
+    assert "removed" not in platform.run("cache", "--prune", "--idle-days", 3).stdout
+    listing = platform.run("cache", "--prune").stdout
+    assert (listing.count("in use"), listing.count("removed")) == (1, 1)
+    assert used.exists() and not unused.exists()

@@ -1,0 +1,52 @@
+"""Intervals, calibration and ensembles, on synthetic numbers whose truth is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from speaker_platform.reports.resampling import mean_interval
+from speaker_platform.reports.scores import score_table
+from speaker_platform.search.selection.blending import HeldOut
+from speaker_trainers.inference.calibration import calibrate, interpret
+from speaker_trainers.tasks.targets import Target
+
+AGE = Target(mean=35, deviation=15, lowest=5, highest=80, baseline=35)
+GENDER = Target(classes=("female", "male"))
+
+
+def test_interval_covers_the_true_mean_though_a_speakers_clips_agree():
+    random, speakers = np.random.default_rng(0), np.repeat(np.arange(12), 20)
+    draws = (random.normal(size=12)[speakers] + random.normal(0, 0.1, 240) for _ in range(100))
+    covered = [low < 0 < high for low, high in (mean_interval(values, speakers) for values in draws)]
+    assert 0.89 <= np.mean(covered) <= 0.99
+
+
+def test_a_few_speakers_support_no_claim():
+    table = pd.DataFrame({"speaker": list("abc") * 10, "age_true": 60.0, "age_predicted": 60.0})
+    scores = score_table(table.assign(gender="male", age_group="x", accent="x", source="x"), {"age": AGE})["age"]
+    assert (scores["mae"], scores["baseline"], scores["interval"], scores["beats_baseline"]) == (0, 25, None, False)
+
+
+def test_age_interval_covers_nine_in_ten_of_the_young_and_of_the_old():
+    random = np.random.default_rng(0)
+    predicted = random.uniform(6, 70, (2, 3000))
+    truth = predicted * random.normal(1, 0.15, predicted.shape)
+    calibration = calibrate(AGE, predicted[0, :, None], truth[0], np.arange(3000))
+    low, high = interpret(AGE, calibration, predicted[1, :, None]).detail.T
+    covered = (low <= truth[1]) & (truth[1] <= high)
+    assert [covered[predicted[1] < 25].mean(), covered[predicted[1] > 50].mean()] == pytest.approx([0.9, 0.9], abs=0.04)
+
+
+def test_overconfident_probabilities_are_tempered():
+    truth, outputs = (np.arange(1000) % 4 > 0).astype(float), np.tile([0.001, 0.999], (1000, 1))
+    reading = interpret(GENDER, calibrate(GENDER, outputs, truth, np.arange(1000)), outputs)
+    assert (reading.labels[0], reading.detail[0, 1]) == ("male", pytest.approx(0.75, abs=0.02))
+
+
+def test_ensemble_takes_the_candidates_that_help_and_no_other():
+    random = np.random.default_rng(0)
+    truth = random.uniform(20, 60, 500)
+    outputs = {n: {"age": (truth + random.normal(0, noise, 500))[:, None]} for n, noise in enumerate([3, 30, 3.2])}
+    held_out = HeldOut(np.arange(500), outputs, {"age": truth}, {"age": AGE})
+    assert held_out.best_ensemble() == {0: {"age": 0.5}, 2: {"age": 0.5}}
+    assert held_out.best_single("age_mae") == {0: {"age": 1.0}}

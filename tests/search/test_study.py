@@ -1,0 +1,104 @@
+"""The real Optuna study, fed by a journal."""
+
+import math
+
+from optuna.trial import TrialState
+
+from speaker_platform.record import events
+from speaker_platform.record.settings import SearchSettings
+from speaker_platform.record.state import SearchRecord
+from speaker_platform.search.trials.stage import StageRun
+from speaker_platform.spaces.library import load_space
+
+SPACE = """
+training: {epochs: 10, learning_rate: {log_uniform: [1e-5, 1]}}
+one_of:
+  mlp: {model: {backbone: mlp}}
+  cnn: {model: {backbone: cnn}}
+"""
+
+
+class Search:
+    def __init__(self, text=SPACE, objectives=("relative_error",)):
+        self.space = load_space("s", text)
+        settings = SearchSettings(
+            corpus={}, space_name="s", space_text=text, tasks=["age"], objectives=objectives, seed=0, model_name="m"
+        )
+        self.record = SearchRecord(events.Created(name="s", id="0", settings=settings, versions={}))
+        self.rebuild()
+
+    def rebuild(self):
+        self.stage = StageRun(self.space, self.space.plan.stages[0], self.record)
+
+    def start(self):
+        self.record.apply(started := self.stage.next_trial(elapsed=None, is_subset=False))
+        self.stage.trials.append(self.record.trials[started.number])
+        return self.stage.trials[-1]
+
+    def report(self, trial, errors, **metrics):
+        curve = [{"relative_error": error, **metrics} for error in errors]
+        self.record.apply(events.Epochs(number=trial.number, first=len(trial.curve), curve=curve))
+        return self.stage.study.should_prune(trial)
+
+    def end(self, trial, state="complete"):
+        self.record.apply(events.TrialEnded(number=trial.number, state=state, weights_bytes=state == "complete"))
+        self.stage.study.tell(trial)
+
+    def run(self, count, error):
+        for _ in range(count):
+            self.report(trial := self.start(), [error(trial.start.config)] * 10)
+            self.end(trial)
+
+
+def test_optuna_is_told_each_true_end_and_the_best_value_also_after_a_rebuild():
+    search = Search()
+    for state in ("complete", "pruned", "failed"):
+        search.report(trial := search.start(), [0.9, 0.5, 0.7])
+        search.end(trial, state)
+    running = search.start()
+    for _ in range(2):
+        trials = search.stage.study.optuna.trials
+        assert [each.state for each in trials] == [
+            TrialState.COMPLETE,
+            TrialState.PRUNED,
+            TrialState.FAIL,
+            TrialState.RUNNING,
+        ]
+        assert (trials[0].value, trials[3].params) == (0.5, running.start.choices)
+        search.rebuild()
+
+
+def test_pruner_keeps_its_history_and_compares_within_a_family():
+    search = Search()
+    search.run(12, lambda config: 0.2 if config["model"]["backbone"] == "mlp" else 0.8)
+    search.rebuild()
+    verdicts = {}
+    while len(verdicts) < 2:
+        trial = search.start()
+        assert not search.report(trial, [0.5] * 2)
+        verdicts[trial.branches[0]] = search.report(trial, [0.5] * 3)
+        search.end(trial, "pruned")
+    assert verdicts == {"mlp": True, "cnn": False}
+
+
+def test_trailing_branch_keeps_a_share_and_still_finds_its_own_optimum():
+    best = {"mlp": -4, "cnn": -1}
+
+    def miss(config):
+        return abs(math.log10(config["training"]["learning_rate"]) - best[config["model"]["backbone"]])
+
+    search = Search()
+    search.run(160, lambda config: miss(config) + 10 * (config["model"]["backbone"] == "cnn"))
+    trailing = [miss(trial.start.config) for trial in search.stage.trials if trial.branches == ["cnn"]]
+    assert 45 <= len(trailing) < 70
+    # Drawn at random, half would miss by more than 1.5.
+    assert sorted(trailing[-20:])[10] < 0.7
+
+
+def test_several_objectives_give_the_trials_that_no_other_beats():
+    search = Search(objectives=("age_mae", "age_rmse"))
+    for mae, rmse in [(3, 9), (5, 6), (5, 7), (8, 5), (9, 9)] * 3:
+        search.report(trial := search.start(), [mae + rmse] * 10, age_mae=mae, age_rmse=rmse)
+        search.end(trial)
+    assert {trial.number % 5 for trial in search.record.pareto_front()} == {0, 1, 3}
+    assert {trial.number % 5 for trial in search.stage.study.optuna.best_trials} == {0, 1, 3}
