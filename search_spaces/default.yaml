@@ -1,6 +1,6 @@
 search:
-  description: Heads on a frozen Whisper encoder, and MLPs, CNNs and LSTMs on spectral features. Suits any corpus.
-  optional_branches: [pretrained]
+  description: Heads on frozen Whisper encoders, and MLPs, CNNs and LSTMs on spectral features. Suits any corpus.
+  optional_branches: [whisper_tiny, whisper_base]
 
 # Each branch's first trial takes the first of every choice and the middle of every range.
 features:
@@ -10,31 +10,52 @@ features:
 length:
   seconds: {choice: [3, 2, 5]}
   evaluate: windows
+model:
+  width: {choice: [64, 128]}
+  dropout: {uniform: [0, 0.3]}
 tasks:
   each:
     weight: {log_uniform: [0.3, 3]}
   age:
     scale: {choice: [log, standard]}
 training:
-  epochs: 10
+  epochs: {choice: [10, 25]}
   learning_rate: {log_uniform: [1e-3, 1e-2]}
-  weight_decay: {log_uniform: [0.01, 1]}
-model:
-  width: {choice: [64, 128]}
-  dropout: {uniform: [0, 0.3]}
+  weight_decay: {log_uniform: [0.03, 2]}
+  # The best of many epochs on a few validation speakers would mostly be the luckiest.
+  keep: last
 
 one_of:
-  pretrained:
+  whisper_tiny:
     features: {kind: encoder, encoder: openai/whisper-tiny, layer_use: all}
-    length: {seconds: 5, evaluate: crop}
-    model: {backbone: mlp, layers: 1, width: 128}
+    # These heads read statistics of the whole clip.
+    length: &whole_clip {seconds: 15, evaluate: crop}
+    model: &head
+      backbone: mlp
+      layers: {int: [1, 4]}
+      width: {choice: [64, 128, 32]}
+      dropout: {uniform: [0.05, 0.35]}
+      input_dropout: {uniform: [0.1, 0.7]}
+    augmentation: &mixup
+      mixup: {choice: [1, 0, 4]}
+    training: &head_training
+      epochs: {choice: [30, 15, 60]}
+      batch_size: 64
+      weight_decay: {log_uniform: [0.3, 3]}
   mlp:
     length: {seconds: {choice: [10, 3, 5]}, crop: right}
-    model: {backbone: mlp, layers: {int: [1, 3]}, width: {choice: [128, 64, 256]}, dropout: {uniform: [0.1, 0.5]}}
-    training: {epochs: 20, batch_size: 64}
+    model: {backbone: mlp, layers: {int: [1, 4]}, width: {choice: [128, 64, 256]}, input_dropout: {uniform: [0, 0.3]}}
+    augmentation: *mixup
+    training: *head_training
   cnn:
     model: {backbone: cnn, layers: {int: [2, 4]}}
   lstm:
     model: {backbone: lstm, layers: {int: [1, 2]}, stacked_frames: 4}
   cnn_lstm:
     model: {backbone: cnn_lstm, layers: {int: [2, 3]}}
+  whisper_base:
+    features: {kind: encoder, encoder: openai/whisper-base, layer_use: all}
+    length: *whole_clip
+    model: *head
+    augmentation: *mixup
+    training: *head_training

@@ -19,7 +19,7 @@ training: {epochs: 30, learning_rate: {log_uniform: [1e-4, 1e-1]}}
 
 
 def processes_of(platform):
-    """Every live process that a command in this home started. Ray's workers overwrite their environment, hence sessions."""
+    """Every live process that a command in this home started."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, ProcessLookupError):

@@ -82,7 +82,7 @@ def encoders(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(30), *(pytest.param(n, marks=pytest.mark.slow) for n in range(30, 200))])
 def test_random_config_trains_and_its_stored_model_repeats_validation(seed, encoders, tmp_path):
     config = valid_config(seed).model_dump()
     if family := config["features"].get("encoder"):

@@ -12,7 +12,6 @@ from speaker_trainers.tasks.targets import Target
 MODEL_FORMAT = 1
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
-ENCODER_FOLDER = "encoder"
 
 
 class UnreadableModel(Exception):
@@ -25,16 +24,19 @@ class ModelDescription(BaseModel):
     format: int = MODEL_FORMAT
     config: TrialConfig
     targets: dict[str, Target]
-    # Whether it was trained on generated voices, and so says nothing about real ones.
-    synthetic: bool = False
+    # Where a frozen encoder's weights lie, from the model's folder. Set by `save`.
+    encoder_folder: str = ""
 
-    def save(self, folder: Path, weights: bytes) -> None:
+    def save(self, folder: Path, weights: bytes, encoder_folder: str = "encoder") -> None:
+        """Models with the same extractions can be given one `encoder_folder`, which is then written once."""
         folder.mkdir(parents=True, exist_ok=True)
         (folder / WEIGHTS_FILE).write_bytes(weights)
-        for extraction in self.config.extractions():
-            if extraction.uses_encoder:
-                EncoderFiles(extraction.encoder).copy_for(extraction, folder / ENCODER_FOLDER)
-        (folder / DESCRIPTION_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
+        stored = self
+        for extraction in (each for each in self.config.extractions() if each.uses_encoder):
+            if not (folder / encoder_folder).exists():
+                EncoderFiles(extraction.encoder).copy_for(extraction, folder / encoder_folder)
+            stored = self.model_copy(update={"encoder_folder": encoder_folder})
+        (folder / DESCRIPTION_FILE).write_text(stored.model_dump_json(indent=1), encoding="utf-8")
 
     @classmethod
     def load(cls, folder: Path) -> "ModelDescription":

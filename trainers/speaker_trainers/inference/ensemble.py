@@ -1,16 +1,16 @@
 """A registered model: one or more trained networks, their parts in each task, and a calibration.
 
-Its folder holds `ensemble.json` and each member under `members/N`. Needs no torch.
+Its folder holds `ensemble.json`, each member under `members/N`, and their encoders beside them. Needs no torch.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from speaker_trainers.inference.description import UnreadableModel
+from speaker_trainers.inference.description import ModelDescription, UnreadableModel
 from speaker_trainers.tasks.targets import Target
 
 ENSEMBLE_FORMAT = 1
@@ -34,7 +34,12 @@ class Ensemble(BaseModel):
     def member_folder(folder: Path, number: int) -> Path:
         return folder / "members" / str(number)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, members: Iterable[tuple[ModelDescription, bytes]]) -> None:
+        """`members` are each one's description and weights, in the order of `shares`."""
+        encoders: dict[object, int] = {}
+        for number, (description, weights) in enumerate(members):
+            encoder = encoders.setdefault(description.config.extractions(), len(encoders))
+            description.save(self.member_folder(folder, number), weights, f"../encoder-{encoder}")
         (folder / ENSEMBLE_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
     @classmethod

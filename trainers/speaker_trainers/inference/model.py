@@ -12,7 +12,7 @@ from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.extraction import extract
 from speaker_trainers.features.pretrained import WeightsUnavailable
 from speaker_trainers.features.ragged import Ragged
-from speaker_trainers.inference.description import ENCODER_FOLDER, WEIGHTS_FILE, ModelDescription, UnreadableModel
+from speaker_trainers.inference.description import WEIGHTS_FILE, ModelDescription, UnreadableModel
 from speaker_trainers.models.network import Network
 from speaker_trainers.training.evaluation import Evaluation
 from speaker_trainers.training.frames import FrameStore
@@ -37,8 +37,9 @@ class TrainedModel:
     def load(cls, folder: Path) -> "TrainedModel":
         description = ModelDescription.load(folder)
         try:
-            has_encoder = description.config.features.kind == "encoder"
-            encoder = EncoderFiles(str(folder.resolve() / ENCODER_FOLDER)).folder if has_encoder else None
+            encoder = None
+            if description.encoder_folder:
+                encoder = EncoderFiles(str((folder / description.encoder_folder).resolve())).folder
             return cls(description, (folder / WEIGHTS_FILE).read_bytes(), encoder)
         except safetensors.SafetensorError as error:
             raise UnreadableModel(f"{folder / WEIGHTS_FILE} is damaged: {error}") from error

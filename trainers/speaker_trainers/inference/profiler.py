@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.inference.calibration import interpret
 from speaker_trainers.inference.ensemble import Ensemble, Outputs, blend
-from speaker_trainers.inference.model import TrainedModel
+from speaker_trainers.inference.model import Speakers, TrainedModel
+from speaker_trainers.training.frames import FrameStore
 
 
 class Profiler:
@@ -15,8 +18,15 @@ class Profiler:
         self.ensemble = Ensemble.load(folder)
         self._members = [TrainedModel.load(Ensemble.member_folder(folder, n)) for n in range(len(self.ensemble.shares))]
 
-    def outputs(self, clips: Sequence[Audio]) -> Outputs:
-        return blend([member.outputs(clips) for member in self._members], self.ensemble.shares)
+    def outputs(self, clips: Sequence[Audio], speakers: Speakers = None) -> Outputs:
+        """Members that read the same features share one extraction of them."""
+        stores: dict[object, FrameStore] = {}
+        outputs = []
+        for member in self._members:
+            if (extractions := member.description.config.extractions()) not in stores:
+                stores[extractions] = member.features(clips)
+            outputs.append(member.outputs_rows(stores[extractions], np.arange(len(clips)), speakers))
+        return blend(outputs, self.ensemble.shares)
 
     def read(self, outputs: Outputs) -> list[dict[str, Any]]:
         """Per row, each task's label, with `TASK_probabilities` by class or the 90% `TASK_interval`."""

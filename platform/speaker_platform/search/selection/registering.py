@@ -4,11 +4,12 @@ from pathlib import Path
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
-from speaker_platform.search.fits import Fits
+from speaker_platform.search.fits import Fit, Fits
 from speaker_platform.search.selection.testing import member_fits
 from speaker_platform.tracking.mirror import Mirror
 from speaker_platform.tracking.registry import register
 from speaker_platform.tracking.store import Store
+from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.inference.ensemble import Ensemble
 
 
@@ -21,17 +22,18 @@ def register_model(fits: Fits, model: events.Chosen, store: Store, mirror: Mirro
     members = member_fits(fits, model)
     targets = fits.folds.targets(fits.folds.development)
 
+    def stored(fit: Fit) -> tuple[ModelDescription, bytes]:
+        if (weights := fits.weights(fit)) is None:
+            raise PlatformError(f"{fits.journal.folder.fit(fit.name).weights} is damaged")
+        return fits.description(fit), weights
+
     def write(folder: Path) -> None:
-        for number, fit in enumerate(members):
-            if (weights := fits.weights(fit)) is None:
-                raise PlatformError(f"{fits.journal.folder.fit(fit.name).weights} is damaged")
-            fits.description(fit).save(Ensemble.member_folder(folder, number), weights)
         Ensemble(
             targets={task: target for task, target in targets.items() if task in model.calibration},
             shares=[member.shares for member in model.members],
             calibration=model.calibration,
             synthetic=bool(record.prepared and record.prepared.synthetic),
-        ).save(folder)
+        ).save(folder, map(stored, members))
 
     fits.journal.doing("Registering the model")
     fits.journal.append(mirror.with_runs(lambda runs: register(store, runs, record, model, write)))
