@@ -18,6 +18,7 @@ from speaker_platform.search.session import Session
 from speaker_platform.search.trials.director import TrialDirector, all_failed
 from speaker_platform.spaces.checks import needed_extractions
 from speaker_platform.spaces.space import Space
+from speaker_platform.tracking.publishing import publish_report
 
 _PREPARATION_SHARE = 0.5
 
@@ -49,6 +50,7 @@ def drive(plan: Plan, session: Session) -> None:
     for other in plan.test_corpora:
         if record.test_of(winner.model, other.name) is None:
             _test_on(session, fits, winner, corpus, other)
+    session.mirror.with_runs(lambda runs: publish_report(runs, journal.folder, record))
 
 
 def _prepare(plan: Plan, session: Session) -> tuple[Space, Corpus, Fits]:
