@@ -19,15 +19,24 @@ def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.home import Home
     from speaker_platform.tracking.server import serving
     from speaker_platform.tracking.store import Store
+    from speaker_platform.tracking.views import latest_pages
 
     def announce(address: str, remark: str = "") -> None:
-        print(f"The MLflow UI is at {address}{remark}", flush=True)
+        lines = [f"The MLflow UI is at {address}{remark}"]
+        if pages:
+            lines += [
+                f"The latest search's trials: {address}{pages['trials']}",
+                f"Its report: {address}{pages['search']}",
+            ]
+        print("\n".join(lines), flush=True)
         if not arguments.no_browser and sys.stdout.isatty():
-            webbrowser.open(address)
+            webbrowser.open(address + pages.get("trials", ""))
 
     store = Store(Home.from_environment())
+    with store.connected() as client:
+        pages = latest_pages(client)
     if store.is_server:
-        announce(store.public_uri)
+        announce(store.public_uri.rstrip("/"))
         return
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)

@@ -10,6 +10,7 @@ from mlflow.entities import Metric, Param, RunTag, ViewType
 from speaker_platform.record.naming import describe, parameters
 from speaker_platform.record.state import SearchRecord, TrialRecord
 from speaker_platform.tracking.store import Store
+from speaker_platform.tracking.views import save_views
 from speaker_trainers.tasks.objective import RELATIVE_ERROR
 
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED", "stopped": "KILLED"}
@@ -114,7 +115,7 @@ class SearchRuns:
 
     def _update_parent(self) -> None:
         record, settings = self._record, self._record.settings
-        if self._parent_state == (state := (record.opened, record.prepared, record.closed, len(record.tests))):
+        if self._parent_state == (state := (record.opened, record.prepared, record.closed, record.test_uses)):
             return
         params: dict[str, Any] = {
             "corpus": settings.corpus["name"],
@@ -128,12 +129,13 @@ class SearchRuns:
             params |= {"data_fingerprint": prepared.data_fingerprint, "split_fingerprint": prepared.split_fingerprint}
             params |= {f"{split}_speakers": count for split, count in prepared.speakers.items()}
         tags = {f"version.{name}": value for name, value in record.created.versions.items()} | self._data_tags()
-        tags |= {"test_uses": str(len(record.tests)), "reason": record.closed.reason if record.closed else ""}
+        tags |= {"test_uses": str(record.test_uses), "reason": record.closed.reason if record.closed else ""}
         values = {f"trials_{state}": float(count) for state, count in record.counts().items()} | _winner_metrics(record)
         self._log(self.parent_id, [Metric(*each, _ms(record.last.at), 0) for each in values.items()], params, tags)
         if self._parent_state is None:
             self.client.log_text(self.parent_id, settings.space_text, "space.yaml")
             self.client.log_text(self.parent_id, yaml.safe_dump(settings.corpus), "corpus.yaml")
+        save_views(self.client, self._experiment, record)
         if record.closed:
             self.client.set_terminated(self.parent_id, _OUTCOME[record.closed.outcome], _ms(record.closed.at))
         else:

@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 import urllib.parse
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -60,6 +61,17 @@ class Store:
             except Exception as error:
                 raise PlatformError(f"cannot open the MLflow store at {self.public_uri}: {error}") from error
 
+    @contextlib.contextmanager
+    def connected(self) -> Iterator["MlflowClient"]:
+        """For a command that does not retry: MLflow's errors become the user's."""
+        from mlflow import MlflowException
+
+        try:
+            yield self.connect()
+        except MlflowException as error:
+            cause = error.message.replace(self.uri, self.public_uri).rstrip(".")[:300]
+            raise PlatformError(f"MLflow at {self.public_uri}: {cause}") from error
+
     def _create_or_migrate(self) -> None:
         """Beside the real file, so that a crash midway leaves nothing half made."""
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
@@ -95,7 +107,8 @@ class Store:
         found = client.get_experiment_by_name(name)
         if found is None:
             # Left to itself, an embedded store would put artifacts in the working directory.
-            return client.create_experiment(name, None if self.is_server else (self.artifacts / name).as_uri())
+            artifacts = None if self.is_server else (self.artifacts / name).as_uri()
+            return client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
         if found.lifecycle_stage == "deleted":
             client.restore_experiment(found.experiment_id)
         return found.experiment_id
