@@ -22,12 +22,18 @@ def model_folder(model: str, store: Store) -> Iterator[Path]:
         yield package / _INSIDE_PACKAGE
 
 
+def registry_uri(model: str) -> str:
+    uri = model if ":/" in model else f"models:/{model}"
+    is_bare_name = uri.startswith("models:/") and not {"@", "/"} & set(uri.removeprefix("models:/"))
+    return f"{uri}@champion" if is_bare_name else uri
+
+
 def _download(model: str, store: Store, destination: str) -> Path:
     import mlflow
 
-    uri = model if ":/" in model else f"models:/{model}"
-    if uri.startswith("models:/") and not {"@", "/"} & set(uri.removeprefix("models:/")):
-        uri += "@champion"
+    if model.startswith((".", "/", "~")) or Path(model).is_file():
+        raise PlatformError(f"{model} is not a model's folder. The model comes first; `platform models` lists them.")
+    uri = registry_uri(model)
     store.connect()
     try:
         return Path(mlflow.artifacts.download_artifacts(uri, dst_path=destination))

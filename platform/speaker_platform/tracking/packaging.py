@@ -8,43 +8,40 @@ import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 import soundfile
-from mlflow.models import Model, ModelSignature
-from mlflow.models.utils import _save_example
+from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
+from speaker_platform.tracking.card import CARD_FILE, CARD_TEXT_FILE, ModelCard
 from speaker_platform.tracking.wheel import build_trainers_wheel
+from speaker_trainers.inference.columns import column_types
 from speaker_trainers.inference.ensemble import Ensemble
 
-# What `speaker_trainers` imports.
+# What `speaker_trainers` imports, and MLflow to load it.
 _REQUIRED = (
-    *("av", "huggingface-hub", "librosa", "mlflow", "numpy", "pandas", "pydantic", "safetensors", "scipy"),
-    *("soundfile", "soxr", "timm", "torch", "torchvision", "transformers"),
+    *("av", "filelock", "huggingface-hub", "librosa", "mlflow", "numpy", "pandas", "pydantic", "safetensors"),
+    *("scipy", "soundfile", "soxr", "timm", "torch", "torchvision", "transformers", "xxhash"),
 )
 
 
-def package(ensemble_folder: Path, destination: Path) -> None:
-    outputs = []
-    for task, target in Ensemble.load(ensemble_folder).targets.items():
-        outputs.append(ColSpec("string" if target.classes else "double", task))
-        outputs += [
-            ColSpec("double", f"{task}_{part}") for part in (["probability"] if target.classes else ["low", "high"])
-        ]
+def package(ensemble_folder: Path, card: ModelCard, destination: Path) -> None:
+    columns = column_types(Ensemble.load(ensemble_folder).targets)
+    outputs = Schema([ColSpec("string" if kind is str else "double", name) for name, kind in columns.items()])
+    (ensemble_folder / CARD_FILE).write_text(card.model_dump_json(indent=1), encoding="utf-8")
     wheel = build_trainers_wheel(ensemble_folder.parent / "wheels")
     mlflow.pyfunc.save_model(
         str(destination),
         loader_module="speaker_trainers.inference.pyfunc",
         data_path=str(ensemble_folder),
-        signature=ModelSignature(Schema([ColSpec("binary", "audio")]), Schema(outputs)),
+        # Unnamed, because MLflow refuses a plain list for a named column.
+        signature=ModelSignature(Schema([ColSpec("binary")]), outputs),
+        input_example=pd.DataFrame({"audio": [_synthetic_vowel()]}),
         pip_requirements=[
             *(f"{name}=={version(name).partition('+')[0]}" for name in _REQUIRED),
             f"wheels/{wheel.name}",
         ],
     )
     wheel.parent.rename(destination / "wheels")
-    # Added afterwards: given the example, `save_model` would load torch to try it.
-    model = Model.load(str(destination))
-    _save_example(model, pd.DataFrame({"audio": [_synthetic_vowel()]}), str(destination))
-    model.save(str(destination / "MLmodel"))
+    (destination / CARD_TEXT_FILE).write_text(card.markdown(), encoding="utf-8")
 
 
 def _synthetic_vowel() -> bytes:

@@ -11,14 +11,18 @@ from mlflow.exceptions import MlflowException
 
 from speaker_platform.record import events
 from speaker_platform.record.state import SearchRecord
+from speaker_platform.tracking.card import ModelCard
 from speaker_platform.tracking.champion import Standing, challenge
 from speaker_platform.tracking.packaging import package
 from speaker_platform.tracking.runs import SearchRuns
 from speaker_platform.tracking.store import Store
+from speaker_trainers.inference.ensemble import Ensemble
 
 CHAMPION = "champion"
-# On a version that a search made champion. A champion without it was promoted by hand.
-_PROMOTED_BY_SEARCH = "promoted_by_search"
+# The registered model's tag that names the version a search made champion. Any other was promoted by hand.
+PROMOTED_BY_SEARCH = "promoted_by_search"
+# What MLflow's tables hold.
+_LONGEST_DESCRIPTION = 5000
 
 
 def register(
@@ -27,22 +31,32 @@ def register(
     """`write` fills a folder with the ensemble. Safe to repeat after a crash at any point."""
     client, name, key = runs.client, record.settings.model_name, f"{record.created.id}/{model.model}"
     standing = _standing(record, model)
-    with filelock.FileLock(store.home.mlflow / "registry.lock"):
+    with registry_lock(store):
         if find_model(client, name) is None:
             client.create_registered_model(name)
         found = client.search_model_versions(f"name = '{name}' AND tags.model_id = '{key}'")
         if not found:
             with tempfile.TemporaryDirectory(dir=store.home.mlflow) as scratch:
                 write(ensemble := Path(scratch) / "ensemble")
-                package(ensemble, packaged := Path(scratch) / "model")
+                card = ModelCard.of(record, model, Ensemble.load(ensemble))
+                package(ensemble, card, packaged := Path(scratch) / "model")
                 client.log_artifacts(runs.parent_id, str(packaged), f"models/{model.model}")
             source = f"{client.get_run(runs.parent_id).info.artifact_uri}/models/{model.model}"
             tags = {"model_id": key, "search": record.name, "role": model.role, "standing": standing.model_dump_json()}
             tags["data"] = "synthetic" if standing.synthetic else "real"
-            found = [client.create_model_version(name, source, runs.parent_id, tags)]
+            found = [client.create_model_version(name, source, runs.parent_id, tags, description=_description(card))]
         version = str(found[0].version)
         champion, explanation = _contest(client, name, version, standing) if model.role == "winner" else (False, "")
     return events.Registered(model=model.model, version=version, champion=champion, explanation=explanation)
+
+
+def registry_lock(store: Store) -> filelock.BaseFileLock:
+    return filelock.FileLock(store.home.mlflow / "registry.lock")
+
+
+def is_pinned(registered: Any) -> bool:
+    holder = registered.aliases.get(CHAMPION)
+    return holder is not None and str(holder) not in registered.tags.get(PROMOTED_BY_SEARCH, "").split()
 
 
 def find_model(client: MlflowClient, name: str) -> Any:
@@ -60,15 +74,24 @@ def _contest(client: MlflowClient, name: str, version: str, standing: Standing) 
     wins, explanation = True, ""
     if holder != version:
         stored = client.get_model_version(name, holder).tags.get("standing")
-        by_hand = holder not in registered.tags.get(_PROMOTED_BY_SEARCH, "").split()
+        if by_hand := is_pinned(registered):
+            # So that going back by hand to the search's own choice is a pin too.
+            client.set_registered_model_tag(name, PROMOTED_BY_SEARCH, "")
         old = Standing.model_validate_json(stored) if stored else None
         wins, explanation = challenge(standing, old, holder, promoted_by_hand=by_hand)
     if wins:
         # Both are marked while the alias moves, so that a crash between the calls cannot look like a hand's work.
-        client.set_registered_model_tag(name, _PROMOTED_BY_SEARCH, f"{holder} {version}")
+        client.set_registered_model_tag(name, PROMOTED_BY_SEARCH, f"{holder} {version}")
         client.set_registered_model_alias(name, CHAMPION, version)
-        client.set_registered_model_tag(name, _PROMOTED_BY_SEARCH, version)
+        client.set_registered_model_tag(name, PROMOTED_BY_SEARCH, version)
     return wins, explanation
+
+
+def _description(card: ModelCard) -> str:
+    text = card.markdown()
+    if len(text) <= _LONGEST_DESCRIPTION:
+        return text
+    return text[: _LONGEST_DESCRIPTION - 100].rpartition("\n## ")[0] + "\nThe rest is in the model's MODEL_CARD.md."
 
 
 def _standing(record: SearchRecord, model: events.Chosen) -> Standing:
@@ -83,6 +106,8 @@ def _standing(record: SearchRecord, model: events.Chosen) -> Standing:
         held_out=model.held_out[objective],
         validation=model.validation[objective],
         speakers=model.training_speakers,
+        corpus_speakers=prepared.speakers["train"] + prepared.speakers["validation"],
+        corpus_clips=prepared.clips["train"] + prepared.clips["validation"],
         synthetic=prepared.synthetic,
         unseen_speakers=prepared.unseen_speakers,
     )

@@ -1,0 +1,71 @@
+"""Say whether two searches or models really differ on their test speakers."""
+
+import argparse
+import json
+from typing import TYPE_CHECKING, Any
+
+from speaker_platform.errors import PlatformError
+
+if TYPE_CHECKING:
+    from speaker_platform.home import Home
+    from speaker_platform.reports.comparison import Contender
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    for name in ("a", "b"):
+        parser.add_argument(name, metavar=name.upper(), help="a search's name, or a model such as models:/timit/3")
+    parser.add_argument("--json", action="store_true", help="print only a JSON object")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from speaker_platform.home import Home
+    from speaker_platform.reports.comparison import compare
+
+    home = Home.from_environment()
+    result = compare(_contender(arguments.a, home), _contender(arguments.b, home))
+    if arguments.json:
+        print(json.dumps(result))
+    else:
+        _show(result)
+
+
+def _contender(label: str, home: "Home") -> "Contender":
+    from speaker_platform.record.folder import SearchFolder
+    from speaker_platform.record.journal import JournalReader
+    from speaker_platform.reports.comparison import Contender
+
+    if folder := next((each for each in SearchFolder.all(home) if each.name == label), None):
+        record = JournalReader(folder).read()
+        if (winner := record.winner()) is None:
+            raise PlatformError(f"the search {label} has no model yet; see `platform status {label}`")
+        return Contender(label, folder, record, winner)
+
+    from speaker_platform.tracking.store import Store
+    from speaker_platform.tracking.versions import origin
+
+    search, search_id, model = origin(Store(home), label)
+    folder = SearchFolder.named(home, search)
+    if not folder.journal.exists() or (record := JournalReader(folder).read()).created.id != search_id:
+        raise PlatformError(f"{label} came from the search {search}, whose predictions are not in {home.root}")
+    return Contender(label, folder, record, record.models[model])
+
+
+def _show(result: dict[str, Any]) -> None:
+    from rich.table import Table
+
+    from speaker_platform.cli.progress import format_metric, plain_console
+
+    table = Table("task", "metric", "A", "B", "A - B", "95% interval", "speakers", "", box=None, pad_edge=False)
+    for task, each in result["tasks"].items():
+        values = (format_metric(each["metric"], each[key]) for key in ("a", "b", "difference"))
+        interval = " to ".join(format_metric(each["metric"], end) for end in each["interval"] or ())
+        verdict = f"{each['better'].upper()} is better" if each["better"] else "no difference shown"
+        table.add_row(task, each["metric"], *values, interval or "too few speakers", str(each["speakers"]), verdict)
+    console = plain_console()
+    console.print(f"A: {result['a']}\nB: {result['b']}\n")
+    console.print(table)
+    console.print("\nOn the test clips that both were scored on; the intervals come from resampling speakers.")
+    if not result["unseen_speakers"]:
+        console.print("Training has SEEN these speakers.")
+    if result["synthetic"]:
+        console.print("Synthetic voices: these scores say nothing about real speech.")

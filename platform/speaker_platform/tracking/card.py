@@ -1,0 +1,104 @@
+"""The model card: facts that travel with a registered model, as JSON for programs and as Markdown for people."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from speaker_platform.errors import PlatformError
+from speaker_platform.record import events
+from speaker_platform.record.naming import describe
+from speaker_platform.record.state import SearchRecord
+from speaker_platform.reports.rendering import render
+from speaker_trainers.config import TrialConfig
+from speaker_trainers.inference.ensemble import Ensemble
+from speaker_trainers.tasks.objective import CLASSIFICATION_METRICS, REGRESSION_METRICS
+
+CARD_FILE, CARD_TEXT_FILE = "card.json", "MODEL_CARD.md"
+# As each one's page on Hugging Face states it.
+_LICENCES = {
+    **dict.fromkeys((f"openai/whisper-{size}" for size in ("tiny", "base", "small")), "Apache-2.0"),
+    **dict.fromkeys(("facebook/wav2vec2-base-960h", "timm/resnet50.a1_in1k"), "Apache-2.0"),
+    **dict.fromkeys(("timm/mobilenetv2_100.ra_in1k", "timm/efficientnet_b0.ra_in1k"), "Apache-2.0"),
+    **dict.fromkeys(("timm/resnet18.tv_in1k", "timm/vgg16.tv_in1k"), "BSD-3-Clause"),
+}
+
+
+class ModelCard(BaseModel):
+    name: str
+    search: str
+    corpus: str
+    data: events.Prepared
+    protocol: str
+    refitted: bool
+    training_speakers: int
+    networks: list[str]
+    # Empty for a number, which has a range instead.
+    classes: dict[str, list[str]]
+    ranges: dict[str, tuple[float, float]]
+    # If it had been scored on test speakers when it was registered, `scores` are those; otherwise held-out ones.
+    tested: bool
+    scores: dict[str, dict[str, Any]]
+    # The licence of each pretrained network that it holds.
+    pretrained: dict[str, str]
+    versions: dict[str, str]
+
+    @classmethod
+    def of(cls, record: SearchRecord, model: events.Chosen, ensemble: Ensemble) -> "ModelCard":
+        assert record.prepared
+        test, targets = record.test_of(model.model), ensemble.targets
+        configs = {member.trial: record.trials[member.trial].start.config for member in model.members}
+        typed = [TrialConfig.model_validate(config) for config in configs.values()]
+        sources = {config.features.encoder for config in typed if config.features.kind == "encoder"}
+        sources |= {config.model.imagenet_weights for config in typed if config.model.reads_images}
+        return cls(
+            name=record.settings.model_name,
+            search=record.name,
+            corpus=record.settings.corpus["name"],
+            data=record.prepared,
+            protocol=model.protocol,
+            refitted=model.refitted,
+            training_speakers=model.training_speakers,
+            networks=[f"trial {trial}: {describe(config)}" for trial, config in sorted(configs.items())],
+            classes={task: list(target.classes) for task, target in targets.items()},
+            ranges={task: (each.lowest, each.highest) for task, each in targets.items() if not each.classes},
+            tested=test is not None,
+            scores=test.scores if test else {task: _held_out(model, task) for task in targets},
+            pretrained=dict(map(_licensed, sorted(sources))),
+            versions=record.created.versions,
+        )
+
+    @classmethod
+    def beside(cls, ensemble_folder: Path) -> "ModelCard":
+        try:
+            return cls.model_validate_json((ensemble_folder / CARD_FILE).read_bytes())
+        except (OSError, ValidationError) as error:
+            raise PlatformError(f"the model's {CARD_FILE} is missing or damaged; register it again") from error
+
+    @property
+    def tasks(self) -> list[str]:
+        return list(self.classes)
+
+    @property
+    def synthetic(self) -> bool:
+        return self.data.synthetic
+
+    @property
+    def measured_on(self) -> str:
+        speakers = "unseen speakers" if self.data.unseen_speakers else "speakers that training has SEEN"
+        part = "the test split" if self.tested else f"the data that chose the model ({self.protocol})"
+        return f"{part} of {self.name}: {speakers}" + ", with synthetic voices" * self.synthetic
+
+    def markdown(self) -> str:
+        return render("model_card.md", card=self)
+
+
+def _held_out(model: events.Chosen, task: str) -> dict[str, float]:
+    names = (*REGRESSION_METRICS, *CLASSIFICATION_METRICS)
+    return {name: model.held_out[f"{task}_{name}"] for name in names if f"{task}_{name}" in model.held_out}
+
+
+def _licensed(source: str) -> tuple[str, str]:
+    """A folder goes by its last name only, since a card is passed on."""
+    name = Path(source).name if source.startswith(("/", ".", "~")) else source
+    return name, _LICENCES.get(name.partition("@")[0], "not recorded here; see its source before passing the model on")

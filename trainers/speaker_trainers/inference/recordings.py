@@ -1,0 +1,131 @@
+"""Outputs for recordings of any length, with only a few minutes of audio in memory at a time."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from speaker_trainers.audio.decoding import Audio, UnusableAudio, decode
+from speaker_trainers.inference.ensemble import Outputs
+from speaker_trainers.inference.profiler import Profiler
+from speaker_trainers.training.job import Diverged
+
+# A recording up to this long is read whole, exactly as evaluation reads a clip.
+WINDOW_SECONDS = 120.0
+_SECONDS_AT_ONCE = 120.0
+# One speaker's clips stay together up to this much, for models that normalise by speaker.
+_SECONDS_OF_ONE_SPEAKER = 600.0
+
+
+class RecordingTooLong(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Recording:
+    source: Path | bytes
+    start: float | None = None
+    end: float | None = None
+    channel: int | None = None
+    # Empty where it is not known.
+    speaker: str = ""
+    # In seconds, a multiple of the window. A recording that goes on past it raises RecordingTooLong.
+    longest: float | None = None
+
+
+@dataclass
+class Heard:
+    """What a model made of one recording: a row of outputs per task, or the problem with the audio."""
+
+    outputs: Outputs = field(default_factory=dict)
+    seconds: float = 0.0
+    problem: str = ""
+
+    def add(self, outputs: Outputs, seconds: float) -> None:
+        """Keeps the mean over windows, each weighted by its length."""
+        self.seconds += seconds
+        for task, values in outputs.items():
+            mean = self.outputs.get(task, 0.0)
+            self.outputs[task] = mean + (values - mean) * (seconds / self.seconds)
+
+
+def windows(recording: Recording) -> Iterator[Audio]:
+    """Silent windows are passed over. Raises UnusableAudio, perhaps after some have been yielded."""
+    has_sound = False
+    for number in itertools.count():
+        start = (recording.start or 0.0) + number * WINDOW_SECONDS
+        window, is_last = _window(recording, start)
+        if isinstance(window, str) and window != "silent":
+            if number and window.startswith("empty"):
+                break
+            raise UnusableAudio(window)
+        if recording.longest is not None and number * WINDOW_SECONDS >= recording.longest:
+            raise RecordingTooLong(f"a recording is longer than the limit of {recording.longest} seconds")
+        if isinstance(window, Audio):
+            has_sound = True
+            yield window
+        if is_last:
+            break
+    if not has_sound:
+        raise UnusableAudio("silent")
+
+
+def _window(recording: Recording, start: float) -> tuple[Audio | str, bool]:
+    """The audio or the reason why there is none, and whether the recording ends with it."""
+
+    def up_to(end: float | None) -> Audio | str:
+        try:
+            return decode(recording.source, start=start, end=end, channel=recording.channel)
+        except UnusableAudio as reason:
+            return str(reason)
+
+    if recording.end is not None:
+        return up_to(min(start + WINDOW_SECONDS, recording.end)), start + WINDOW_SECONDS >= recording.end
+    window = up_to(start + WINDOW_SECONDS)
+    # Many formats do not state their length, so the end is found by running into it.
+    return (up_to(None), True) if isinstance(window, str) and "past the end" in window else (window, False)
+
+
+def listen(profiler: Profiler, recordings: Sequence[Recording]) -> list[Heard]:
+    heard = [Heard() for _ in recordings]
+    first_of_speaker: dict[str | int, int] = {}
+    speakers = [first_of_speaker.setdefault(each.speaker or number, number) for number, each in enumerate(recordings)]
+    waiting: list[tuple[int, Audio]] = []
+
+    def run(batch: list[tuple[int, Audio]]) -> None:
+        try:
+            with np.errstate(all="ignore"):
+                outputs = profiler.outputs([audio for _, audio in batch], [speakers[number] for number, _ in batch])
+        except Diverged:
+            if len(batch) == 1:
+                heard[batch[0][0]].problem = "samples out of range"
+            else:
+                for each in batch:
+                    run([each])
+            return
+        for row, (number, audio) in enumerate(batch):
+            heard[number].add({task: values[row] for task, values in outputs.items()}, audio.seconds)
+
+    for number in np.argsort(speakers, kind="stable").tolist():
+        try:
+            for window in windows(recordings[number]):
+                stays = waiting and waiting[-1][0] != number and speakers[waiting[-1][0]] == speakers[number]
+                limit = _SECONDS_OF_ONE_SPEAKER if stays else _SECONDS_AT_ONCE
+                if sum(audio.seconds for _, audio in waiting) >= limit:
+                    run(waiting)
+                    waiting = []
+                waiting.append((number, window))
+        except UnusableAudio as reason:
+            heard[number].problem = str(reason)
+    if waiting:
+        run(waiting)
+    return [Heard(problem=each.problem) if each.problem else each for each in heard]
+
+
+def mean_profile(profiler: Profiler, heard: Sequence[Heard]) -> dict[str, Any]:
+    """Of usable recordings, each counting once."""
+    tasks = profiler.ensemble.targets
+    return profiler.read({task: np.mean([each.outputs[task] for each in heard], axis=0)[None] for task in tasks})[0]
