@@ -1,0 +1,80 @@
+"""Spreads many clips over the cores of this machine, or of the cluster that RAY_ADDRESS names, with Ray Data."""
+
+import pickle
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from speaker_platform.errors import PlatformError
+from speaker_platform.files import digest_file
+from speaker_platform.prediction.hearing import hear, load_profiler
+from speaker_platform.prediction.inputs import Clip
+from speaker_platform.preparation.head_files import HeadFiles
+from speaker_platform.search.workers.runtime import Hardware, configure_ray, ray_session
+from speaker_trainers.inference.profiler import Profiler
+from speaker_trainers.inference.recordings import Heard
+
+_CLIPS_PER_TASK = 200
+# Enough for every core to have work when the clips are few and long.
+_FEWEST_TASKS = 64
+
+
+def hear_with_ray(folder: Path, clips: Sequence[Clip]) -> list[Heard]:
+    configure_ray()
+    import ray.data
+
+    heard: dict[int, Heard] = {}
+    with tempfile.TemporaryDirectory() as scratch, ray_session(Hardware(), uuid.uuid4().hex) as files:
+        archive = Path(shutil.make_archive(f"{scratch}/model", "tar", folder))
+        archive = archive.rename(archive.with_stem(digest_file(archive)))
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+
+        def run(row: dict[str, Any]) -> dict[str, Any]:
+            batch = pickle.loads(row["batch"])
+            results = hear(_profiler(folder if files.are_here else _unpacked(archive, files)), [*batch.values()], files)
+            return {"heard": pickle.dumps(dict(zip(batch, results, strict=True)))}
+
+        batches = [{"batch": pickle.dumps(batch)} for batch in _batches(clips)]
+        try:
+            for row in ray.data.from_items(batches, override_num_blocks=len(batches)).map(run).iter_rows():
+                heard |= pickle.loads(row["heard"])
+        except ray.exceptions.RayError as error:
+            raise PlatformError(f"prediction stopped: {str(error).strip().splitlines()[-1]}") from error
+    return [heard[number] for number in range(len(clips))]
+
+
+def _batches(clips: Sequence[Clip]) -> Iterator[dict[int, Clip]]:
+    """By their place in `clips`. A speaker's are only parted when they fill a batch by themselves."""
+    size = min(_CLIPS_PER_TASK, len(clips) // _FEWEST_TASKS + 1)
+    batch: dict[int, Clip] = {}
+    last_speaker = ""
+    for number, clip in sorted(enumerate(clips), key=lambda each: each[1].speaker):
+        if len(batch) >= (2 * _CLIPS_PER_TASK if clip.speaker and clip.speaker == last_speaker else size):
+            yield batch
+            batch = {}
+        batch[number], last_speaker = replace(clip, path=str(Path(clip.path).absolute())), clip.speaker
+    yield batch
+
+
+def _unpacked(archive: Path, files: HeadFiles) -> Path:
+    copy = files.fetched(archive)
+    folder = copy.with_suffix("")
+    with filelock.FileLock(copy.with_suffix(".lock")):
+        if not folder.exists():
+            shutil.unpack_archive(copy, draft := copy.with_suffix(".draft"), filter="data")
+            draft.rename(folder)
+    return folder
+
+
+@lru_cache(maxsize=1)
+def _profiler(folder: Path) -> Profiler:
+    """Ray reuses its processes, so each loads the model once."""
+    return load_profiler(folder, "the model")

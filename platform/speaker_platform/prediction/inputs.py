@@ -1,0 +1,104 @@
+"""From the paths that a user names, be they audio files, folders or tables, to recordings."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from speaker_platform.corpora.corpus import SEGMENT_COLUMNS
+from speaker_platform.corpora.folders import AUDIO_ENDINGS, _levels
+from speaker_platform.corpora.labels import is_blank, parse_number
+from speaker_platform.corpora.readers import own_table
+from speaker_platform.corpora.readers.reader import Source
+from speaker_platform.corpora.request import CorpusRequest
+from speaker_platform.corpora.tables import SPREADSHEET_ENDINGS
+from speaker_platform.corpora.text import fold, printable
+from speaker_platform.errors import PlatformError
+from speaker_platform.home import Home
+
+TABLE_ENDINGS = (".csv", ".tsv", ".parquet", *SPREADSHEET_ENDINGS)
+
+
+@dataclass(frozen=True)
+class Clip:
+    path: str
+    speaker: str = ""
+    start: float | None = None
+    end: float | None = None
+    channel: int | None = None
+    # Why it cannot be used, where that is known without opening it.
+    problem: str = ""
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What tells its row from the others."""
+        given = {name: getattr(self, name) for name in ("speaker", *SEGMENT_COLUMNS)}
+        return {"path": _as_text(self.path), **{name: each for name, each in given.items() if each not in ("", None)}}
+
+
+def find_clips(paths: Sequence[str | Path], home: Home, *, per_speaker: bool = False) -> list[Clip]:
+    """With `per_speaker`, a file that no table gives a speaker belongs to the folder that it lies in."""
+    clips = []
+    for given in paths:
+        path = Path(given).expanduser()
+        if path.suffix.lower() in TABLE_ENDINGS and not path.is_dir():
+            clips += _from_table(path, home, per_speaker)
+            continue
+        for file in _audio_files(path) if path.is_dir() else [str(path)]:
+            speaker = _as_text(str(Path(file).absolute().parent)) if per_speaker else ""
+            clips.append(Clip(file, speaker, problem=_file_problem(file)))
+    return clips
+
+
+def _as_text(path: str) -> str:
+    """A file's name need not be UTF-8, but every output is."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _audio_files(folder: Path) -> list[str]:
+    files = sorted(file for level in _levels(folder) for file in level if file.lower().endswith(AUDIO_ENDINGS))
+    if not files:
+        raise PlatformError(f"{printable(str(folder))} holds no audio files ({', '.join(AUDIO_ENDINGS)})")
+    return files
+
+
+def _file_problem(file: str) -> str:
+    """Opening a pipe or a device could wait for ever."""
+    if not file:
+        return "no audio path"
+    try:
+        return "" if Path(file).is_file() else "not a file" if Path(file).exists() else "missing file"
+    except OSError as error:
+        return f"unreadable file ({error.strerror})"
+
+
+def _from_table(path: Path, home: Home, per_speaker: bool) -> list[Clip]:
+    if not path.is_file():
+        raise PlatformError(f"{path}: there is no such table")
+
+    def read(*, without_speakers: bool) -> pd.DataFrame:
+        request = CorpusRequest(name="csv", each_row_is_a_speaker=without_speakers)
+        return own_table.read(Source(path.resolve(), request, home)).clips
+
+    try:
+        table = read(without_speakers=False)
+    except PlatformError:
+        table = read(without_speakers=True).assign(speaker="")
+        if per_speaker:
+            raise PlatformError(f"{path} has no speaker column, which --per-speaker needs") from None
+    if table.empty:
+        raise PlatformError(f"{path} lists no files")
+    spellings: dict[str, str] = {}
+    rows = table.reindex(columns=["path", "speaker", *SEGMENT_COLUMNS], fill_value="").to_numpy()
+    return [_listed(file, spellings.setdefault(fold(speaker), speaker), segment) for file, speaker, *segment in rows]
+
+
+def _listed(file: str, speaker: str, segment: list[str]) -> Clip:
+    start, end, channel = numbers = [parse_number(text) for text in segment]
+    unreadable = any(not is_blank(text) and (n is None or n < 0) for text, n in zip(segment, numbers, strict=True))
+    if unreadable or (end is not None and end <= (start or 0)) or (channel or 0) % 1:
+        return Clip(file, speaker, problem="impossible start, end or channel")
+    return Clip(file, speaker, start, end, None if channel is None else int(channel), _file_problem(file))

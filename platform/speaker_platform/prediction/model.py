@@ -1,0 +1,71 @@
+"""A loaded model, and its answers as rows."""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from speaker_platform.home import Home
+from speaker_platform.prediction.hearing import hear, load_profiler
+from speaker_platform.prediction.inputs import Clip, find_clips
+from speaker_platform.preparation.head_files import HeadFiles
+from speaker_platform.tracking.card import ModelCard
+from speaker_platform.tracking.fetching import model_folder
+from speaker_platform.tracking.store import Store
+from speaker_trainers.inference.columns import column_types, flatten
+from speaker_trainers.inference.recordings import Heard, mean_profile
+
+Row = dict[str, Any]
+Paths = str | Path | Sequence[str | Path]
+
+
+class Model:
+    def __init__(self, name: str, home: Home) -> None:
+        self.name, self._home = name, home
+        downloaded = ExitStack()
+        weakref.finalize(self, downloaded.close)
+        self.folder = downloaded.enter_context(model_folder(name, Store(home)))
+        self.profiler = load_profiler(self.folder, name)
+        self.targets = self.profiler.ensemble.targets
+
+    @property
+    def card(self) -> ModelCard:
+        return ModelCard.beside(self.folder)
+
+    def predict(self, paths: Paths, *, per_speaker: bool = False) -> pd.DataFrame:
+        """A row per file or speaker. `paths` are audio files, folders or tables. See `error` for unusable ones."""
+        clips = find_clips([paths] if isinstance(paths, str | Path) else paths, self._home, per_speaker=per_speaker)
+        return self.table(self.rows(clips, self.hear(clips), per_speaker=per_speaker))
+
+    def hear(self, clips: Sequence[Clip]) -> list[Heard]:
+        return hear(self.profiler, clips, HeadFiles())
+
+    def rows(self, clips: Sequence[Clip], heard: Sequence[Heard], *, per_speaker: bool) -> list[Row]:
+        if not per_speaker:
+            return [clip.identity | self._answer([each]) for clip, each in zip(clips, heard, strict=True)]
+        by_speaker: dict[str, list[Heard]] = defaultdict(list)
+        for clip, each in zip(clips, heard, strict=True):
+            by_speaker[clip.speaker].append(each if clip.speaker else Heard(problem="no speaker"))
+        rows = []
+        for speaker, own in by_speaker.items():
+            unusable = sum(bool(each.problem) for each in own)
+            rows.append({"speaker": speaker, "clips": len(own) - unusable, "unusable": unusable} | self._answer(own))
+        return rows
+
+    def table(self, rows: Sequence[Row]) -> pd.DataFrame:
+        answers = [*column_types(self.targets), "seconds", "synthetic_model", "error"]
+        names = ("path", "speaker", "start", "end", "channel", "clips", "unusable")
+        given = [name for name in names if name not in answers and any(name in row for row in rows)]
+        flat = [row if "error" in row else row | flatten(row, self.targets) | {"error": ""} for row in rows]
+        return pd.DataFrame(flat, columns=[*given, *answers])
+
+    def _answer(self, heard: Sequence[Heard]) -> Row:
+        if usable := [each for each in heard if not each.problem]:
+            answer = mean_profile(self.profiler, usable) | {"seconds": round(sum(each.seconds for each in usable), 3)}
+        else:
+            answer = dict.fromkeys(self.targets) | {"error": heard[0].problem}
+        return answer | {"synthetic_model": self.profiler.ensemble.synthetic}
