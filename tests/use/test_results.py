@@ -1,0 +1,147 @@
+import copy
+import csv
+import json
+import re
+import shutil
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from speaker_platform import api
+from speaker_platform.reports.effects import Effects
+from speaker_platform.reports.page import write_report
+
+
+def _copy_search(source, name, platform, new_name):
+    shutil.copytree(source.search_folder(name).path, platform.search_folder(new_name).path)
+    return platform.search_folder(new_name)
+
+
+def test_the_report_shows_the_journals_scores_and_claims_no_more(finished, platform):
+    journal = _copy_search(finished, "first", platform, "first").journal
+    events = [json.loads(line) for line in journal.read_text().splitlines()]
+    for scores in next(event for event in events if event["event"] == "tested")["scores"].values():
+        scores |= {"beats_baseline": False} | ({"mae": 77.77} if "mae" in scores else {})
+    next(event for event in events if event["event"] == "prepared")["unseen_speakers"] = False
+    journal.write_text("".join(json.dumps(event) + "\n" for event in events))
+    platform.run("report", "first")
+    page = (platform.folder / "first.html").read_text()
+    assert "77.77" in page and "beats the baseline" not in page
+    assert all("synthetic" in each and "SEEN" in each for each in re.findall("<h2>.*</h2>", page))
+    sections = [
+        "winner",
+        "leaderboard",
+        "progress",
+        "importance",
+        "effects",
+        "trade-offs",
+        "mistakes",
+        "groups",
+        "record",
+    ]
+    assert re.findall('<section id="(.*)">', page) == sections
+    table = pd.read_csv(platform.folder / "first.predictions.csv")
+    assert (table["age_true"] - table["age_predicted"]).abs().mean() == pytest.approx(
+        finished.result["test"]["age"]["mae"]
+    )
+    assert table[["voices", "test_speakers"]].drop_duplicates().to_numpy().tolist() == [
+        ["synthetic", "seen in training"]
+    ]
+
+
+def test_an_unfinished_search_gets_what_there_is(finished, platform):
+    folder = _copy_search(finished, "first", platform, "first")
+    lines = folder.journal.read_text().splitlines(keepends=True)
+    firsts = {json.loads(line)["event"]: number for number, line in reversed(list(enumerate(lines)))}
+    for event in ("created", "prepared", "epochs", "trial_ended", "chosen"):
+        folder.journal.write_text("".join(lines[: firsts[event] + 1]))
+        (page,) = write_report(folder, platform.record("first"), platform.folder / "early.html")
+        assert "No model has been chosen and tested yet" in page.read_text()
+
+
+def test_importance_finds_the_one_setting_that_matters_among_2000_trials(finished, tmp_path):
+    record, random = finished.record("first"), np.random.default_rng(0)
+    template = record.contenders()[0]
+    record.trials = {}
+    for number in range(2000):
+        trial = record.trials[number] = copy.deepcopy(template)
+        trial.start.number, config = number, trial.start.config
+        config["training"]["learning_rate"], config["tasks"]["age"]["weight"] = 10 ** random.uniform(-3, 0, 2)
+        trial.metrics["relative_error"] = abs(np.log10(config["training"]["learning_rate"]) + 1.5) + random.normal(
+            1, 0.1
+        )
+    importance = Effects(record).importance
+    assert importance["learning_rate"] > 0.5 and importance["age_weight"] < 0.01
+    assert write_report(finished.search_folder("first"), record, tmp_path / "large.html")[0].stat().st_size < 500_000
+
+
+def test_labels_stay_text_in_the_page_and_in_spreadsheets(hostile, browser, tmp_path):
+    hostile.run("report", "own", "--out", tmp_path / "own.html")
+    cells = {cell for row in csv.reader((tmp_path / "own.predictions.csv").open()) for cell in row}
+    assert "'=1+1" in cells and "=1+1" not in cells
+    page, requested = browser.new_page(), []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto((tmp_path / "own.html").as_uri())
+    assert page.title() == "own (synthetic)" and page.locator("script").count() == 0
+    for section in ("#mistakes", "#groups"):
+        assert hostile.labels <= {text.strip() for text in page.locator(f"{section} th").all_inner_texts()}
+    assert page.locator("#mistakes circle").first.is_visible()
+    assert requested == [(tmp_path / "own.html").as_uri()]
+
+
+def test_the_ui_opens_on_the_latest_searchs_trials_best_first(finished, browser):
+    server = finished.start("ui", "--no-browser")
+    try:
+        _, trials, report = (re.search(r"http\S+", server.stdout.readline())[0] for _ in range(3))
+        page = browser.new_page(viewport={"width": 1900, "height": 900})
+        page.set_default_timeout(120_000)
+        page.goto(trials)
+        best = finished.record("first").contenders()[0]
+        first_row = page.locator("[role=row][row-index='0']")
+        first_row.get_by_text(f"#{best.number} ").wait_for()
+        assert str(best.metrics["age_mae"])[:6] in "".join(first_row.all_inner_texts())
+        page.goto(report)
+        page.get_by_text("report.html").first.click()
+        assert "synthetic" in page.frame_locator("iframe").locator(".warning").inner_text()
+    finally:
+        server.send_signal(signal.SIGTERM)
+        finished.finish(server)
+
+
+def test_compare_pairs_speakers(finished, platform):
+    _copy_search(finished, "first", platform, "a")
+    path = _copy_search(finished, "first", platform, "b").predictions(finished.record("first").winner().model, "test")
+    table = pd.read_parquet(path)
+    # Far less than speakers differ by, so only a paired test can see it.
+    table["age_predicted"] += np.sign(table["age_predicted"] - table["age_true"]) * 0.1
+    # Every clip of one speaker, which is no evidence about the others.
+    table.loc[table["speaker"] == table["speaker"].iloc[0], "gender_predicted"] = "neither"
+    table.iloc[::-1].to_parquet(path)
+    result = platform.json("compare", "a", "b")
+    assert (result["tasks"]["age"]["better"], result["tasks"]["gender"]["better"]) == ("a", None)
+    assert result["tasks"]["age"]["difference"] == pytest.approx(-0.1)
+    assert result["tasks"]["age"]["a"] == pytest.approx(finished.result["test"]["age"]["mae"])
+    shown = finished.run("compare", "first", "models:/demo@champion").stdout
+    assert shown.count("no difference shown") == 3 and "Synthetic" in shown
+
+
+def test_compare_refuses_test_speakers_that_either_trained_on_under_any_name(finished, platform):
+    _copy_search(finished, "first", platform, "a")
+    clips = pd.read_parquet(path := _copy_search(finished, "first", platform, "b").clips)
+    moved = clips["speaker"] == clips["speaker"][clips["split"] == "test"].iloc[0]
+    clips.assign(speaker="other-" + clips["speaker"], split=clips["split"].mask(moved, "train")).to_parquet(path)
+    for order in ("ab", "ba"):
+        assert "test set of a holds 1 speaker that b was trained" in platform.run("compare", *order, status=1).stderr
+
+
+def test_the_python_api_returns_the_commands_result_and_raises_its_errors(hostile, monkeypatch):
+    result = hostile.result
+    assert (result.name, result.model, result.champion, result.synthetic) == ("own", "models:/own/1", True, True)
+    assert result.test["age"]["mae"] == hostile.record("own").tests[0].scores["age"]["mae"]
+    monkeypatch.setenv("PLATFORM_HOME", str(hostile.home.root))
+    with pytest.raises(api.PlatformError, match="Did you mean timit"):
+        api.search("timmit", where={"gender": ["female", "male"]}, each_row_is_a_speaker=True)
+    with pytest.raises(api.PlatformError, match="`platform models` lists them"):
+        api.predict("nothing", "a.wav")
