@@ -1,1 +1,1 @@
-"""Finding a cluster and submitting to it."""
+"""Starting a cluster with `ray up`, finding it again and running commands on its head."""

@@ -1,0 +1,108 @@
+"""Commands, files and tunnels to a cluster's head."""
+
+import os
+import shlex
+import socket
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from speaker_platform.cluster.layout import MLFLOW_PORT, NODE_SCRIPT
+from speaker_platform.cluster.started import Cluster
+from speaker_platform.errors import PlatformError
+
+# The status with which ssh reports a failure of its own.
+NO_CONNECTION = 255
+
+
+class Unreachable(PlatformError):
+    def __init__(self, cluster: Cluster, cause: str = "") -> None:
+        super().__init__(
+            f"cannot reach {cluster}{cause and ': '}{cause.rstrip('.')}. What runs there goes on; `platform status` "
+            "shows it once the head answers. If the cluster is gone, `ray down` with its file forgets it. "
+            "To work on this machine, pass --local."
+        )
+
+
+def introduced(cluster: Cluster) -> Cluster:
+    """Pins the head's present host key, which later connections insist on, and learns its home directory."""
+    cluster.folder.mkdir(parents=True, exist_ok=True)
+    (cluster.folder / "known_hosts").unlink(missing_ok=True)
+    return replace(cluster, head_home=run(cluster, ["pwd"]).splitlines()[-1])
+
+
+def python_module(module: str, *arguments: str) -> list[str]:
+    return ["bash", NODE_SCRIPT, "run", "python", "-m", module, *arguments]
+
+
+def command_line(cluster: Cluster, words: Sequence[str], *options: str) -> list[str]:
+    return [*_ssh(cluster), *options, "--", cluster.host, shlex.join(words)]
+
+
+def run(cluster: Cluster, words: Sequence[str]) -> str:
+    return _output(cluster, command_line(cluster, words), b"")
+
+
+def exists(cluster: Cluster, path: Path) -> bool:
+    return run(cluster, ["sh", "-c", 'if [ -e "$1" ]; then echo found; fi', "sh", str(path)]).endswith("found\n")
+
+
+def rsync(cluster: Cluster, *arguments: str, files: Sequence[str] | None = None) -> str:
+    """`remote` names a path on the head. `files`, if given, are the paths to copy, below the source."""
+    listed = [] if files is None else ["--from0", "--files-from=-"]
+    # rsync splits this on spaces and knows quotes, but not the shell's way of quoting a quote.
+    shell = " ".join("'{}'".format(word.replace("'", "''")) for word in _ssh(cluster))
+    command = ["rsync", "--rsh", shell, "--protect-args", "--times", "--copy-links", *listed, *arguments]
+    return _output(cluster, command, b"\0".join(map(os.fsencode, files or ())))
+
+
+def remote(cluster: Cluster, path: str) -> str:
+    return f"{cluster.host}:{path}"
+
+
+@contextmanager
+def mlflow_tunnel(cluster: Cluster, port: int | None = None) -> Iterator[tuple[str, "subprocess.Popen[bytes]"]]:
+    """The head's MLflow server on this machine's loopback. The tunnel ends with its input, so never outlives us."""
+    try:
+        with socket.create_server(("127.0.0.1", port or 0)) as probe:
+            port = probe.getsockname()[1]
+    except (OSError, OverflowError) as error:
+        raise PlatformError(f"cannot listen on port {port}; choose another with --port") from error
+    forward = ["-o", "ExitOnForwardFailure=yes", "-L", f"127.0.0.1:{port}:127.0.0.1:{MLFLOW_PORT}"]
+    command = command_line(cluster, ["sh", "-c", "echo open; exec cat"], *forward)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as tunnel:
+        if b"open\n" not in (tunnel.stdout or ()):
+            raise Unreachable(cluster)
+        try:
+            yield f"http://127.0.0.1:{port}", tunnel
+        finally:
+            # Otherwise ssh waits for the connections that MLflow's client keeps alive.
+            tunnel.terminate()
+
+
+def _ssh(cluster: Cluster) -> list[str]:
+    options = {
+        "User": cluster.user,
+        "BatchMode": "yes",
+        "ConnectTimeout": 15,
+        "ServerAliveInterval": 10,
+        "LogLevel": "ERROR",
+        "StrictHostKeyChecking": "accept-new",
+        "UserKnownHostsFile": f'"{cluster.folder / "known_hosts"}"',
+        "ProxyCommand": cluster.proxy_command,
+        "IdentitiesOnly": cluster.key and "yes",
+    }
+    key = ["-i", cluster.key] if cluster.key else []
+    return ["ssh", *key, *(f"-o{name}={value}" for name, value in options.items() if value)]
+
+
+def _output(cluster: Cluster, command: Sequence[str], given: bytes) -> str:
+    done = subprocess.run(command, input=given, capture_output=True)
+    complaint = done.stderr.decode(errors="replace").strip()
+    if done.returncode == NO_CONNECTION:
+        raise Unreachable(cluster, complaint.partition("\n")[0])
+    if done.returncode:
+        raise PlatformError(f"{command[0]} to {cluster} failed: {complaint[-1000:]}")
+    return os.fsdecode(done.stdout)
