@@ -4,11 +4,13 @@ import argparse
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from speaker_platform.cli.placing import add_place_arguments, run_in_place
 from speaker_platform.errors import PlatformError
 
 # Each is a module here with a one-line docstring, `add_arguments(parser)` and `run(arguments)`.
+# routes.py says where it runs once a cluster is up.
 COMMANDS = (
     "search",
     "status",
@@ -30,16 +32,26 @@ COMMANDS = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    arguments = parse(words)
+    return exit_status(lambda: run_in_place(arguments, words))
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="platform", description="Hyperparameter search for speaker profiling.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in COMMANDS:
         module = importlib.import_module(f"speaker_platform.cli.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
-    arguments = parser.parse_args(argv)
+        add_place_arguments(command, name)
+        command.set_defaults(command=name, run=module.run)
+    return parser.parse_args(argv)
+
+
+def exit_status(action: Callable[[], int]) -> int:
     try:
-        return arguments.run(arguments) or 0
+        return action()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

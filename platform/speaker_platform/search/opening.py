@@ -27,7 +27,8 @@ def open_search(plan: Plan, started: float | None) -> Iterator[Journal]:
     configure_ray()
     with Journal.open(plan.folder, created, started) as journal:
         refuse_changes(journal.record, plan.settings)
-        place = f"the Ray cluster at {address}" if (address := cluster_address()) else "this machine"
+        address, name = cluster_address(), os.environ.get("PLATFORM_CLUSTER_NAME")
+        place = f"the cluster {name}" if name else f"the Ray cluster at {address}" if address else "this machine"
         if started is not None:
             journal.append(events.Opened(budget=plan.budget, place=place))
         with _stoppable(plan.folder):

@@ -1,0 +1,105 @@
+"""The laptop's side of a command that runs on the head. What the user typed travels as JSON, never through a shell."""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from speaker_platform.cli.corpus_options import corpus_request, data_paths
+from speaker_platform.cli.routes import OnHead
+from speaker_platform.cluster import ssh
+from speaker_platform.cluster.layout import REQUESTS
+from speaker_platform.cluster.started import Cluster
+from speaker_platform.errors import PlatformError
+
+_SHOW_CURSOR = "\x1b[?25h"
+
+
+def run_on_head(arguments: argparse.Namespace, argv: Sequence[str], route: OnHead, cluster: Cluster) -> int:
+    lasting = " Closing this terminal leaves it running; Ctrl-C stops it." * route.as_job
+    print(f"On {cluster}.{lasting}", file=sys.stderr)
+    name = uuid.uuid4().hex
+    folder = f"{cluster.head_home}/{REQUESTS}/{name}"
+    outputs = {option: Path(path) for option in route.writes if (path := getattr(arguments, option))}
+    request: dict[str, Any] = {"name": name, "argv": list(argv), "changes": {}, "locations": {}, "terminal": {}}
+    if route.reads or hasattr(arguments, "data"):
+        request |= _send_inputs(arguments, route, cluster, list(outputs.values()))
+    request["outputs"] = {option: f"{folder}/{option}/{path.resolve().name}" for option, path in outputs.items()}
+    if sys.stdout.isatty() and sys.stderr.isatty():
+        request["terminal"] = {"TTY_COMPATIBLE": "1", "TERM": "xterm", "COLUMNS": str(shutil.get_terminal_size()[0])}
+
+    status = _follow(cluster, request, stoppable=route.as_job)
+    if status == ssh.NO_CONNECTION:
+        raise ssh.Unreachable(cluster)
+    if route.writes:
+        _bring_back(cluster, f"{folder}/work", Path.cwd())
+        for option, path in outputs.items():
+            _bring_back(cluster, f"{folder}/{option}", path.resolve().parent)
+    return status
+
+
+def _bring_back(cluster: Cluster, source: str, target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    moving = ["--recursive", "--omit-dir-times", "--ignore-times", "--remove-source-files", "--out-format=%n"]
+    copied = ssh.rsync(cluster, *moving, ssh.remote(cluster, f"{source}/"), f"{target}/")
+    for name in dict.fromkeys(line.partition("/")[0] for line in copied.splitlines() if line != "./"):
+        print(f"Brought back {target / name}", file=sys.stderr)
+
+
+def _send_inputs(
+    arguments: argparse.Namespace, route: OnHead, cluster: Cluster, outputs: Sequence[Path]
+) -> dict[str, Any]:
+    """Returns the options' values on the head, and the places that the head should assume for corpora."""
+    from speaker_platform.cluster.uploads import Uploads
+    from speaker_platform.corpora.request import CorpusRequest
+
+    uploads = Uploads(cluster, consented=getattr(arguments, "upload", False))
+    changes: dict[str, Any] = {}
+    locations = {}
+    for option in route.reads:
+        if (value := getattr(arguments, option)) and Path(value).expanduser().is_file():
+            changes[option] = uploads.file(Path(value))
+    if getattr(arguments, "corpus", None):
+        corpus, changes["data"] = corpus_request(arguments), []
+        for source in corpus.sources:
+            if path := uploads.corpus(source, corpus, for_training=True):
+                # Only a path that the user gave overrides the one that a resumed search began with.
+                changes["data"] += [f"{source}={path}"] * (source in corpus.data)
+                locations[source] = path
+        changes["data"] += [f"{name}={path}" for name, path in corpus.data.items() if name not in locations]
+    for text in getattr(arguments, "test_on", None) or ():
+        name, _, given = text.partition("=")
+        other = CorpusRequest(name=name.lower(), data=data_paths(name.lower(), [given] if given else []))
+        path = uploads.corpus(other.name, other, for_training=False)
+        changes.setdefault("test_on", []).append(f"{name}={path}" if path else text)
+    for output in outputs:
+        if output.resolve() in uploads.tables:
+            raise PlatformError(f"Will not write {output}: the corpus is read from it.")
+    return {"changes": changes, "locations": locations}
+
+
+def _follow(cluster: Cluster, request: dict[str, Any], *, stoppable: bool) -> int:
+    command = ssh.command_line(cluster, ssh.python_module("speaker_platform.cli.on_head"))
+    # In a session of its own, so that Ctrl-C reaches only us and can be passed on.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True) as connection:
+        assert connection.stdin
+        try:
+            try:
+                with suppress(BrokenPipeError):
+                    connection.stdin.write(json.dumps(request).encode() + b"\n")
+                return connection.wait()
+            except KeyboardInterrupt:
+                if not stoppable:
+                    raise
+                connection.stdin.write(b"\n")
+                return connection.wait()
+        finally:
+            connection.terminate()
+            if request["terminal"]:
+                print(end=_SHOW_CURSOR, file=sys.stderr, flush=True)
