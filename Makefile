@@ -1,7 +1,7 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-cluster lint
 
 install: .venv/.installed
 
@@ -10,6 +10,10 @@ demo: install
 
 test: install
 	.venv/bin/pytest
+
+# As root, with sshd, rsync and iproute2. The namespaces keep `ray stop` from every other Ray on this machine.
+test-cluster: install
+	unshare --net --mount --pid --fork --kill-child --mount-proc .venv/bin/pytest -sx tests/cluster/over_ssh.py
 
 lint: install
 	.venv/bin/ruff check .

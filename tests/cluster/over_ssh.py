@@ -1,0 +1,197 @@
+"""A real `ray up` with a head and two workers, and a search from the laptop. Run by `make test-cluster`, in order."""
+
+import json
+import logging
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+from collections import Counter
+from pathlib import Path
+
+import boto3
+import pytest
+import yaml
+from moto.server import ThreadedMotoServer
+
+from cluster.machines import ADDRESSES, AWS, CODE, LAPTOP, S3_PORT, Machines
+from commands import Platform
+from speaker_platform.cluster.layout import MLFLOW_PORT
+
+CHECKOUT = Path(__file__).parents[2]
+WORKERS = {ADDRESSES["worker1"], ADDRESSES["worker2"]}
+TRIALS = 10
+SPACE = """
+features: {kind: mfcc, mfcc_count: {choice: [13, 20]}}
+length: {seconds: 2}
+model: {backbone: cnn, layers: 2, width: 32}
+training: {epochs: 40, learning_rate: {log_uniform: [1e-3, 1e-2]}}
+"""
+
+pytestmark = pytest.mark.timeout(600)
+
+
+class Site:
+    def __init__(self, folder, corpus):
+        self.corpus, self.machines = corpus, Machines(folder, hidden=corpus)
+        (folder / "laptop").mkdir()
+        self.laptop = Platform(folder / "laptop", HOME=str(folder / "laptop"), TMPDIR=str(folder / "laptop"))
+        self.head = Platform(self.machines.home("head") / "speaker-platform")
+        self.file = self.laptop.write("cluster.yaml", yaml.safe_dump(self._filled_in()))
+
+    def _filled_in(self):
+        config = yaml.safe_load((CHECKOUT / "cluster-ssh.yaml").read_text())
+        config["provider"] |= {"head_ip": ADDRESSES["head"], "worker_ips": sorted(WORKERS)}
+        # As cluster.yaml's head has, so that saving and restoring are tried with a real head.
+        config["provider"] |= {"bucket": "saved", "region": "us-east-1"}
+        config["auth"] = {"ssh_user": self.machines.user, "ssh_private_key": str(self.machines.key)}
+        # These machines reach no package index. They run the code that was sent, with this environment's libraries.
+        config["setup_commands"] = [
+            f"ln -sfn {sys.prefix} {CODE}/.venv",
+            f"echo 'PATH=$PATH:{CODE}/.venv/bin' >~/.bashrc",
+        ]
+        small = "--num-gpus=0 --object-store-memory=300000000"
+        config["head_start_ray_commands"][0] += f" --num-cpus=0 {small}"
+        config["worker_start_ray_commands"][0] += f" --num-cpus=1 {small}"
+        return config
+
+    def ray(self, action, *words):
+        command = [Path(sys.executable).with_name("ray"), action, self.file, *words]
+        started = time.monotonic()
+        done = subprocess.run(
+            command, cwd=CHECKOUT, env=self.laptop.environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        print(f"\nray {action}: {time.monotonic() - started:.0f} s")
+        return done.stdout
+
+    def events(self, search, kind):
+        lines = self.head.search_folder(search).journal.read_text().split("\n")[:-1]
+        return [event for event in map(json.loads, lines) if event["event"] == kind]
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, shared_data):
+    site = Site(tmp_path_factory.mktemp("site"), shared_data / "timit-sample")
+    # Started in the background, a process ignores Ctrl-C, and so would the commands under test.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    os.environ.update(AWS)
+    (s3 := ThreadedMotoServer(LAPTOP, S3_PORT, verbose=False)).start()
+    boto3.client("s3", "us-east-1").create_bucket(Bucket="saved")
+    try:
+        for name in ADDRESSES:
+            site.machines.boot(name)
+        site.ray("up", "--yes")
+        # Otherwise the first worker to join could do all the preparation.
+        while not all(any("raylet" in line for line in site.machines.command_lines(name)) for name in ADDRESSES):
+            time.sleep(1)
+        yield site
+    finally:
+        site.machines.kill_all()
+        s3.stop()
+
+
+def test_a_search_outlives_a_worker_and_the_laptop(site):
+    laptop, space = site.laptop, site.laptop.write("it's small; really.yaml", SPACE)
+    search = laptop.start("search", "timit", "--data", site.corpus, "--space", space, "--trials", TRIALS, "--name", "a")
+    site.head.wait_for(search, "a", lambda _: {each["node"] for each in site.events("a", "trial_ended")} >= WORKERS)
+    ended_before = len(site.events("a", "trial_ended"))
+    site.machines.kill("worker2")
+    os.killpg(search.pid, signal.SIGKILL)
+    _, shown = search.communicate()
+    assert f"On the cluster own-machines (root@{ADDRESSES['head']})" in shown
+    assert "Search a for age, gender, accent, on the cluster own-machines." in shown
+
+    print(laptop.run("status", "a").stdout)
+    result = laptop.json("status", "a")
+    assert result["state"] == "finished" and result["champion"]
+    ended = site.events("a", "trial_ended")
+    assert sorted(each["number"] for each in ended) == list(range(TRIALS))
+    assert {each["state"] for each in ended} <= {"complete", "pruned"}
+    assert ended_before < TRIALS - 1 and ended[-1]["node"] == ADDRESSES["worker1"]
+    print(f"Trials by node: {dict(Counter(each['node'] for each in ended))}; {ended_before} ended before the kill.")
+    assert not laptop.home.searches.exists()
+
+
+def test_preparation_ran_on_both_workers(site):
+    for name in ("worker1", "worker2"):
+        logs = site.machines.home(name).glob("tmp/ray/session_2*/logs/worker-*.out")
+        assert any(":task_name:Map(run)" in log.read_text() for log in logs), name
+
+
+def test_the_laptop_predicts_with_the_heads_model(site):
+    clip = next(path for path in sorted(site.corpus.glob("*/*")) if path.suffix.lower() == ".wav")
+    (profile,) = site.laptop.json("predict", "models:/timit@champion", clip)
+    print(profile)
+    assert 15 < profile["age"] < 80 and profile["gender"] in ("female", "male")
+
+
+def test_the_ui_comes_through_a_tunnel(site):
+    ui = site.laptop.start("ui", "--no-browser")
+    address = ui.stdout.readline().split()[-1]
+    with urllib.request.urlopen(f"{address}/api/2.0/mlflow/registered-models/get?name=timit") as reply:
+        assert [each["alias"] for each in json.load(reply)["registered_model"]["aliases"]] == ["champion"]
+    copy = site.laptop.folder / "timit-model"
+    download = [sys.executable, "-m", "mlflow", "artifacts", "download", "-u", "models:/timit@champion", "-d", copy]
+    subprocess.run(download, env={**os.environ, "MLFLOW_TRACKING_URI": address}, check=True, capture_output=True)
+    assert (copy / "MLmodel").exists()
+    ui.send_signal(signal.SIGINT)
+    site.laptop.finish(ui)
+
+
+def test_the_dashboard_and_mlflow_are_not_on_the_network(site):
+    assert site.machines.listens("head", 6379)
+    assert not site.machines.listens("head", 8265)
+    assert not site.machines.listens("head", MLFLOW_PORT)
+
+
+def test_a_terminal_gets_the_leaderboard_and_ctrl_c_stops_the_job(site):
+    screen, terminal = pty.openpty()
+    options = ["--space", "demo", "--trials", "500", "--name", "b"]
+    command = [Path(sys.executable).with_name("platform"), "search", "timit", *options]
+    search = subprocess.Popen(
+        command, env=site.laptop.environment, stdout=terminal, stderr=terminal, start_new_session=True
+    )
+    os.close(terminal)
+
+    def read_until(text):
+        shown = b""
+        while text not in shown:
+            shown += os.read(screen, 4096)
+
+    read_until(b"Validation scores")
+    os.killpg(search.pid, signal.SIGINT)
+    read_until(b"To resume: platform search timit --space demo")
+    assert search.wait() == 130
+    assert site.laptop.json("status", "b")["state"] == "stopped"
+
+
+def test_the_other_commands_use_the_head_and_their_files_come_back(site):
+    assert [each["search"] for each in site.laptop.json("models") if each["champion"]] == ["a"]
+    assert site.laptop.json("audit", "timit", site.corpus / "dr1-fvmh0")["count"] == 10
+    assert site.laptop.json("compare", "a", "models:/timit@champion")["tasks"]["age"]["difference"] == 0
+    site.laptop.run("report", "a", "--out", "reports/mine.html")
+    assert "<html" in (site.laptop.folder / "reports/mine.html").read_text()
+    site.laptop.run("evaluate", "a", "--seeds", 1)
+    assert "age" in (site.laptop.folder / "a-evaluation/evaluation.csv").read_text()
+
+
+def test_a_mistake_comes_back_as_an_error(site):
+    failed = site.laptop.run("search", "timit", "--space", "$(touch pwned)", status=1)
+    assert "error: $(touch pwned) is neither a file nor a built-in space" in failed.stderr
+
+
+def test_searches_and_models_survive_ray_down_and_the_heads_disk(site):
+    site.ray("down", "--yes")
+    assert not [line for line in site.machines.command_lines("head") if "mlflow" in line or "gcs_server" in line]
+    assert site.laptop.json("status") == []
+    shutil.rmtree(site.head.home.root)
+    site.ray("up", "--yes")
+    assert {each["search"] for each in site.laptop.json("status")} == {"a", "b"}
+    test_the_laptop_predicts_with_the_heads_model(site)
+    assert site.laptop.json("train", "a/0")["trials"]["complete"] == 1
