@@ -23,7 +23,7 @@ class Bench:
         self.home = Home(self.folder / f"home-{time.monotonic_ns()}")
 
     def corpus(self, clips):
-        """The arguments for a corpus of clips of 1 to 8 s, and its manifest. Making it warms no cache but the disk's."""
+        """The arguments for a corpus of clips of 1 to 8 s, and its manifest."""
         data, manifest = self.folder / f"corpus-{clips}", self.folder / f"corpus-{clips}.csv"
         arguments = ["timit", "--data", data, "--tasks", "age,gender"]
         if not manifest.exists():

@@ -27,7 +27,6 @@ def _end_what_failed_tests_left():
 class Platform:
     def __init__(self, folder: Path, **environment):
         self.folder, self.home = folder, Home(folder / "home")
-        self.sessions = []
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "MLFLOW_"))}
         self.environment = {**inherited, "PLATFORM_HOME": str(self.home.root), **environment}
 
@@ -35,7 +34,6 @@ class Platform:
         command = [Path(sys.executable).with_name("platform"), *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
         process = subprocess.Popen(command, env=self.environment, cwd=self.folder, **pipes, **options)
-        self.sessions.append(process.pid)
         _started.append(process)
         return process
 

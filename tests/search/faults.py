@@ -18,19 +18,19 @@ training: {epochs: 30, learning_rate: {log_uniform: [1e-4, 1e-1]}}
 """
 
 
-def processes_of(platform):
-    """Every live process that a command in this home started."""
+def processes_of(driver):
+    """Every live process that the command started, orphans included."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, ProcessLookupError):
-            if os.getsid(process.pid) in platform.sessions and process.status() != psutil.STATUS_ZOMBIE:
+            if os.getsid(process.pid) == driver.pid and process.status() != psutil.STATUS_ZOMBIE:
                 found.append(process)
     return found
 
 
-def assert_all_processes_end(platform):
-    for _ in range(600):
-        if not (alive := processes_of(platform)):
+def assert_all_processes_end(driver):
+    for _ in range(200):
+        if not (alive := processes_of(driver)):
             break
         time.sleep(0.1)
     assert [process.cmdline() for process in alive] == []

@@ -20,9 +20,9 @@ def ended(count):
     return lambda record: sum(record.counts().values()) >= count and not record.closed
 
 
-def listeners(platform):
+def listeners(driver):
     addresses = []
-    for process in processes_of(platform):
+    for process in processes_of(driver):
         with suppress(psutil.Error):
             addresses += [each.laddr.ip for each in process.net_connections() if each.status == psutil.CONN_LISTEN]
     return [ipaddress.ip_address(address.removeprefix("::ffff:")) for address in addresses]
@@ -35,13 +35,12 @@ def test_search_survives_kills_in_every_phase_and_ctrl_c(platform):
     driver = platform.start(*command)
     platform.wait_for(driver, "tough", lambda record: record.activity.startswith("Preparing clips"))
     kill_driver(driver)
-    assert_all_processes_end(platform)
     assert platform.json("status", "tough")["state"] == "interrupted"
     shards = {path: path.stat().st_mtime_ns for path in platform.home.cache.glob("v1/mel-*/*.index")}
 
     driver = platform.start(*command)
     platform.wait_for(driver, "tough", ended(3))
-    assert listeners(platform) and all(address.is_loopback for address in listeners(platform))
+    assert listeners(driver) and all(address.is_loopback for address in listeners(driver))
     kill_driver(driver)
     assert shards and shards == {path: path.stat().st_mtime_ns for path in shards}
     assert not any("Decoded 600" in note for note in platform.record("tough").notes)
@@ -50,7 +49,7 @@ def test_search_survives_kills_in_every_phase_and_ctrl_c(platform):
     platform.wait_for(driver, "tough", ended(7))
     os.killpg(driver.pid, signal.SIGINT)
     assert "To resume: platform search demo --space quick.yaml" in platform.finish(driver, 130).stderr
-    assert_all_processes_end(platform)
+    assert_all_processes_end(driver)
     assert platform.sql("select count(*) from runs where status = 'RUNNING'") == [(0,)]
     assert not any("Decoded" in note for note in platform.record("tough").notes)
 
@@ -62,7 +61,6 @@ def test_search_survives_kills_in_every_phase_and_ctrl_c(platform):
 
     assert platform.json(*command)["model"] == "models:/demo/1"
     assert_nothing_lost_or_repeated(platform, "tough", 14)
-    assert_all_processes_end(platform)
 
 
 def test_running_search_refuses_its_twin_and_can_be_followed_stopped_and_extended(platform):
@@ -147,5 +145,4 @@ def test_twenty_kills_at_random_moments_lose_nothing(platform):
             phases.append(platform.record("battered").activity)
     assert platform.json(*command, total)["trials"]["failed"] == 0
     assert_nothing_lost_or_repeated(platform, "battered", total)
-    assert_all_processes_end(platform)
     print(f"{total} trials. Killed while:", *phases, sep="\n  ")

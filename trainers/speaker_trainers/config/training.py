@@ -38,6 +38,8 @@ class TrainingConfig(Section):
     loss_weights: Literal["fixed", "learned"] = "fixed"
     # Repeats rows until every combination of accent and gender is as frequent as the largest.
     oversample: bool = False
+    # Puts clips of like length in one batch, so that a CPU computes less padding.
+    batch_by_length: bool = True
     # `auto` trains in bfloat16 where the hardware has it. Evaluation is always in float32.
     precision: Literal["auto", "float32"] = "auto"
 

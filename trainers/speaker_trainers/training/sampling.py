@@ -5,10 +5,15 @@ import numpy as np
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.training.job import Fold
 
+_BATCHES_SORTED_TOGETHER = 8
+
 
 class Sampler:
-    def __init__(self, config: TrialConfig, fold: Fold, corpus_rows: int) -> None:
-        self.augmentation, self.corpus_rows = config.augmentation, corpus_rows
+    def __init__(self, config: TrialConfig, fold: Fold, lengths: np.ndarray) -> None:
+        """`lengths` are the frames of each corpus row."""
+        self.augmentation, self.corpus_rows = config.augmentation, len(lengths)
+        saves_work = config.length.mask_padding and config.summary is None and not config.model.reads_images
+        self.frames = lengths.clip(max=config.window_frames) if saves_work and config.training.batch_by_length else None
         self.alterations = len(config.augmentation.alterations())
         self.groups = _strata(fold) if config.training.oversample else [fold.train]
         self.group_size = max(map(len, self.groups))
@@ -25,6 +30,8 @@ class Sampler:
         order = repeated[0] if len(repeated) == 1 else random.permutation(np.concatenate(repeated))
         # The last batch is filled up with rows from the first, so that all have one shape.
         order = np.resize(order, self.steps * self.batch_size)
+        if self.frames is not None:
+            order = self._by_length(order, self.frames, random)
         rows, shares = order[None], np.ones((1, len(order)))
         if mixup := self.augmentation.mixup:
             # The larger share goes to the clip whose length the mixture keeps.
@@ -35,6 +42,12 @@ class Sampler:
             rows = rows + self.corpus_rows * altered * random.integers(1, self.alterations + 1, rows.shape)
         shape = (self.rows_per_clip, self.steps, self.batch_size)
         return rows.reshape(shape).swapaxes(0, 1), shares.reshape(shape).swapaxes(0, 1)
+
+    def _by_length(self, order: np.ndarray, frames: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Sorted only within a few batches at a time, so that a clip's batch mates still change every epoch."""
+        pools = np.arange(len(order)) // (self.batch_size * _BATCHES_SORTED_TOGETHER)
+        batches = order[np.lexsort((frames[order], pools))].reshape(self.steps, self.batch_size)
+        return random.permutation(batches).ravel()
 
     def _partners(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
         if self.neighbourhood is None:

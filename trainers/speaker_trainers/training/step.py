@@ -21,7 +21,7 @@ _SMALL_MLP_WEIGHTS = 400_000
 class Step:
     def __init__(self, inputs: Inputs, fold: Fold) -> None:
         self.inputs, self.config, self.network, device = inputs, inputs.config, inputs.network, inputs.device
-        self.sampler = sampler = Sampler(self.config, fold, inputs.corpus_rows)
+        self.sampler = sampler = Sampler(self.config, fold, inputs.lengths[: inputs.corpus_rows])
         self.loss = TotalLoss(self.config, fold.targets, fold.labels, sampler.rows).to(device)
         self.optimizer = Optimizer(self.config.training, self.network, self.loss, device)
         # On a CPU, casting costs a small MLP more than it saves.
