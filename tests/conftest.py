@@ -7,6 +7,8 @@ from hypothesis import settings
 from commands import SMALL_DEMO, Platform
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# On few or busy cores, threads that wait for each other make tiny networks many times slower.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

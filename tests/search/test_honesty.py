@@ -7,7 +7,7 @@ import pytest
 from commands import Platform
 
 SPACE = """
-search: {finalists: 2}
+search: {finalists: 2, pruning: false}
 features: {mel_bins: 32, mfcc_count: 20}
 length: {crop: right}
 model: {width: 32}
