@@ -37,5 +37,7 @@ def describe(config: Mapping[str, Any]) -> str:
     features = "+".join(f"{kind}{sizes.get(kind, '')}" for kind in str(named.get("features")).split("+"))
     if "encoder" in named:
         features = str(named["encoder"]).rstrip("/").rpartition("/")[2]
-    duration = [f"{named['duration']:.3g}s"] if "duration" in named else []
+    is_head = named.get("backbone") == "mlp" and named.get("pooling") != "attention" and not named.get("tuned_layers")
+    # A head on a frozen encoder reads the whole clip, whatever the duration.
+    duration = [f"{named['duration']:.3g}s"] if "duration" in named and not (is_head and "encoder" in named) else []
     return ", ".join([network, features, *duration])
