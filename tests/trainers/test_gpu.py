@@ -5,6 +5,8 @@ import torch
 from speaker_trainers.config import AudioConfig, Extraction, TrialConfig
 from speaker_trainers.features import encoding
 from speaker_trainers.features.extraction import extract
+from speaker_trainers.training import memory
+from speaker_trainers.training.device import Device, Trial
 from speaker_trainers.training.job import Job
 from trainers.planted import VARIANTS, fold_of, job_of, planted_corpus, store_of, train
 from trainers.tiny_weights import ENCODER_FAMILIES, tiny_encoder
@@ -31,6 +33,30 @@ def test_curve_is_the_same_eager_in_a_graph_and_beside_seven_others(variant, mon
     assert losses[0][-1] < losses[0][0]
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)
     assert losses[2] == pytest.approx(losses[0], rel=1e-4)
+
+
+@pytest.mark.parametrize("backbone", ["mlp", "cnn_lstm"])
+def test_resumed_graph_repeats_the_curve(backbone, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    clips, labels = planted_corpus()
+    given = [job_of(backbone)], fold_of(labels), store_of(clips, "cuda")
+    (whole,) = train(*given)
+    (resumed,) = train(*given, checkpoint=whole["checkpoints"][4])
+    losses = [[epoch["train_loss"] for epoch in result["curve"]] for result in (whole, resumed)]
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
+
+
+def test_finished_trials_give_their_graphs_memory_back(monkeypatch):
+    monkeypatch.setattr(memory, "_FREE_SHARE_TO_KEEP_CACHE", 1.0)
+    clips, labels = planted_corpus()
+    fold, device, reserved = fold_of(labels), Device(store_of(clips, "cuda")), []
+    for key in range(40):
+        device.add(key, Trial(job_of("cnn", training={"epochs": 1}), fold))
+        while device.is_busy:
+            assert not any(trial.error for _, trial in device.advance())
+        reserved.append(torch.cuda.memory_reserved())
+    # A pool takes at least 2 MB.
+    assert reserved[-1] - reserved[4] < 40 << 20
 
 
 @pytest.mark.parametrize("family", ENCODER_FAMILIES)

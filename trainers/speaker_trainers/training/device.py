@@ -9,11 +9,14 @@ import torch
 
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.job import Fold, Job
-from speaker_trainers.training.lanes import CudaLane, Lane
+from speaker_trainers.training.lanes import BrokenCapture, CudaLane, Lane
 from speaker_trainers.training.loop import Training
+from speaker_trainers.training.memory import free_share, reclaim_if_scarce
 
 _FREE_SHARE_TO_ADMIT = 0.2
 _POLL_SECONDS = 0.0002
+# The driver, cuBLAS and cuDNN allocate outside torch, and fail with plain RuntimeErrors.
+_OUT_OF_MEMORY = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
 
 
 class DeviceFault(Exception):
@@ -42,6 +45,7 @@ class Device:
         ]
         self._waiting: dict[int, Trial] = {}
         self._running: dict[int, Trial] = {}
+        self._has_leftovers = False
 
     @property
     def is_busy(self) -> bool:
@@ -57,6 +61,7 @@ class Device:
             trial.training.lane.wait()
             self._free_lanes.append(trial.training.lane)
             trial.training = trial.turns = None
+            self._has_leftovers = self._is_cuda
 
     def advance(self) -> Iterator[tuple[int, Trial]]:
         """Gives each idle trial a turn, and yields those that ended an epoch, finished or failed.
@@ -74,11 +79,13 @@ class Device:
             with trial.training.lane.active():
                 try:
                     ended_epoch = next(trial.turns, None)
+                except BrokenCapture as error:
+                    raise DeviceFault(str(error)) from error
                 except Exception as error:
                     ended_epoch, trial.error = False, error.with_traceback(None)
                     self._check_device()
                 trial.finished = ended_epoch is None
-                if isinstance(trial.error, torch.OutOfMemoryError) and self._is_cuda and not trial.alone:
+                if self._is_cuda and not trial.alone and _is_out_of_memory(trial.error):
                     self._retry_alone(key, trial)
                 elif ended_epoch or trial.finished or trial.error:
                     yield key, trial
@@ -86,6 +93,9 @@ class Device:
                 self.remove(key)
 
     def _admit(self) -> None:
+        if self._has_leftovers:
+            self._has_leftovers = False
+            reclaim_if_scarce(self.store.device)
         for key, trial in list(self._waiting.items()):
             if not self._free_lanes or (self._running and not self._has_room_beside_others(trial)):
                 return
@@ -99,11 +109,8 @@ class Device:
     def _has_room_beside_others(self, trial: Trial) -> bool:
         if trial.alone or any(other.alone for other in self._running.values()):
             return False
-        if not self._is_cuda:
-            return True
-        free, total = torch.cuda.mem_get_info(self.store.device)
-        reusable = torch.cuda.memory_reserved(self.store.device) - torch.cuda.memory_allocated(self.store.device)
-        return free + reusable > total * _FREE_SHARE_TO_ADMIT
+        # Torch counts a running graph's working memory as cached, so its cache is not room.
+        return not self._is_cuda or free_share(self.store.device) > _FREE_SHARE_TO_ADMIT
 
     def _retry_alone(self, key: int, trial: Trial) -> None:
         self.remove(key)
@@ -116,3 +123,7 @@ class Device:
                 torch.cuda.synchronize(self.store.device)
             except RuntimeError as error:
                 raise DeviceFault(str(error)) from error
+
+
+def _is_out_of_memory(error: Exception | None) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY)

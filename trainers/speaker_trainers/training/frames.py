@@ -11,6 +11,8 @@ from speaker_trainers.config import Extraction
 from speaker_trainers.features.ragged import Ragged
 
 _RESIDENT_SHARE_OF_FREE_MEMORY = 0.4
+# Frames are never evicted, so a search over many extractions must leave room to train.
+_RESIDENT_SHARE_OF_ALL_MEMORY = 0.5
 _UPLOAD_ROWS = 2048
 # CPU kernels are compiled per shape, so trimmed batches come in few lengths.
 _LENGTH_STEP = 32
@@ -90,5 +92,7 @@ class FrameStore:
     def _fits(self, ragged: Ragged) -> bool:
         if self.device.type != "cuda":
             return False
-        free, _ = torch.cuda.mem_get_info(self.device)
-        return int(ragged.length.sum()) * ragged.width * 2 < free * _RESIDENT_SHARE_OF_FREE_MEMORY
+        free, total = torch.cuda.mem_get_info(self.device)
+        held = sum(each.frames.nbytes for each in self._frames.values() if isinstance(each, ResidentFrames))
+        room = min(free * _RESIDENT_SHARE_OF_FREE_MEMORY, total * _RESIDENT_SHARE_OF_ALL_MEMORY - held)
+        return int(ragged.length.sum()) * ragged.width * 2 < room

@@ -19,9 +19,9 @@ _GPU_FRAMES_AT_ONCE = 131_072
 _USUAL_WIDTH = 256
 _PIXELS_PER_FRAME = 32
 _ROWS_FOR_STATISTICS = 1024
-# Fixed on a CPU, so that a resumed trial decides as the first run did.
+# Keeping changes the rounding, so it must not depend on what neighbours or an earlier run left free.
 _CPU_BYTES_KEPT = 2 << 30
-_KEPT_SHARE_OF_FREE_GPU_MEMORY = 0.15
+_KEPT_SHARE_OF_GPU_MEMORY = 0.08
 
 
 class Inputs:
@@ -114,4 +114,4 @@ class Inputs:
     def _room(self) -> float:
         if self.device.type != "cuda":
             return _CPU_BYTES_KEPT
-        return torch.cuda.mem_get_info(self.device)[0] * _KEPT_SHARE_OF_FREE_GPU_MEMORY
+        return torch.cuda.get_device_properties(self.device).total_memory * _KEPT_SHARE_OF_GPU_MEMORY

@@ -6,7 +6,15 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
+from speaker_trainers.training.memory import reclaim_if_scarce
+
 _WARM_UP_STEPS = 2
+# Newer graphs find their generators themselves, and clean up after a capture that failed.
+_OLD_GRAPHS = torch.__version__ < "2.16"
+
+
+class BrokenCapture(Exception):
+    """The allocator takes the capture to be still under way, and will never free its cache again."""
 
 
 class Lane:
@@ -57,12 +65,23 @@ class CudaLane(Lane):
             for tensor, before in saved:
                 tensor.copy_(before)
         self.wait()
+        reclaim_if_scarce(self.device)
         graph = torch.cuda.CUDAGraph()
-        graph.register_generator_state(random)
+        if _OLD_GRAPHS:
+            graph.register_generator_state(random)
         # Not `torch.cuda.graph`, which stalls every other trial by synchronising the whole device.
         graph.capture_begin(capture_error_mode="thread_local")
         try:
             step()
         finally:
-            graph.capture_end()
+            _end_capture(graph)
         return graph.replay
+
+
+def _end_capture(graph: torch.cuda.CUDAGraph) -> None:
+    try:
+        graph.capture_end()
+    except RuntimeError as error:
+        if _OLD_GRAPHS:
+            raise BrokenCapture(f"the step cannot be captured: {error.__context__ or error}") from error
+        raise

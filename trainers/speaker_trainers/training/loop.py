@@ -41,6 +41,8 @@ class Training:
             yield from validation.prepare_for_repeats()
 
         take_step: Callable[[], None] | None = None
+        # An eager step holds the thread that feeds every lane.
+        steps_per_turn = self.lane.steps_per_turn if step.capturable else 1
         while len(self.curve) < config.training.epochs:
             if self._validates and has_stalled(config.training, self._costs()):
                 return
@@ -52,7 +54,7 @@ class Training:
             step.random.manual_seed(int(random.integers(2**63)))
             for number in range(1, step.steps_per_epoch + 1):
                 take_step()
-                if number % self.lane.steps_per_turn == 0 or number == step.steps_per_epoch:
+                if number % steps_per_turn == 0 or number == step.steps_per_epoch:
                     yield False
 
             loss = step.loss_sum.item() / step.steps_per_epoch
