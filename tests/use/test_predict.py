@@ -10,6 +10,10 @@ import pytest
 import soundfile
 
 from speaker_platform.errors import PlatformError
+from speaker_platform.prediction import distributed
+from speaker_platform.prediction.hearing import hear, load_profiler
+from speaker_platform.prediction.inputs import Clip
+from speaker_platform.preparation.head_files import HeadFiles
 from speaker_trainers.audio.decoding import decode
 from speaker_trainers.inference import recordings
 
@@ -155,3 +159,19 @@ def test_an_audit_counts_the_models_labels_beside_its_errors(finished, clips, mo
     _show(audit)
     shown = capsys.readouterr().out
     assert "gender (model-labelled)" in shown and f"{audit['model_errors']['age']['value']:.2f}" in shown
+
+
+def test_a_node_without_the_files_fetches_the_model_and_the_audio(model, clips, tmp_path, monkeypatch):
+    class Elsewhere(HeadFiles):
+        are_here = False
+
+        def call(self, function, *arguments):
+            return function(*arguments)
+
+    monkeypatch.setenv("PLATFORM_HOME", str(tmp_path / "worker"))
+    folder = distributed._unpacked(distributed._archived(model.folder, tmp_path), Elsewhere())
+    assert folder.is_relative_to(tmp_path / "worker")
+    listed = [Clip(clips["path"].iloc[0]), Clip(str(tmp_path / "gone.wav"))]
+    usable, gone = hear(load_profiler(folder, "copy"), listed, Elsewhere())
+    assert usable.outputs["age"] == pytest.approx(model.hear(listed)[0].outputs["age"])
+    assert gone.problem == "unreadable file"

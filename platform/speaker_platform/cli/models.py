@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shlex
 from typing import Any
 
 from speaker_platform.cli.values import at_least
@@ -34,6 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(list_versions(store)))
     else:
         _show(list_versions(store))
+        print(f"\nFor MLflow's own tools: export MLFLOW_TRACKING_URI={shlex.quote(store.public_uri)}")
 
 
 def _show(versions: list[dict[str, Any]]) -> None:

@@ -4,6 +4,7 @@ import pickle
 import shutil
 import tempfile
 import uuid
+import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -32,8 +33,7 @@ def hear_with_ray(folder: Path, clips: Sequence[Clip]) -> list[Heard]:
 
     heard: dict[int, Heard] = {}
     with tempfile.TemporaryDirectory() as scratch, ray_session(Hardware(), uuid.uuid4().hex) as files:
-        archive = Path(shutil.make_archive(f"{scratch}/model", "tar", folder))
-        archive = archive.rename(archive.with_stem(digest_file(archive)))
+        archive = _archived(folder, Path(scratch))
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
 
@@ -64,12 +64,20 @@ def _batches(clips: Sequence[Clip]) -> Iterator[dict[int, Clip]]:
     yield batch
 
 
+def _archived(folder: Path, scratch: Path) -> Path:
+    """The same model gives the same bytes and so the same name, which lets a node keep just one copy."""
+    with zipfile.ZipFile(archive := scratch / "model.zip", "w") as content:
+        for file in sorted(filter(Path.is_file, folder.rglob("*"))):
+            content.writestr(zipfile.ZipInfo(file.relative_to(folder).as_posix()), file.read_bytes())
+    return archive.rename(archive.with_stem(digest_file(archive)))
+
+
 def _unpacked(archive: Path, files: HeadFiles) -> Path:
     copy = files.fetched(archive)
     folder = copy.with_suffix("")
     with filelock.FileLock(copy.with_suffix(".lock")):
         if not folder.exists():
-            shutil.unpack_archive(copy, draft := copy.with_suffix(".draft"), filter="data")
+            shutil.unpack_archive(copy, draft := copy.with_suffix(".draft"))
             draft.rename(folder)
     return folder
 

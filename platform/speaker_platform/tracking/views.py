@@ -68,7 +68,9 @@ def _columns(**kinds: list[str]) -> dict[str, list[str]]:
 
 def _charts(objective: str, axes: list[str]) -> dict[str, Any]:
     sections: dict[str, list[dict[str, Any]]] = {
-        "Settings": [{"type": "PARALLEL", "selectedParams": axes, "selectedMetrics": [objective], "showAllRuns": True}],
+        "Hyperparameters": [
+            {"type": "PARALLEL", "selectedParams": axes, "selectedMetrics": [objective], "showAllRuns": True}
+        ],
         "Learning curves": [
             {"type": "LINE", "metricKey": name, "xAxisKey": "step", "scaleType": "linear", "lineSmoothness": 0}
             for name in (f"val_{objective}", "train_loss")
