@@ -50,3 +50,10 @@ def test_ensemble_takes_the_candidates_that_help_and_no_other():
     held_out = HeldOut(np.arange(500), outputs, {"age": truth}, {"age": AGE})
     assert held_out.best_ensemble() == {0: {"age": 0.5}, 2: {"age": 0.5}}
     assert held_out.best_single("age_mae") == {0: {"age": 1.0}}
+
+
+def test_perfect_score_on_twenty_speakers_is_not_certainty():
+    genders = ["female", "male"] * 10
+    table = pd.DataFrame({"speaker": range(20), "gender": genders, "gender_true": genders, "gender_predicted": genders})
+    scores = score_table(table.assign(age_group="x", accent="x", source="x"), {"gender": GENDER})["gender"]
+    assert scores["interval"] == pytest.approx((0.83, 1), abs=0.005)

@@ -10,6 +10,8 @@ root=$HOME/speaker-platform
 export PATH=$root/code/.venv/bin:$PATH
 export PLATFORM_HOME=$root/home
 export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true
+# Tasks that ask for no GPU see none.
+export RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO=1
 export RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor
 # Ray's login shell sets this for everything that it starts.
 unset PYTHONWARNINGS

@@ -38,8 +38,13 @@ def _score_task(table: pd.DataFrame, task: str, target: Target) -> dict[str, Any
         }
 
     gain = mean_interval(baseline_errors - errors, table["speaker"])
+    interval = mean_interval(as_score(errors), table["speaker"])
+    if interval and target.classes and interval[0] == interval[1] and interval[0] in (0, 1):
+        # Resampling finds no spread in a perfect score, or in none. This is the exact bound for so many speakers.
+        bound = 0.025 ** (1 / table["speaker"].nunique())
+        interval = (bound, 1.0) if interval[0] else (0.0, 1 - bound)
     scores = summary(np.arange(len(table))) | {
-        "interval": mean_interval(as_score(errors), table["speaker"]),
+        "interval": interval,
         "beats_baseline": gain is not None and gain[0] > 0,
         "by": {
             group: {str(name): summary(rows) for name, rows in sorted(groups.items())}

@@ -2,54 +2,61 @@
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from speaker_trainers.config import TrainingConfig
 from speaker_trainers.models.network import Network
 
-_OPTIMIZERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
-
 
 class Optimizer:
+    """On torch's functional Adam: its optimiser classes import the compiler, which costs each worker seconds."""
+
     def __init__(self, config: TrainingConfig, network: Network, loss: nn.Module, device: torch.device) -> None:
         trained = {name: each for name, each in network.named_parameters() if each.requires_grad}
-        self._parameters = trained | dict(loss.named_parameters(prefix="loss"))
-        pretrained = set(network.pretrained_parameters())
-        groups = [
-            ([each for each in trained.values() if each not in pretrained], 1.0, config.weight_decay),
-            (
-                [each for each in trained.values() if each in pretrained],
-                config.pretrained_rate_share,
-                config.weight_decay,
-            ),
-            (list(loss.parameters()), 1.0, 0.0),
+        of_loss, pretrained = dict(loss.named_parameters(prefix="loss")), set(network.pretrained_parameters())
+        self._parameters, self._decoupled = trained | of_loss, config.optimizer == "adamw"
+        tuned = [name for name, each in trained.items() if each in pretrained]
+        # Each is its parameters' names, their share of the learning rate, and their weight decay.
+        self._groups = [
+            ([name for name in trained if name not in tuned], 1.0, config.weight_decay),
+            (tuned, config.pretrained_rate_share, config.weight_decay),
+            (list(of_loss), 1.0, 0.0),
         ]
-        self._optimizer = _OPTIMIZERS[config.optimizer](
-            [
-                {"params": members, "lr": torch.zeros((), device=device), "share": share, "weight_decay": decay}
-                for members, share, decay in groups
-                if members
-            ],
-            fused=True,
-            capturable=device.type == "cuda",
-        )
-        # Made now rather than by the first step, so that checkpoints and graphs find every tensor in place.
-        for parameter in self._parameters.values():
-            self._optimizer.state[parameter] = {
-                "step": torch.zeros((), device=device),
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-            }
+        self._state: dict[str, Tensor] = {}
+        for name, parameter in self._parameters.items():
+            self._state[f"step.{name}"] = torch.zeros((), device=device)
+            self._state |= {f"{moment}.{name}": torch.zeros_like(parameter) for moment in ("exp_avg", "exp_avg_sq")}
 
     def state(self) -> dict[str, Tensor]:
-        return {
-            f"{moment}.{name}": tensor
-            for name, parameter in self._parameters.items()
-            for moment, tensor in self._optimizer.state[parameter].items()
-        }
+        return self._state
 
     def descend(self, loss: Tensor, learning_rate: Tensor) -> None:
-        for group in self._optimizer.param_groups:
-            torch.mul(learning_rate, group["share"], out=group["lr"])
-        self._optimizer.zero_grad()
+        for parameter in self._parameters.values():
+            parameter.grad = None
         loss.backward()
-        self._optimizer.step()
+        for names, share, decay in self._groups:
+            gradients = {name: grad for name in names if (grad := self._parameters[name].grad) is not None}
+            if not gradients:
+                continue
+            means, squares, steps = (
+                [self._state[f"{kind}.{name}"] for name in gradients] for kind in ("exp_avg", "exp_avg_sq", "step")
+            )
+            with torch.no_grad():
+                adam(
+                    [self._parameters[name] for name in gradients],
+                    list(gradients.values()),
+                    means,
+                    squares,
+                    [],
+                    steps,
+                    fused=True,
+                    capturable=loss.is_cuda,
+                    decoupled_weight_decay=self._decoupled,
+                    amsgrad=False,
+                    beta1=0.9,
+                    beta2=0.999,
+                    lr=learning_rate * share,
+                    weight_decay=decay,
+                    eps=1e-8,
+                    maximize=False,
+                )

@@ -6,7 +6,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -52,6 +52,8 @@ class DeviceWorker:
         from speaker_trainers.training.frames import FrameStore
 
         torch.set_num_threads(threads)
+        # A GPU that this build of torch cannot drive then fails the worker's start, not each trial.
+        torch.ones(1, device=device).sum().item()
         self._files = files
         self._device = Device(FrameStore(lambda each: features[each].open(files), torch.device(device)), lanes=lanes)
         self._fits: dict[int, _Fit] = {}
@@ -106,6 +108,9 @@ class DeviceWorker:
                 result.set_exception(error)
 
         self._commands.put(compute)
+        while not wait([result], _REPORT_SECONDS).done:
+            if self._broken:
+                raise RuntimeError(self._broken)
         return result.result()
 
     def _drive(self) -> None:
@@ -155,7 +160,9 @@ class DeviceWorker:
             self._end(key, fit, "complete")
         else:
             if (now := time.monotonic()) > fit.next_checkpoint:
-                self._store(fit.assignment.files.checkpoint, training.checkpoint())
+                # Also where the device takes the trial up again if it runs out of memory beside others.
+                fit.trial.checkpoint = training.checkpoint()
+                self._store(fit.assignment.files.checkpoint, fit.trial.checkpoint)
                 spent = time.monotonic() - now
                 fit.next_checkpoint = now + max(_CHECKPOINT_SECONDS, spent / _CHECKPOINT_TIME_SHARE)
             self._publish(fit, curve=list(training.curve))
