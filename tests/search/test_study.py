@@ -2,11 +2,13 @@
 
 import math
 
+import pytest
 from optuna.trial import TrialState
 
 from speaker_platform.record import events
 from speaker_platform.record.settings import SearchSettings
-from speaker_platform.record.state import SearchRecord
+from speaker_platform.record.state import SearchRecord, ranked
+from speaker_platform.search.selection.finalists import affordable
 from speaker_platform.search.trials.stage import StageRun
 from speaker_platform.spaces.library import load_space
 
@@ -19,10 +21,10 @@ one_of:
 
 
 class Search:
-    def __init__(self, text=SPACE, objectives=("relative_error",)):
+    def __init__(self, text=SPACE, objectives=("relative_error",), tasks=("age",), seed=0):
         self.space = load_space("s", text)
         settings = SearchSettings(
-            corpus={}, space_name="s", space_text=text, tasks=["age"], objectives=objectives, seed=0, model_name="m"
+            corpus={}, space_name="s", space_text=text, tasks=tasks, objectives=objectives, seed=seed, model_name="m"
         )
         self.record = SearchRecord(events.Created(name="s", id="0", settings=settings, versions={}))
         self.rebuild()
@@ -102,3 +104,51 @@ def test_several_objectives_give_the_trials_that_no_other_beats():
         search.end(trial)
     assert {trial.number % 5 for trial in search.record.pareto_front()} == {0, 1, 3}
     assert {trial.number % 5 for trial in search.stage.study.optuna.best_trials} == {0, 1, 3}
+
+
+def test_child_inherits_settings_that_had_no_effect_for_its_parent():
+    search = Search(
+        """
+        features: {kind: {choice: [spectrogram, mel]}, mel_bins: 128}
+        one_of: {narrow: {model: {width: 8}}}
+        search:
+          stages:
+            - {name: first, sampler: grid}
+            - {name: second, start_from: [{stage: first}], space: {one_of: {a: {features: {kind: mfcc}}}}}
+        """
+    )
+    search.run(2, lambda config: float(config["features"]["kind"] == "mel"))
+    search.stage = StageRun(search.space, search.space.plan.stages[1], search.record)
+    child = search.start().start
+    assert (child.choices["parent"], child.config["features"]["mel_bins"], child.config["model"]["width"]) == (
+        0,
+        128,
+        8,
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_grid_under_a_small_budget_starts_with_a_trial_that_can_win(seed):
+    search = Search(
+        "search: {sampler: grid}\ntasks: {only: {choice: [age, gender, all]}}", tasks=("age", "gender"), seed=seed
+    )
+    search.stage.spread_grid()
+    assert search.start().start.whole
+
+
+def test_trial_without_the_objectives_task_ranks_last():
+    text = "search: {sampler: grid}\ntasks: {only: {choice: [age, all]}}"
+    search = Search(text, objectives=["age_group_rmse"], tasks=("age", "age_group"))
+    for metrics in ({}, {"age_group_rmse": 5}):
+        search.report(trial := search.start(), [0.5], **metrics)
+        search.end(trial)
+    assert [trial.number for trial in ranked(search.stage.trials)] == [1, 0]
+    assert search.stage.study.optuna.best_trial.number == 1
+
+
+def test_finalists_that_are_trained_already_cost_nothing():
+    search = Search()
+    search.run(4, lambda config: config["training"]["learning_rate"])
+    best = search.record.contenders()
+    assert affordable(best, 0, 10, lambda fit: False).trials == []
+    assert affordable(best, 0, 10, lambda fit: fit.trial == best[2].number).trials == [best[2]]

@@ -54,6 +54,12 @@ def test_command_reports_every_mistake_with_its_line_before_reading_the_corpus(p
         ("audio:\n  pre_emphasis: {uniform: [0, 1]}", ":2: audio.pre_emphasis: each value is cached separately"),
         ("one_of:\n  a: {}\n  b:\n    model: {dropout: {uniform: [0, 1]}}", ":4: model.dropout: should be less than 1"),
         ("search: {sampler: grid}\nmodel:\n  dropout: {uniform: [0, 0.5]}", ":3: model.dropout: a grid needs a choice"),
+        ("search: {share: .inf}", "search.share: Input should be a finite number"),
+        ("search: {age_groups: [50, 20]}", "the edges must rise"),
+        (
+            "search: {stages: [{name: a}, {name: b, start_from: [{stage: a, branches: [x]}]}]}",
+            "a has no branch named x",
+        ),
         ("search:\n  sampler: bayes", ":2: search.sampler:"),
         ("search:\n  stages:\n    - name: b\n      start_from: [{stage: a}]", ":3: search.stages.b: no earlier stage"),
         ("features: {kind: mel, mel_bins: {int: [8, 40]}}\naudio: {low_pass_hz: {choice: [0, 4000]}}", "more than 64"),

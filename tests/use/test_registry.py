@@ -34,6 +34,7 @@ FEW_CLIPS_EACH = {"data": "thin", "speakers": 120, "corpus_clips": 120, "held_ou
         ({}, {}, False),
         ({"objective": "gender_accuracy", "held_out": 0.6}, {"objective": "gender_accuracy"}, True),
         ({"protocol": "5-fold cross-validation", "held_out": 0.4, "validation": 0.6}, {}, False),
+        ({"held_out": 0.1, "validation": 0.1}, {"protocol": "5-fold cross-validation"}, False),
         ({"objective": "age_mae", "held_out": 0.1}, {}, False),
         (SAMPLE, {}, False),
         ({}, SAMPLE, True),

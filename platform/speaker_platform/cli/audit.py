@@ -26,8 +26,9 @@ def run(arguments: argparse.Namespace) -> None:
 def _show(findings: dict[str, Any]) -> None:
     from rich.table import Table
 
-    from speaker_platform.cli.progress import format_metric, plain_console
+    from speaker_platform.cli.progress import plain_console
     from speaker_platform.corpora.text import counted, printable
+    from speaker_platform.reports.rendering import format_metric
 
     console, unit = plain_console(), findings["unit"]
     size = f"{counted(findings['count'], unit)}, {findings['hours']:.3g} hours"

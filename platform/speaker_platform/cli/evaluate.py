@@ -42,8 +42,8 @@ def run(arguments: argparse.Namespace) -> None:
     out.mkdir(parents=True, exist_ok=True)
     again = shlex.join(["platform", *sys.argv[1:]])
     for name, numbers in chosen.items():
-        plan = plan_visit(name, home)
-        with working_on(plan, home, hardware(arguments), started=None, resume=again) as session:
+        plan = plan_visit(name, home, hardware(arguments))
+        with working_on(plan, home, started=None, resume=again) as session:
             from speaker_platform.search.visits import evaluate_trials
 
             evaluated = evaluate_trials(plan, session, list(numbers), arguments.seeds)

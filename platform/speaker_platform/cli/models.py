@@ -41,8 +41,9 @@ def run(arguments: argparse.Namespace) -> None:
 def _show(versions: list[dict[str, Any]]) -> None:
     from rich.table import Column, Table
 
-    from speaker_platform.cli.progress import format_metric, plain_console
+    from speaker_platform.cli.progress import plain_console
     from speaker_platform.corpora.text import printable
+    from speaker_platform.reports.rendering import format_metric
 
     headings = ("model", "", "search", "role", "tasks", "held out", "speakers", "")
     table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)

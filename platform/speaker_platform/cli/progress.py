@@ -16,6 +16,7 @@ from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import JournalReader
 from speaker_platform.record.naming import describe
 from speaker_platform.record.state import SearchRecord, ranked
+from speaker_platform.reports.rendering import format_metric
 
 _REFRESH_SECONDS = 0.5
 _PLAIN_LINE_SECONDS = 10.0
@@ -77,10 +78,6 @@ def leaderboard(record: SearchRecord, rows: int = 5) -> Table | Text:
         values = (format_metric(name, trial.metrics[name]) if name in trial.metrics else "" for name in shown)
         table.add_row(str(trial.number), describe(trial.start.config), *values)
     return table
-
-
-def format_metric(name: str, value: float) -> str:
-    return f"{value:.1%}" if name.endswith("accuracy") else f"{value:.2f}" if name.endswith("mae") else f"{value:.3f}"
 
 
 def _announcements(record: SearchRecord) -> Iterator[str]:

@@ -21,8 +21,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     home = Home.from_environment()
     record, trial = find_trial(arguments.trial, home)
-    plan, again = plan_visit(record.name, home), shlex.join(["platform", "register", arguments.trial])
-    with working_on(plan, home, hardware(arguments), started=None, resume=again) as session:
+    plan, again = (
+        plan_visit(record.name, home, hardware(arguments)),
+        shlex.join(["platform", "register", arguments.trial]),
+    )
+    with working_on(plan, home, started=None, resume=again) as session:
         from speaker_platform.search.visits import register_trial
 
         model = register_trial(plan, session, trial.number)

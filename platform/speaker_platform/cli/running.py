@@ -13,16 +13,13 @@ from speaker_platform.home import Home
 from speaker_platform.reports.outcome import outcome
 from speaker_platform.search.opening import open_search
 from speaker_platform.search.planning import Plan
-from speaker_platform.search.workers.runtime import Hardware
 
 if TYPE_CHECKING:
     from speaker_platform.search.session import Session
 
 
 @contextmanager
-def working_on(
-    plan: Plan, home: Home, hardware: Hardware, *, started: float | None, resume: str
-) -> Iterator["Session"]:
+def working_on(plan: Plan, home: Home, *, started: float | None, resume: str) -> Iterator["Session"]:
     """Without `started`, this is a visit to a search rather than a run of it."""
     with open_search(plan, started) as journal:
         try:
@@ -30,7 +27,7 @@ def working_on(
                 # Ray and MLflow are imported here, once they are configured and cannot reach the terminal.
                 from speaker_platform.search.session import Session
 
-                session = Session(journal, home, hardware)
+                session = Session(journal, home, plan.hardware)
                 with session.running(is_visit=started is None):
                     yield session
         except (KeyboardInterrupt, SystemExit):
@@ -42,10 +39,8 @@ def working_on(
             raise PlatformError(f"{error}\nNothing is lost. Once that is put right: {resume}") from error
 
 
-def run_search(
-    plan: Plan, *, home: Home, hardware: Hardware, started: float, resume: str, quiet: bool
-) -> dict[str, Any]:
-    with working_on(plan, home, hardware, started=started, resume=resume) as session:
+def run_search(plan: Plan, *, home: Home, started: float, resume: str, quiet: bool) -> dict[str, Any]:
+    with working_on(plan, home, started=started, resume=resume) as session:
         from speaker_platform.search.driver import drive
 
         drive(plan, session)

@@ -53,11 +53,11 @@ def run(arguments: argparse.Namespace) -> int:
     home, request = Home.from_environment(), search_request(arguments)
     plan = plan_search(request, home)
     resume = shlex.join(["platform", *sys.argv[1:], *([] if arguments.name else ["--name", plan.folder.name])])
-    options: dict[str, Any] = {"home": home, "hardware": request.hardware, "resume": resume, "quiet": arguments.json}
+    options: dict[str, Any] = {"home": home, "resume": resume, "quiet": arguments.json}
     result = run_search(plan, started=psutil.Process().create_time(), **options)
     if companion := plan.space.plan.companion:
         try:
-            following = plan_companion(request, plan, companion, home)
+            following = plan_companion(plan, companion, home)
         except PlatformError as reason:
             print(f"The {companion.name} part of the recipe is left out: {reason}", file=sys.stderr)
         else:
@@ -86,6 +86,6 @@ def search_request(arguments: argparse.Namespace) -> "SearchRequest":
         model_name=arguments.model_name,
         trials=arguments.trials,
         seconds=arguments.time,
-        test_on=others,
+        test_on=others or None,
         hardware=hardware(arguments),
     )

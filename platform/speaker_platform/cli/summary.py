@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from speaker_platform.cli.progress import format_metric, leaderboard
+from speaker_platform.cli.progress import leaderboard
 from speaker_platform.cli.values import clock
 from speaker_platform.corpora.text import printable
 from speaker_platform.record import events
@@ -14,6 +14,7 @@ from speaker_platform.record.naming import describe
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.reports.outcome import model_uri
 from speaker_platform.reports.recipe_tables import comparisons
+from speaker_platform.reports.rendering import format_metric
 from speaker_platform.reports.scores import headline_metric
 
 

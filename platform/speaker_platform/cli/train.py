@@ -38,13 +38,13 @@ def run(arguments: argparse.Namespace) -> None:
 
     home = Home.from_environment()
     request = _from_file(arguments) if Path(arguments.config).is_file() else _from_trial(arguments, home)
-    plan = plan_search(replace(request, name=arguments.name, seed=arguments.seed, trials=1), home)
+    plan = plan_search(
+        replace(request, name=arguments.name, seed=arguments.seed, trials=1, hardware=hardware(arguments)), home
+    )
     if not is_single_point(plan.space):
         raise PlatformError(f"{arguments.config} has distributions or branches: use `platform search --space`")
     resume = shlex.join(["platform", "search", plan.settings.corpus["name"], "--name", plan.folder.name])
-    result = run_search(
-        plan, home=home, hardware=hardware(arguments), started=time.time(), resume=resume, quiet=arguments.json
-    )
+    result = run_search(plan, home=home, started=time.time(), resume=resume, quiet=arguments.json)
     if arguments.json:
         print(json.dumps(result))
 

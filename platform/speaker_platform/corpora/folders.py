@@ -15,7 +15,7 @@ _STRAY = re.compile(r"\.|~\$|(__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Infor
 _LABEL_FILE_DEPTH = 4
 
 
-def _levels(root: Path) -> Iterator[list[str]]:
+def files_by_depth(root: Path) -> Iterator[list[str]]:
     """The files in `root`, then those one folder down, and so on. Linked folders are visited once."""
     folders, seen = [str(root)], set()
     while folders:
@@ -32,7 +32,7 @@ def _levels(root: Path) -> Iterator[list[str]]:
 def find_files(root: Path, pattern: str, depth: int = _LABEL_FILE_DEPTH) -> list[Path]:
     """The files nearest to `root` whose whole name matches a regular expression, in any letter case."""
     name = re.compile(rf"/({pattern})$", re.IGNORECASE)
-    for _, files in zip(range(depth + 1), _levels(root), strict=False):
+    for _, files in zip(range(depth + 1), files_by_depth(root), strict=False):
         if found := [Path(file) for file in files if name.search(file)]:
             return found
     return []
@@ -58,7 +58,7 @@ def find_audio(root: Path, pattern: str, example: str) -> pd.DataFrame:
     """
     name = re.compile(rf"/{pattern}(\.\w+)+$", re.IGNORECASE)
     rows: dict[tuple[str, ...], dict[str, str]] = {}
-    for files in _levels(root):
+    for files in files_by_depth(root):
         for file in files:
             if file.lower().endswith(AUDIO_ENDINGS) and (match := name.search(file)):
                 if re.search(r"[\udc80-\udcff]", file):

@@ -31,6 +31,10 @@ class Opened(_Event):
     event: Literal["opened"] = "opened"
     budget: Budget
     place: str
+    # Kept by a resume that does not give them.
+    cpus: int | None = None
+    gpus: int | None = None
+    test_on: list[dict[str, Any]] = []
 
 
 class Note(_Event):
@@ -70,6 +74,8 @@ class TrialStarted(_Event):
     inherits: int | None = None
     # Whether it trains every task on every training row, and so can win.
     whole: bool = True
+    # The size of its stage's grid, if that is one.
+    grid_points: int | None = None
 
 
 class Epochs(_Event):

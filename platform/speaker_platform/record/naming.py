@@ -1,10 +1,10 @@
 """Short names for a trial and its settings, the same in MLflow, the terminal and reports."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from speaker_trainers.config import TrialConfig
+from speaker_trainers.config import TaskConfig, TrialConfig
 
 _RENAMED = {("features", "kind"): "features", ("length", "seconds"): "duration"}
 _SECTIONS_WITH_FIELD = Counter(
@@ -23,6 +23,11 @@ def parameters(config: Mapping[str, Any]) -> dict[str, Any]:
                 name = field if _SECTIONS_WITH_FIELD[field] < 2 else f"{section}_{field}"
                 named[_RENAMED.get((section, field), name)] = value
     return named
+
+
+def parameter_names(tasks: Iterable[str]) -> list[str]:
+    sections = {name: getattr(each.annotation, "model_fields", {}) for name, each in TrialConfig.model_fields.items()}
+    return list(parameters({**sections, "tasks": dict.fromkeys(tasks, TaskConfig.model_fields)}))
 
 
 def describe(config: Mapping[str, Any]) -> str:

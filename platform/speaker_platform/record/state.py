@@ -13,6 +13,8 @@ from speaker_trainers.tasks.objective import RELATIVE_ERROR, cost
 class TrialRecord:
     start: events.TrialStarted
     objective: str
+    # False if it lacks the task of the search's objective, and so is judged by another.
+    comparable: bool
     curve: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int | None = None
     end: events.TrialEnded | None = None
@@ -51,7 +53,7 @@ class TrialRecord:
 
 def objective_of(settings: SearchSettings, trained_tasks: Iterable[str]) -> str:
     """A trial that leaves the objective's task out is judged on the tasks it has."""
-    has_task = any(settings.objective.startswith(f"{task}_") for task in trained_tasks)
+    has_task = settings.objective.rpartition("_")[0] in trained_tasks
     return settings.objective if has_task else RELATIVE_ERROR
 
 
@@ -59,7 +61,7 @@ def ranked(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
     """Those that ended with a result, best first."""
     return sorted(
         (trial for trial in trials if trial.end and trial.end.weights_bytes),
-        key=lambda trial: (trial.cost, trial.number),
+        key=lambda trial: (not trial.comparable, trial.cost, trial.number),
     )
 
 
@@ -97,7 +99,8 @@ class SearchRecord:
                 self.prepared = event
             case events.TrialStarted():
                 self._spent_budget = None
-                self.trials[event.number] = TrialRecord(event, objective_of(self.settings, event.config["tasks"]))
+                objective = objective_of(self.settings, event.config["tasks"])
+                self.trials[event.number] = TrialRecord(event, objective, objective == self.settings.objective)
             case events.Epochs():
                 self.trials[event.number].add_epochs(event.first, event.curve)
             case events.TrialEnded():

@@ -69,6 +69,12 @@ def _compare(record: SearchRecord, table: Table, trials: list[TrialRecord]) -> C
         dtype=object,
     )
     notes = ["Validation scores of each row's best epoch, one seed.", *caveats(record), *filter(None, [table.note])]
+    for stage in table.stages:
+        own = [trial for trial in record.trials.values() if trial.start.stage == stage]
+        if own and len(ranked(own)) < (own[0].start.grid_points or 0):
+            notes.append(
+                f"Partial: only {len(ranked(own))} of the {own[0].start.grid_points} points of {stage} have a result."
+            )
     return Comparison(table.name, table.title, rows.dropna(axis="columns", how="all"), notes)
 
 

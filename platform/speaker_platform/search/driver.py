@@ -34,6 +34,8 @@ def drive(plan: Plan, session: Session) -> None:
         director = TrialDirector(space, fits, plan.budget.trials or math.inf, chooser.trial_deadline)
         if not director.is_done:
             run_trials(director)
+        elif record.winner():
+            journal.note("This budget leaves no room for another trial, so the model stays as it was.")
         journal.append(events.TrialsDone(budget=plan.budget))
     if not record.contenders():
         raise all_failed(record.trials.values())

@@ -7,6 +7,7 @@ import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from importlib.metadata import version
 
 from speaker_platform.record import events
@@ -30,7 +31,8 @@ def open_search(plan: Plan, started: float | None) -> Iterator[Journal]:
         address, name = cluster_address(), os.environ.get("PLATFORM_CLUSTER_NAME")
         place = f"the cluster {name}" if name else f"the Ray cluster at {address}" if address else "this machine"
         if started is not None:
-            journal.append(events.Opened(budget=plan.budget, place=place))
+            test_on = [corpus.request.model_dump(mode="json") for corpus in plan.test_corpora]
+            journal.append(events.Opened(budget=plan.budget, place=place, test_on=test_on, **asdict(plan.hardware)))
         with _stoppable(plan.folder):
             yield journal
 

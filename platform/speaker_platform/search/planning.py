@@ -13,6 +13,7 @@ from speaker_platform.record.journal import JournalReader
 from speaker_platform.record.settings import Budget, SearchSettings
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.search.request import SearchRequest
+from speaker_platform.search.workers.runtime import Hardware
 from speaker_platform.spaces.checks import is_single_point
 from speaker_platform.spaces.library import load_space, read_space, space_differences, space_for
 from speaker_platform.spaces.plan import Companion
@@ -33,6 +34,7 @@ class Plan:
     space: Space
     corpus: "Corpus"
     test_corpora: "list[Corpus]"
+    hardware: Hardware
 
 
 def plan_search(request: SearchRequest, home: Home) -> Plan:
@@ -45,6 +47,8 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
         space_name = space_for(request.corpus.name, request.space)
         text = request.space_text or read_space(space_name)
     space = load_space(space_name, text, request.tasks)
+    if companion := space.plan.companion:
+        load_space(companion.space, read_space(companion.space))
 
     # Only now, so that a mistake in the space is reported without waiting for pandas.
     from speaker_platform.corpora.loading import load_corpus, load_test_corpus
@@ -62,6 +66,10 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
         seed=request.seed if request.seed is not None else stored.seed if stored else 0,
         model_name=check_name("model name", request.model_name or (stored.model_name if stored else corpus.name)),
     )
+    test_on, cpus, gpus = request.test_on, request.hardware.cpus, request.hardware.gpus
+    if record and (before := record.opened):
+        test_on = list(map(CorpusRequest.model_validate, before.test_on)) if test_on is None else test_on
+        cpus, gpus = cpus or before.cpus, before.gpus if gpus is None else gpus
     same_groups = {"age_groups": corpus.request.age_groups}
     return Plan(
         folder=folder
@@ -72,29 +80,31 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
         corpus=corpus,
         test_corpora=[
             load_test_corpus(other.model_copy(update=same_groups), home, corpus.tasks, corpus.classes)
-            for other in request.test_on
+            for other in test_on or ()
         ],
+        hardware=Hardware(cpus, gpus),
     )
 
 
-def plan_companion(request: SearchRequest, plan: Plan, companion: Companion, home: Home) -> Plan:
-    budget = budget_share(request, companion.share)
+def plan_companion(plan: Plan, companion: Companion, home: Home) -> Plan:
+    budget, model_name = _scaled(plan.budget, companion.share / (1 - companion.share)), plan.settings.model_name
     following = SearchRequest(
         corpus=plan.corpus.request,
         name=f"{plan.folder.name}-{companion.name}",
         space=companion.space,
         seed=plan.settings.seed,
-        model_name=request.model_name and f"{request.model_name}-{companion.name}",
+        model_name=None if model_name == plan.corpus.name else f"{model_name}-{companion.name}",
         trials=budget.trials,
         seconds=budget.seconds,
+        hardware=plan.hardware,
     )
     return plan_search(following, home)
 
 
-def plan_visit(name: str, home: Home) -> Plan:
+def plan_visit(name: str, home: Home, hardware: Hardware) -> Plan:
     """An existing search, as it was set up."""
-    settings = JournalReader(SearchFolder.existing(home, name)).read().settings
-    return plan_search(SearchRequest(corpus=CorpusRequest(name=settings.corpus["name"]), name=name), home)
+    corpus = CorpusRequest(name=JournalReader(SearchFolder.existing(home, name)).read().settings.corpus["name"])
+    return plan_search(SearchRequest(corpus, name=name, test_on=[], hardware=hardware), home)
 
 
 def refuse_changes(record: SearchRecord, new: SearchSettings) -> None:
@@ -133,14 +143,17 @@ def _check_objectives(objectives: list[str], corpus: "Corpus") -> list[str]:
     return names
 
 
-def budget_share(request: SearchRequest, share: float) -> Budget:
-    trials = request.trials and max(1, round(request.trials * share))
-    return Budget(trials=trials, seconds=request.seconds and request.seconds * share)
+def _scaled(budget: Budget, factor: float) -> Budget:
+    trials = budget.trials and max(1, round(budget.trials * factor))
+    return Budget(trials=trials, seconds=budget.seconds and budget.seconds * factor)
 
 
 def _budget(request: SearchRequest, space: Space, record: SearchRecord | None) -> Budget:
     if request.trials or request.seconds:
-        return budget_share(request, 1 - space.plan.companion.share if space.plan.companion else 1)
+        return _scaled(
+            Budget(trials=request.trials, seconds=request.seconds),
+            1 - space.plan.companion.share if space.plan.companion else 1,
+        )
     if record and record.opened:
         return record.opened.budget
     if space.plan.trials or space.plan.minutes:

@@ -19,5 +19,5 @@ class SearchRequest:
     model_name: str | None = None
     trials: int | None = None
     seconds: float | None = None
-    test_on: list[CorpusRequest] = field(default_factory=list)
+    test_on: list[CorpusRequest] | None = None
     hardware: Hardware = field(default_factory=Hardware)

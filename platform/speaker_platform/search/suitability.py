@@ -2,6 +2,8 @@
 
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.corpora.tasks import STANDARD_TASKS
+from speaker_platform.record.naming import parameter_names
+from speaker_platform.reports.recipe_tables import BRANCH
 from speaker_platform.spaces.checks import check_space
 from speaker_platform.spaces.distributions import Choice, Fixed
 from speaker_platform.spaces.problems import Problems, unknown
@@ -25,5 +27,9 @@ def check_suits_corpus(space: Space, corpus: Corpus) -> None:
                     None, (loss_problem(each, corpus.labels[task].dtype != float) for each in values)
                 ):
                     problems.add(field.line, path, f"for {task}, {problem}")
+    settings = [BRANCH, *parameter_names([*STANDARD_TASKS, *corpus.tasks])]
+    for table in space.plan.tables:
+        for row in (row for row in table.rows if row not in settings):
+            problems.add(1, ["search", "tables", table.name], f"{row}: {unknown('setting', row, settings)}")
     check_space(space, corpus.tasks, problems)
     problems.raise_any()

@@ -35,6 +35,10 @@ def check_space(space: Space, tasks: Sequence[str], problems: Problems) -> None:
     _check_distributions(space, problems)
     for branch in set(space.plan.optional_branches) - set(space.outer_branches()):
         problems.add(1, ["search", "optional_branches"], f"the first one_of has no branch named {branch}")
+    for stage, pick in ((each, pick) for each in space.plan.stages for pick in each.start_from):
+        scopes = [scope for chain in space.lineages(space.plan.stage(pick.stage)) for scope in chain]
+        for branch in set(pick.branches).difference(*(scope.branch_names() for scope in scopes)):
+            problems.add(1, ["search", "stages", stage.name], f"{pick.stage} has no branch named {branch}")
     used = set()
     for scope in _branch_combinations(space, problems):
         for point in _telling_points(scope, tasks):

@@ -22,7 +22,9 @@ def parse_space(text: str, problems: Problems) -> Space:
     plan, stage_blocks = _parse_plan(document, problems)
     document.pop(_PLAN, None)
     root = _parse_scope(document, (), "", problems)
-    scopes = {stage.name: _parse_scope(stage_blocks.get(stage.name), (), "", problems) for stage in plan.stages}
+    scopes = {
+        stage.name: _parse_scope(stage_blocks.get(stage.name), (), f"{stage.name}.", problems) for stage in plan.stages
+    }
     return Space(problems.source, text, root, plan, scopes)
 
 

@@ -1,12 +1,12 @@
 """The `search` block of a space: how its points are visited."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 
 class _Block(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class Pick(_Block):
@@ -73,6 +73,13 @@ class SearchPlan(_Block):
     stages: list[Stage] = Field(min_length=1)
     tables: list[Table] = []
     companion: Companion | None = None
+
+    @field_validator("age_groups")
+    @classmethod
+    def _edges_rise(cls, groups: Any) -> Any:
+        if isinstance(groups, tuple) and (not groups or list(groups) != sorted(set(groups))):
+            raise ValueError("the edges must rise")
+        return groups
 
     def stage(self, name: str) -> Stage:
         return next(stage for stage in self.stages if stage.name == name)

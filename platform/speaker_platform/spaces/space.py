@@ -48,6 +48,11 @@ class Scope:
             fields |= chosen
         return fields
 
+    def branch_names(self) -> Iterator[str]:
+        for fork in self.forks:
+            for name, branch in fork.branches.items():
+                yield from (name, *branch.branch_names())
+
     def walk(self) -> Iterator[tuple[FieldPath, Field]]:
         yield from self.fields.items()
         for fork in self.forks:

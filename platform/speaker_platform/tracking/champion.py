@@ -28,6 +28,9 @@ def challenge(new: Standing, old: Standing | None, old_version: str, *, promoted
     if promoted_by_hand or old is None:
         return False, f"version {old_version} was promoted by hand, and stays until `platform models unpin`"
     if (new.data, set(new.tasks), new.objective) == (old.data, set(old.tasks), old.objective):
+        if new.protocol == "validation" != old.protocol:
+            # The best of many trials on a few speakers is partly luck, which cross-validation takes out.
+            return False, f"version {old_version} was cross-validated, and this one was not"
         ours, theirs = (
             (new.held_out, old.held_out) if new.protocol == old.protocol else (new.validation, old.validation)
         )

@@ -17,6 +17,7 @@ from speaker_platform.search.selection.finalists import (
     MOST_FINALISTS,
     MOST_SEEDS,
     TRIALS_PER_FINALIST,
+    Finalists,
     affordable,
     in_order_of_promise,
     refit_seconds,
@@ -45,15 +46,16 @@ class Chooser:
         """Leaves the time that today's finalists would need."""
         if not self._cross_validates or math.isinf(self._end):
             return self._end
-        slots, most = self._fits.pool.slots, self._seconds * FINAL_SHARE
-        finalists = affordable(in_order_of_promise(self._record), most * slots / _MARGIN, self._most_finalists())
+        earlier = self._record.winner()
+        slots, most = self._fits.pool.slots, (self._seconds - (earlier.elapsed if earlier else 0)) * FINAL_SHARE
+        finalists = self._affordable(most * slots / _MARGIN)
         extra_seeds = sum(map(refit_seconds, finalists.trials)) * (MOST_SEEDS - 1) / 2
         return self._end - min(most, (finalists.seconds + extra_seeds) * _MARGIN / slots)
 
     def choose_winner(self) -> events.Chosen:
         """With an ensemble, the best single network is chosen too."""
         candidates = in_order_of_promise(self._record)
-        finalists = affordable(candidates, self._slot_seconds_left(), self._most_finalists()).trials
+        finalists = self._affordable(self._slot_seconds_left()).trials
         held_out = self._cross_validate(finalists) if finalists else None
         refits = held_out is not None
         held_out = held_out or self._validate(candidates[: _CANDIDATES_WITHOUT_FOLDS if self._finalists != 0 else 1])
@@ -74,6 +76,12 @@ class Chooser:
     def choose_trial(self, trial: TrialRecord) -> events.Chosen:
         held_out = self._validate([trial])
         return self._record_choice("picked", {trial.number: dict.fromkeys(held_out.targets, 1.0)}, held_out, {})
+
+    def _affordable(self, seconds: float) -> Finalists:
+        def is_trained(fit: Fit) -> bool:
+            return self._journal.folder.fit(fit.name).weights.exists()
+
+        return affordable(in_order_of_promise(self._record), seconds, self._most_finalists(), is_trained)
 
     def _most_finalists(self) -> int:
         """With no time limit it depends on counts alone, so that the same trials give the same model."""

@@ -1,11 +1,11 @@
 """Which trials are worth training again, and what that will cost."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from speaker_platform.record.state import SearchRecord, TrialRecord
-from speaker_platform.search.fits import FOLDS
+from speaker_platform.search.fits import FOLDS, Fit
 
 MOST_FINALISTS = 10
 MOST_SEEDS = 3
@@ -44,16 +44,22 @@ def in_order_of_promise(record: SearchRecord) -> list[TrialRecord]:
     return list(dict.fromkeys(trial for turn in turns for trial in turn if trial))
 
 
-def affordable(candidates: Sequence[TrialRecord], seconds: float, most: int) -> Finalists:
-    """None, unless the leading trial is among them."""
+def affordable(
+    candidates: Sequence[TrialRecord], seconds: float, most: int, is_trained: Callable[[Fit], bool]
+) -> Finalists:
+    """None, unless the leading trial is among them or some are paid for already."""
+    costs = {}
+    # Inherited weights have seen the rows that a fold would hold out.
+    for trial in (trial for trial in candidates if trial.start.inherits is None):
+        folds = sum(not is_trained(Fit(trial.number, f"fold{n}")) for n in range(FOLDS))
+        costs[trial] = fit_seconds(trial) * folds + refit_seconds(trial) * (not is_trained(Fit(trial.number, "all")))
+    begun = [trial for trial in costs if is_trained(Fit(trial.number, "fold0"))]
+    if not begun and not (candidates and candidates[0] in costs and costs[candidates[0]] <= seconds):
+        return Finalists([], 0.0)
     trials: list[TrialRecord] = []
     total = 0.0
-    for trial in candidates:
-        cost = fit_seconds(trial) * FOLDS + refit_seconds(trial)
-        # Inherited weights have seen the rows that a fold would hold out.
-        if total + cost <= seconds and trial.start.inherits is None and len(trials) < most:
+    for trial, cost in costs.items():
+        if (total + cost <= seconds or not cost) and len(trials) < most:
             trials.append(trial)
             total += cost
-        elif not trials:
-            break
     return Finalists(trials, total)

@@ -37,7 +37,8 @@ class TrialDirector:
         self.pool, self._journal, self._record = fits.pool, fits.journal, fits.journal.record
         self._running: dict[str, _Running] = {}
         self._waiting = deque(trial for trial in self._record.trials.values() if trial.end is None)
-        self._has_result = bool(ranked(self._record.trials.values()))
+        self._has_result = bool(self._record.contenders())
+        self._known_deadline = (-math.inf, 0.0)
         self.error: BaseException | None = None
         begun = {trial.start.stage for trial in self._record.trials.values()}
         self._enter(max((n for n, stage in enumerate(space.plan.stages) if stage.name in begun), default=0))
@@ -51,9 +52,11 @@ class TrialDirector:
         self.pool.tend(int(max(1, unstarted + len(self._running) + len(self._waiting))))
         now, stage_end = self._journal.elapsed(), self._allowance().seconds
         for running in self._running.values():
-            # However short the budget, the search goes on until there is something to register.
-            worth_cutting = running.trial.curve or (self._has_result and now > stage_end)
-            if not running.is_cut and worth_cutting and now > min(running.deadline, stage_end):
+            if running.is_cut or now <= min(running.deadline, stage_end):
+                continue
+            # However short the time, a search needs a result to register, and a stage one to hand on.
+            is_spare = self._has_result and now > stage_end and (now > self._search_end() or ranked(self._stage.trials))
+            if running.trial.curve or is_spare:
                 running.is_cut = True
                 self.pool.cut(running.placement)
         while not (self._running or self._waiting or self._may_start()) and self._has_next_stage():
@@ -114,7 +117,7 @@ class TrialDirector:
     def _end(self, trial: TrialRecord, **outcome: object) -> None:
         self._journal.append(events.TrialEnded.model_validate({"number": trial.number, **outcome}))
         self._stage.study.tell(trial)
-        self._has_result |= bool(outcome.get("weights_bytes"))
+        self._has_result = self._has_result or bool(self._record.contenders())
         family = ranked(each for each in self._stage.trials if each.branches == trial.branches)
         in_models = {member.trial for model in self._record.models.values() for member in model.members}
         for outranked in family[KEPT_WEIGHTS : KEPT_WEIGHTS + 1] + [trial] * (trial in family[KEPT_WEIGHTS:]):
@@ -126,6 +129,9 @@ class TrialDirector:
     def _enter(self, index: int) -> None:
         self._stage_index = index
         self._stage = StageRun(self._space, self._space.plan.stages[index], self._record)
+        if self._stage.lacks_parents:
+            self._journal.note(f"Stage {self._stage.stage.name} is skipped: what it starts from has no result.")
+        self._fits.require([Fit(number) for number in self._stage.inherited], "Training again what was damaged")
         first = self._stage.trials[0].start if self._stage.trials else None
         self._used = (
             Allowance(first.number, first.elapsed)
@@ -140,7 +146,13 @@ class TrialDirector:
 
     def _allowance(self) -> Allowance:
         remaining = self._space.plan.stages[self._stage_index :]
-        return allowance(remaining, Allowance(self._most_trials, self._deadline()), self._used)
+        return allowance(remaining, Allowance(self._most_trials, self._search_end()), self._used)
+
+    def _search_end(self) -> float:
+        """Worked out once a second, since it takes ranking every trial."""
+        if (now := self._journal.elapsed()) > self._known_deadline[0] + 1:
+            self._known_deadline = (now, self._deadline())
+        return self._known_deadline[1]
 
     def _may_start(self) -> bool:
         limit = self._allowance()

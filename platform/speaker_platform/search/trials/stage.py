@@ -31,6 +31,7 @@ class StageRun:
         self.stage, self._record, self._trial_seed = stage, record, space.plan.trial_seed
         self._scopes = [space.stage_scopes[stage.name]] if stage.start_from else space.lineages(stage)[0]
         self._parents = self._pick_parents()
+        self._inheritance = {number: _settings_of(trial, space, record) for number, (trial, _) in self._parents.items()}
         self.trials = [trial for trial in record.trials.values() if trial.start.stage == stage.name]
         settings = record.settings
         self._fork = next((fork.choice for scope in self._scopes for fork in scope.forks), None)
@@ -41,7 +42,7 @@ class StageRun:
         self._grid: list[dict[str, Any]] | None = None
         only = self._scopes[-1].fields.get(("tasks", ONLY_TASK))
         is_for_another_task = isinstance(only, Fixed) and only.value not in (*settings.tasks, ALL_TASKS)
-        if is_for_another_task or (stage.start_from and not self._parents):
+        if is_for_another_task or self.lacks_parents:
             self._grid = []
         elif stage.sampler == "grid":
             visited = [trial.start.choices for trial in self.trials]
@@ -57,6 +58,21 @@ class StageRun:
             random.Random(self._record.settings.seed).shuffle(self._grid)
             turns: dict[Any, Iterator[int]] = defaultdict(itertools.count)
             self._grid.sort(key=lambda choices: next(turns[self._fork and choices[self._fork.name]]))
+            # However soon it ends, there is then a model for every task.
+            whole = next((each for each in self._grid if self._trains_every_task(each)), self._grid[0])
+            self._grid.sort(key=lambda choices: choices is not whole)
+
+    def _trains_every_task(self, choices: dict[str, Any]) -> bool:
+        return len(self._draw(lambda each: choices[each.name]).config["tasks"]) == len(self._record.settings.tasks)
+
+    @property
+    def inherited(self) -> list[int]:
+        """The trials whose weights this stage starts from."""
+        return [number for number, (_, weights) in self._parents.items() if weights]
+
+    @property
+    def lacks_parents(self) -> bool:
+        return bool(self.stage.start_from) and not self._parents
 
     def next_trial(self, *, elapsed: float | None, is_subset: bool) -> events.TrialStarted:
         """With `elapsed`, branches share time; without, they share trials."""
@@ -76,6 +92,7 @@ class StageRun:
             choices=choices,
             config=config,
             inherits=parent.number if parent and inherits else None,
+            grid_points=None if self._grid is None else len(self.trials) + 1 + len(self._grid),
             whole=not is_subset and len(config["tasks"]) == len(settings.tasks),
         )
 
@@ -94,7 +111,7 @@ class StageRun:
         scopes: Sequence[Scope] = self._scopes
         if self._parents:
             parent, _ = self._parents[choose(Choice(PARENT, tuple(self._parents), 0))]
-            scopes = [Scope.of_config(parent.start.config), *scopes]
+            scopes = [self._inheritance[parent.number], *scopes]
         return draw(scopes, self._record.settings.tasks, choose)
 
     def _owed_branch(self, elapsed: float | None) -> dict[str, Any]:
@@ -114,6 +131,20 @@ class StageRun:
     def _typical_point(self, chosen: dict[str, Any]) -> dict[str, Any]:
         self._draw(lambda distribution: chosen.setdefault(distribution.name, _typical_value(distribution)))
         return chosen
+
+
+def _settings_of(trial: TrialRecord, space: Space, record: SearchRecord) -> Scope:
+    """Not just its config: that lacks the fields which had no effect for it, but may have for its children."""
+    choices = trial.start.choices
+    base = _settings_of(record.trials[choices[PARENT]], space, record) if PARENT in choices else space.root
+    fields = base.resolve(lambda fork: choices[fork.name])
+    fields |= space.stage_scopes[trial.start.stage].resolve(lambda fork: choices[fork.name])
+    fields.pop(("tasks", ONLY_TASK), None)
+    fixed = {
+        path: each if isinstance(each, Fixed) else Fixed(choices.get(each.name, _typical_value(each)), each.line)
+        for path, each in fields.items()
+    }
+    return Scope(fixed | Scope.of_config({"tasks": trial.start.config["tasks"]}).fields)
 
 
 def _typical_value(distribution: Distribution) -> Any:

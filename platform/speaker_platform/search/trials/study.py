@@ -1,5 +1,6 @@
 """The Optuna study of one stage. It lives in memory and is rebuilt from the journal."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -83,8 +84,8 @@ class Study:
     def _outcome(self, trial: TrialRecord) -> tuple[TrialState, list[float] | None]:
         if trial.state != "complete":
             return _STATES[trial.state], None
-        names = [name if name in trial.metrics else trial.objective for name in self._objectives]
-        return TrialState.COMPLETE, [cost(trial.metrics, name) for name in names]
+        costs = [cost(trial.metrics, name) if name in trial.metrics else math.inf for name in self._objectives]
+        return TrialState.COMPLETE, costs
 
     def _steps(self, trial: TrialRecord) -> dict[int, float]:
         if len(self._objectives) > 1:

@@ -17,6 +17,7 @@ from speaker_platform.search.workers.pool import Placement, WorkerPool
 
 _TICK_SECONDS = 0.05
 _PREDICTION_ATTEMPTS = 3
+_ROWS_PER_HANG_LIMIT = 1000
 
 
 def train_all(
@@ -61,13 +62,15 @@ def train_all(
 
 def predict_all(pool: WorkerPool, requests: Sequence[tuple[Any, ...]]) -> list[dict[str, np.ndarray]]:
     """Each request holds the arguments of `DeviceWorker.predict`."""
+    rows = sum(len(request[2]) for request in requests)
     for _ in range(_PREDICTION_ATTEMPTS):
         while not pool.ready:
             pool.tend(len(requests))
             time.sleep(_TICK_SECONDS)
         workers = pool.ready
         try:
-            return ray.get([workers[n % len(workers)].actor.predict.remote(*each) for n, each in enumerate(requests)])
+            answers = [workers[n % len(workers)].actor.predict.remote(*each) for n, each in enumerate(requests)]
+            return ray.get(answers, timeout=pool.hang_seconds * (1 + rows / _ROWS_PER_HANG_LIMIT))
         except ray.exceptions.RayError as error:
             cause = str(error).strip().splitlines()[-1]
             pool.close()

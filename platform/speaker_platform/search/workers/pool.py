@@ -42,6 +42,8 @@ class Placement:
     key: int
     worker: Worker
     assignment: Assignment
+    # The worker's answer to being given it.
+    receipt: Any
 
 
 class WorkerPool:
@@ -98,8 +100,7 @@ class WorkerPool:
     def place(self, worker: Worker, assignment: Assignment) -> Placement:
         key, assignment = next(self._keys), replace(assignment, alone=assignment.files in self._suspects)
         worker.fits[key] = assignment
-        worker.actor.start.remote(key, assignment)
-        return Placement(key, worker, assignment)
+        return Placement(key, worker, assignment, worker.actor.start.remote(key, assignment))
 
     def cut(self, placement: Placement) -> None:
         placement.worker.actor.cut.remote(placement.key)
@@ -117,7 +118,13 @@ class WorkerPool:
             self.release(placement)
             return progress
         worker, files = placement.worker, placement.assignment.files
-        self.dismiss(worker)
+        try:
+            ray.get(placement.receipt, timeout=0.1)
+        except ray.exceptions.RayError:
+            # The worker was gone before it got this fit.
+            return progress
+        finally:
+            self.dismiss(worker)
         if not any(node["NodeID"] == worker.node_id and node["Alive"] for node in ray.nodes()):
             return progress
         if self._suspects.get(files, -1) >= epochs:
