@@ -9,7 +9,7 @@ demo: install
 	.venv/bin/platform search demo
 
 test: install
-	.venv/bin/pytest
+	.venv/bin/pytest --numprocesses 2 --dist loadfile
 
 # As root, with sshd, rsync and iproute2. The namespaces keep `ray stop` from every other Ray on this machine.
 test-cluster: install

@@ -11,10 +11,10 @@ search: {sampler: grid, trial_seed: 7, finalists: 0}
 features: {mel_bins: 32, mfcc_count: 20}
 length: {seconds: 1}
 model: {backbone: cnn, layers: 2, width: 32}
-training: {epochs: 150}
+training: {epochs: 500}
 one_of:
   killed: {}
-  hangs: {training: {epochs: 10000}}
+  hangs: {training: {epochs: 3000}}
   diverges: {training: {learning_rate: 1e30, epochs: 5, precision: float32}}
   too_large: {length: {seconds: 120, mask_padding: false}, model: {width: 4096}, training: {batch_size: 128}}
   undisturbed: {}
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="limits a running proce
 
 @pytest.fixture(scope="module")
 def battered(tmp_path_factory):
-    platform = Platform(tmp_path_factory.mktemp("battered"), PLATFORM_HANG_SECONDS="6", PLATFORM_CHECKPOINT_SECONDS="0")
+    platform = Platform(tmp_path_factory.mktemp("battered"), PLATFORM_HANG_SECONDS="8", PLATFORM_CHECKPOINT_SECONDS="0")
     platform.write("space.yaml", SPACE)
     driver = platform.start("search", *SMALL_DEMO, "--space", "space.yaml", "--cpus", 1, "--gpus", 0, "--name", "s")
     folder = platform.search_folder("s")

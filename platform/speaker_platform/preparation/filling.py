@@ -15,8 +15,8 @@ _SECONDS_TO_JUDGE_SPEED = 15.0
 
 
 class TooSlow(Exception):
-    def __init__(self, seconds_left: float) -> None:
-        self.seconds_left = seconds_left
+    def __init__(self, seconds_left: float, clips_per_second: float) -> None:
+        self.seconds_left, self.clips_per_second = seconds_left, clips_per_second
 
 
 def fill(
@@ -49,6 +49,6 @@ def fill(
             if now - first[0] > _SECONDS_TO_JUDGE_SPEED:
                 left = (now - first[0]) / (done - first[1]) * (total - done)
                 if now - started + left > most_seconds and done < total / 2:
-                    raise TooSlow(left)
+                    raise TooSlow(left, (total - done) / left)
                 outlook += f", {left / 60:,.1f} more minutes"
             say(f"Preparing clips: {done:,} of {total:,} ({outlook})")

@@ -60,6 +60,8 @@ class Prepared(_Event):
     classes: dict[str, list[str]]
     # Optional branches of the space that this search does without, each with why.
     dropped_branches: dict[str, str] = {}
+    # The size asked of the sample, if the corpus was too large for the time.
+    sample_clips: int | None = None
 
 
 class TrialStarted(_Event):

@@ -5,27 +5,25 @@ from dataclasses import replace
 
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.errors import PlatformError
-from speaker_platform.preparation.filling import TooSlow
 from speaker_platform.record import events
 from speaker_platform.search.fits import Fit, Fits
 from speaker_platform.search.planning import Plan
-from speaker_platform.search.pretrained import unavailable_branches
 from speaker_platform.search.publishing import publish_tables
+from speaker_platform.search.scope import prepare_within_budget
 from speaker_platform.search.selection.choosing import Chooser
 from speaker_platform.search.selection.registering import register_model
 from speaker_platform.search.selection.testing import score_on_test
 from speaker_platform.search.session import Session
 from speaker_platform.search.trials.director import TrialDirector, all_failed
-from speaker_platform.spaces.checks import needed_extractions
-from speaker_platform.spaces.space import Space
 from speaker_platform.tracking.publishing import publish_report
 
-_PREPARATION_SHARE = 0.5
+# Two of these may give one name to different people.
+_SOURCES_WITH_OWN_NAMES = ("csv", "kaldi")
 
 
 def drive(plan: Plan, session: Session) -> None:
     journal, record = session.journal, session.journal.record
-    space, corpus, fits = _prepare(plan, session)
+    space, corpus, fits = prepare_within_budget(plan, session)
     chooser = Chooser(fits, corpus, plan.budget.seconds, finalists=space.plan.finalists)
 
     if record.wants_trials(plan.budget):
@@ -55,33 +53,12 @@ def drive(plan: Plan, session: Session) -> None:
     session.mirror.with_runs(lambda runs: publish_report(runs, journal.folder, record))
 
 
-def _prepare(plan: Plan, session: Session) -> tuple[Space, Corpus, Fits]:
-    """Optional branches are given up, the last first, until their features can be had in their part of the time."""
-    record, tasks = session.journal.record, session.journal.record.settings.tasks
-    dropped = dict(record.prepared.dropped_branches) if record.prepared else unavailable_branches(plan.space, tasks)
-    while True:
-        for branch, reason in dropped.items():
-            session.journal.note(f"The {branch} branch is left out: {reason}.")
-        space = plan.space.without(dropped)
-        optional = [branch for branch in space.plan.optional_branches if branch not in dropped]
-        # A grid is there to be compared in full, so it drops only what it cannot have.
-        may_drop = optional and space.plan.stages[0].sampler != "grid"
-        seconds = math.inf
-        if may_drop and plan.budget.seconds and not record.prepared:
-            seconds = plan.budget.seconds * _PREPARATION_SHARE - session.journal.elapsed()
-        try:
-            corpus, features = session.prepare(plan.corpus, needed_extractions(space, tasks), seconds)
-            return space, corpus, session.fits(corpus, features, space.plan, dropped)
-        except TooSlow as slow:
-            minutes = f"{slow.seconds_left / 60:.0f} more minutes"
-            dropped[optional[-1]] = f"preparing with it would take about {minutes}, too much of the budget"
-
-
 def _test_on(session: Session, fits: Fits, model: events.Chosen, own: Corpus, other: Corpus) -> None:
     configs = (fits.description(Fit.named(member.fit)).config for member in model.members)
     other, features = session.prepare(other, list({each: None for config in configs for each in config.extractions()}))
     seen = own.clips.iloc[fits.folds.development]
-    shared_voices = other.clips["speaker"][other.clips["key"].isin(seen["key"])]
+    same_name = other.clips["speaker"].isin(seen["speaker"]) & ~other.clips["source"].isin(_SOURCES_WITH_OWN_NAMES)
+    shared_voices = other.clips["speaker"][other.clips["key"].isin(seen["key"]) | same_name]
     if len(shared_voices):
         is_seen = other.clips["speaker"].isin(shared_voices)
         if is_seen.all():

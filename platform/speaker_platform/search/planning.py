@@ -52,10 +52,13 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
 
     # Only now, so that a mistake in the space is reported without waiting for pandas.
     from speaker_platform.corpora.loading import load_corpus, load_test_corpus
+    from speaker_platform.corpora.sampling import sample_of
     from speaker_platform.search.suitability import check_suits_corpus
 
     tasks = request.tasks or (stored.tasks if stored else space.default_tasks())
     corpus = load_corpus(corpus_as_meant(request.corpus, space, stored), home, tasks)
+    if record and record.prepared and record.prepared.sample_clips:
+        corpus = sample_of(corpus, record.prepared.sample_clips)
     check_suits_corpus(space, corpus)
     settings = SearchSettings(
         corpus=corpus.request.model_dump(mode="json"),

@@ -93,9 +93,16 @@ class Session:
             self.journal.note(note)
         return corpus, cache.features(corpus.clips["key"])
 
-    def fits(self, corpus: Corpus, features: Features, plan: SearchPlan, dropped_branches: dict[str, str]) -> Fits:
+    def fits(
+        self,
+        corpus: Corpus,
+        features: Features,
+        plan: SearchPlan,
+        dropped_branches: dict[str, str],
+        sample_clips: int | None,
+    ) -> Fits:
         """For the search's own corpus."""
-        pin_corpus(self.journal, corpus, dropped_branches)
+        pin_corpus(self.journal, corpus, dropped_branches, sample_clips)
         return Fits(self.journal, Folds(corpus), plan, self.pool_opener(features))
 
     def pool_opener(self, features: Features) -> Callable[[], WorkerPool]:

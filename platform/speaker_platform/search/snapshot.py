@@ -10,7 +10,7 @@ from speaker_platform.record import events
 from speaker_platform.record.journal import Journal
 
 
-def pin_corpus(journal: Journal, corpus: Corpus, dropped_branches: dict[str, str]) -> None:
+def pin_corpus(journal: Journal, corpus: Corpus, dropped_branches: dict[str, str], sample_clips: int | None) -> None:
     """The first time, stores the corpus. Later, refuses one that differs."""
     clips, folder = corpus.clips, journal.folder
     compared = list(dict.fromkeys(["utterance", "speaker", "split", "key", *map(column_of, sorted(corpus.tasks))]))
@@ -32,6 +32,7 @@ def pin_corpus(journal: Journal, corpus: Corpus, dropped_branches: dict[str, str
             clips=by_split.size().reindex(SPLITS).to_dict(),
             speakers=by_split.nunique().reindex(SPLITS).to_dict(),
             dropped_branches=dropped_branches,
+            sample_clips=sample_clips,
             hours=clips["seconds"].sum() / 3600,
             classes={task: list(corpus.classes.get(task, ())) for task in corpus.tasks},
         )

@@ -59,4 +59,4 @@ def _reopen(plan: Plan, session: Session, trials: Sequence[TrialRecord]) -> tupl
     configs = (TrialConfig.model_validate(trial.start.config) for trial in lineage)
     extractions = list({each: None for config in configs for each in config.all_extractions()})
     corpus, features = session.prepare(plan.corpus, extractions)
-    return corpus, session.fits(corpus, features, plan.space.plan, {})
+    return corpus, session.fits(corpus, features, plan.space.plan, {}, None)

@@ -1,0 +1,48 @@
+"""Fits a new search to its time limit, by leaving out optional branches or, of a large corpus, clips."""
+
+import math
+
+from speaker_platform.corpora.corpus import Corpus
+from speaker_platform.corpora.sampling import sample_of
+from speaker_platform.preparation.filling import TooSlow
+from speaker_platform.search.fits import Fits
+from speaker_platform.search.planning import Plan
+from speaker_platform.search.pretrained import unavailable_branches
+from speaker_platform.search.session import Session
+from speaker_platform.spaces.checks import needed_extractions
+from speaker_platform.spaces.space import Space
+
+_PREPARATION_SHARE = 0.5
+# A smaller corpus is always used whole, so that its test scores can be compared with other people's.
+_LARGE_CORPUS_CLIPS = 20_000
+# Rather than sample fewer clips than the first, a branch is given up. No sample is smaller than the second.
+_AMPLE_SAMPLE, _SMALLEST_SAMPLE = 6000, 2000
+# Speed was measured on a few files, so a sample aims below what would just fit.
+_SAMPLE_MARGIN = 0.7
+
+
+def prepare_within_budget(plan: Plan, session: Session) -> tuple[Space, Corpus, Fits]:
+    """What is left out follows from the measured speed of preparation, and then holds for the search's life."""
+    journal, pinned, tasks = session.journal, session.journal.record.prepared, plan.settings.tasks
+    dropped = dict(pinned.dropped_branches) if pinned else unavailable_branches(plan.space, tasks)
+    corpus, sample_clips = plan.corpus, None
+    # A grid is there to be compared in full.
+    adapts = not pinned and plan.space.plan.stages[0].sampler != "grid"
+    while True:
+        for branch, reason in dropped.items():
+            journal.note(f"The {branch} branch is left out: {reason}.")
+        space, is_large = plan.space.without(dropped), len(corpus.clips) > _LARGE_CORPUS_CLIPS
+        optional = [branch for branch in space.plan.optional_branches if branch not in dropped]
+        limit = math.inf
+        if adapts and plan.budget.seconds and not sample_clips and (optional or is_large):
+            limit = plan.budget.seconds * _PREPARATION_SHARE
+        try:
+            corpus, features = session.prepare(corpus, needed_extractions(space, tasks), limit - journal.elapsed())
+            return space, corpus, session.fits(corpus, features, space.plan, dropped, sample_clips)
+        except TooSlow as slow:
+            affordable = int((limit - journal.elapsed()) * slow.clips_per_second * _SAMPLE_MARGIN)
+            if is_large and (affordable >= _AMPLE_SAMPLE or not optional):
+                sample_clips = max(affordable, _SMALLEST_SAMPLE)
+                corpus = sample_of(corpus, sample_clips)
+            else:
+                dropped[optional[-1]] = f"preparing with it would take about {slow.seconds_left / 60:.0f} more minutes"
