@@ -10,7 +10,6 @@ import os
 import secrets
 import sys
 import time
-from functools import cache
 from pathlib import Path
 
 os.environ.update(
@@ -53,7 +52,6 @@ def cache_features(table, folder):
     table.assign(frames=[len(clip) for clip in clips]).to_parquet(folder / "table.parquet")
 
 
-@cache
 def load_features(folder):
     return np.load(folder / "features.npy", mmap_mode="r"), pd.read_parquet(folder / "table.parquet")
 

@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import pandas as pd
+
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
@@ -57,7 +59,7 @@ def _test_on(session: Session, fits: Fits, model: events.Chosen, own: Corpus, ot
     configs = (fits.description(Fit.named(member.fit)).config for member in model.members)
     other, features = session.prepare(other, list({each: None for config in configs for each in config.extractions()}))
     seen = own.clips.iloc[fits.folds.development]
-    same_name = other.clips["speaker"].isin(seen["speaker"]) & ~other.clips["source"].isin(_SOURCES_WITH_OWN_NAMES)
+    same_name = _people(other.clips).isin(_people(seen)) & ~other.clips["source"].isin(_SOURCES_WITH_OWN_NAMES)
     shared_voices = other.clips["speaker"][other.clips["key"].isin(seen["key"]) | same_name]
     if len(shared_voices):
         is_seen = other.clips["speaker"].isin(shared_voices)
@@ -66,3 +68,8 @@ def _test_on(session: Session, fits: Fits, model: events.Chosen, own: Corpus, ot
         session.journal.note(f"{other.name}: {shared_voices.nunique()} speakers were in training and are not scored.")
         other = replace(other, clips=other.clips.assign(split=other.clips["split"].mask(is_seen, "train")))
     score_on_test(fits, model, other, session.pool_opener(features))
+
+
+def _people(clips: pd.DataFrame) -> pd.Series:
+    """Named as in a combination of corpora, whether or not these clips are one."""
+    return clips["source"] + "/" + clips["speaker"].str.rpartition("/")[2]

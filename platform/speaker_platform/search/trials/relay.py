@@ -1,5 +1,6 @@
 """Tune's trial: a thin, reused actor that passes on a worker's progress. It never imports torch."""
 
+import time
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +10,8 @@ from ray import tune
 from speaker_platform.search.workers.follower import Follower
 from speaker_platform.search.workers.messages import Progress
 
+# Between reports that nobody reads, once its trial has ended.
+_IDLE_SECONDS = 0.005
 _find_worker = lru_cache(maxsize=128)(ray.get_actor)
 
 
@@ -24,5 +27,10 @@ class Relay(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        lost = Progress(end="lost", reason="its worker process died")
-        return {"progress": self._follower.next() if self._follower else lost}
+        if self._follower is None:
+            time.sleep(_IDLE_SECONDS)
+            return {"progress": Progress(end="lost", reason="its worker process died")}
+        progress = self._follower.next()
+        if progress.end:
+            self._follower = None
+        return {"progress": progress}

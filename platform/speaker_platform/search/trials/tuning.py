@@ -18,6 +18,8 @@ class _Directed:
     """Tune pickles its parts for a restore that is never used, since searches resume from the journal."""
 
     director: TrialDirector
+    # Trials that have ended but still hold their actor.
+    ending: set[str]
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -30,23 +32,33 @@ class _Searcher(_Directed, Searcher):
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         # While no trial runs, Tune calls nothing else.
         self.director.tend()
-        if placement := self.director.start_next(trial_id):
+        if not self.ending and (placement := self.director.start_next(trial_id)):
             return {"worker": placement.worker.name, "key": placement.key, "hang": self.director.pool.hang_seconds}
         return Searcher.FINISHED if self.director.is_done else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        self.ending.discard(trial_id)
         if error:
             self.director.report(trial_id, Progress(end="lost", reason="its Tune actor died"))
 
 
 class _Scheduler(_Directed, FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        return self.CONTINUE if self.director.report(trial.trial_id, result["progress"]) else self.STOP
+        if self.director.report(trial.trial_id, result["progress"]):
+            return self.CONTINUE
+        # Tune gives a freed actor to a trial whose own is still starting, and kills that one. With trials shorter
+        # than an actor's start this would repeat for ever, so an ended trial keeps its actor until none is waited for.
+        if any(other.status == "PENDING" for other in tune_controller.get_live_trials()):
+            self.ending.add(trial.trial_id)
+            return self.CONTINUE
+        self.ending.discard(trial.trial_id)
+        return self.STOP
 
 
 def run_trials(director: TrialDirector) -> None:
     searcher, scheduler = _Searcher(), _Scheduler()
     searcher.director = scheduler.director = director
+    searcher.ending = scheduler.ending = set()
     # Tune refuses a trial that asks for nothing. This token also keeps relays on the driver's node.
     token = {f"node:{ray.util.get_node_ip_address()}": 0.001}
     with tempfile.TemporaryDirectory(prefix="speaker-platform-") as scratch, warnings.catch_warnings():

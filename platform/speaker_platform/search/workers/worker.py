@@ -59,6 +59,7 @@ class DeviceWorker:
         self._fits: dict[int, _Fit] = {}
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._changed = threading.Condition()
+        self._forgotten: set[int] = set()
         self._broken = ""
         threading.Thread(target=self._drive, daemon=True).start()
 
@@ -79,11 +80,16 @@ class DeviceWorker:
                 self._files.call(Path.unlink, fit.assignment.files.checkpoint, True)
 
         self._commands.put(remove)
+        with self._changed:
+            self._forgotten.add(key)
+            self._changed.notify_all()
 
     def poll(self, key: int, seen: int) -> Progress:
         """Waits a little for the end, then for any epoch after the first `seen`."""
 
         def progress() -> Progress:
+            if key in self._forgotten:
+                return Progress(end="cut")
             current = fit.progress if (fit := self._fits.get(key)) else Progress()
             return Progress(end="lost", reason=self._broken) if self._broken and not current.end else current
 
