@@ -132,17 +132,24 @@ def test_full_disk_is_a_clear_stop_that_resumes(platform):
 def test_twenty_kills_at_random_moments_lose_nothing(platform):
     platform.write("quick.yaml", QUICK + "search: {finalists: 3}")
     command = ["search", "demo", "--space", "quick.yaml", "--name", "battered", "--trials"]
-    moments, total, kills, phases = random.Random(0), 30, 0, []
-    while kills < 20:
-        driver = platform.start(*command, total)
-        with suppress(subprocess.TimeoutExpired):
-            assert driver.wait(moments.uniform(0.5, 22)) == 0, driver.communicate()
-            total += 15
-            continue
-        kill_driver(driver)
-        kills += 1
-        if platform.search_folder("battered").journal.exists():
+    journal, moments, total, phases = platform.search_folder("battered").journal, random.Random(0), 10, []
+
+    def events():
+        lines = journal.read_bytes().splitlines() if journal.exists() else []
+        return sum(b'"event":"epochs"' not in line for line in lines)
+
+    # Counted in events rather than seconds, so that short phases are hit too, on a slow machine as on a fast one.
+    while len(phases) < 20:
+        target, driver = events() + moments.randint(1, 22), platform.start(*command, total)
+        while driver.poll() is None and events() < target:
+            time.sleep(0.005)
+        time.sleep(moments.uniform(0, 0.1))
+        if driver.poll() is None:
+            kill_driver(driver)
             phases.append(platform.record("battered").activity)
+        else:
+            platform.finish(driver)
+            total += 8
     assert platform.json(*command, total)["trials"]["failed"] == 0
     assert_nothing_lost_or_repeated(platform, "battered", total)
     print(f"{total} trials. Killed while:", *phases, sep="\n  ")

@@ -92,7 +92,8 @@ class TrialDirector:
         if progress.end is None and not should_prune:
             return True
         del self._running[name]
-        facts = {"seconds": round(self._journal.elapsed() - running.started, 3), "node": placement.worker.address}
+        seconds = progress.seconds or self._journal.elapsed() - running.started
+        facts = {"seconds": round(seconds, 3), "node": placement.worker.address}
         if progress.end is None:
             self.pool.release(placement)
             self._end(trial, state="pruned", reason="behind the median of its family", **facts)

@@ -35,3 +35,5 @@ class Progress:
     pulse: int = 0
     # Of the weights stored at the end, if any were.
     stored_bytes: int = 0
+    # Since the worker took it up.
+    seconds: float = 0.0

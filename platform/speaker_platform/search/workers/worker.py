@@ -37,6 +37,7 @@ class _Fit:
     assignment: Assignment
     trial: "Trial | None" = None
     pulse: int = 0
+    started: float = field(default_factory=time.monotonic)
     next_checkpoint: float = field(default_factory=lambda: time.monotonic() + _CHECKPOINT_SECONDS)
     progress: Progress = field(default_factory=Progress)
 
@@ -189,7 +190,7 @@ class DeviceWorker:
 
     def _publish(self, fit: _Fit, **changes: Any) -> None:
         with self._changed:
-            fit.progress = replace(fit.progress, **changes)
+            fit.progress = replace(fit.progress, seconds=time.monotonic() - fit.started, **changes)
             self._changed.notify_all()
 
 
