@@ -15,6 +15,7 @@ from speaker_trainers.config import Extraction
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 16, 512
 _BATCHES_WANTED = 24
+_BATCHES_TO_GROW = 12
 
 
 class ClipCache:
@@ -35,8 +36,11 @@ class ClipCache:
         todo = np.flatnonzero(np.any([~checked, *lacks.values()], axis=0))
         size = int(np.clip(len(todo) / _BATCHES_WANTED, _SMALLEST_BATCH, _LARGEST_BATCH))
         batches: list[Batch] = []
+        next_batch = 0
         for count, (row, clip) in enumerate(zip(todo, clips.iloc[todo].to_dict("records"), strict=True)):
-            if count % size == 0:
+            if count == next_batch:
+                # The first are small, so that the speed and the size of the rest are known early.
+                next_batch += min(size, _SMALLEST_BATCH + count // _BATCHES_TO_GROW)
                 batches.append(Batch({}, self._checks, self._features))
             start, end, channel = (None if pd.isna(clip[name]) else clip[name] for name in ("start", "end", "channel"))
             missing = tuple(extraction for extraction, lacking in lacks.items() if lacking[row])
