@@ -121,7 +121,7 @@ def test_a_search_outlives_a_worker_and_the_laptop(site):
 def test_preparation_ran_on_both_workers(site):
     for name in ("worker1", "worker2"):
         logs = site.machines.home(name).glob("tmp/ray/session_2*/logs/worker-*.out")
-        assert any(":task_name:Map(run)" in log.read_text() for log in logs), name
+        assert any(":task_name:Map(_prepare)" in log.read_text() for log in logs), name
 
 
 def test_the_laptop_predicts_with_the_heads_model(site):

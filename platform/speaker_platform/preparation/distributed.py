@@ -16,16 +16,17 @@ from speaker_trainers.features.pretrained import WeightsUnavailable
 _ACTORS_PER_GPU = 4
 
 
-class _Preparer:
-    def __init__(self, files: HeadFiles) -> None:
-        self._files = files
+def _prepare(row: dict[str, Any], files: HeadFiles) -> dict[str, Any]:
+    batch = pickle.loads(row["batch"])
+    try:
+        return {"clips": batch.size, "bytes": batch.run(files), "error": ""}
+    except (PlatformError, OSError, WeightsUnavailable) as error:
+        return {"clips": 0, "bytes": 0, "error": str(error)}
 
-    def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
-        batch = pickle.loads(row["batch"])
-        try:
-            return {"clips": batch.size, "bytes": batch.run(self._files), "error": ""}
-        except (PlatformError, OSError, WeightsUnavailable) as error:
-            return {"clips": 0, "bytes": 0, "error": str(error)}
+
+class _Preparer:
+    def __call__(self, row: dict[str, Any], files: HeadFiles) -> dict[str, Any]:
+        return _prepare(row, files)
 
 
 def run_batches(
@@ -39,11 +40,9 @@ def run_batches(
     if devices := min(devices, devices if gpus is None else gpus):
         # Actors, because they end with the work and so leave the GPU's memory to training.
         actors = ray.data.ActorPoolStrategy(min_size=1, max_size=min(devices * _ACTORS_PER_GPU, cpus or sys.maxsize))
-        done = work.map(
-            _Preparer, fn_constructor_args=[files], compute=actors, num_cpus=1, num_gpus=1 / _ACTORS_PER_GPU
-        )
+        done = work.map(_Preparer, fn_args=[files], compute=actors, num_cpus=1, num_gpus=1 / _ACTORS_PER_GPU)
     else:
-        done = work.map(lambda row: _Preparer(files)(row), compute=ray.data.TaskPoolStrategy(size=cpus))
+        done = work.map(_prepare, fn_args=[files], compute=ray.data.TaskPoolStrategy(size=cpus))
     for block in done.iter_batches(batch_size=None, prefetch_batches=0):
         for error in filter(None, block["error"]):
             raise PlatformError(f"preparation stopped: {error}")

@@ -16,6 +16,8 @@ def parameters(config: Mapping[str, Any]) -> dict[str, Any]:
     """A field goes by its own name unless two sections share it. A task's go by `TASK_FIELD`."""
     named = {"tasks": "+".join(config["tasks"])}
     for section, fields in config.items():
+        if section == "length" and _reads_whole_clips(config):
+            continue
         for field, value in fields.items():
             if section == "tasks":
                 named |= {f"{field}_{setting}": each for setting, each in value.items()}
@@ -23,6 +25,13 @@ def parameters(config: Mapping[str, Any]) -> dict[str, Any]:
                 name = field if _SECTIONS_WITH_FIELD[field] < 2 else f"{section}_{field}"
                 named[_RENAMED.get((section, field), name)] = value
     return named
+
+
+def _reads_whole_clips(config: Mapping[str, Any]) -> bool:
+    """A head on a frozen encoder does, so showing its duration would credit that with the encoder's scores."""
+    features, model = config["features"], config["model"]
+    pools = features.get("averaged") or (model.get("backbone") == "mlp" and model.get("pooling") != "attention")
+    return features.get("kind") == "encoder" and not features.get("tuned_layers") and bool(pools)
 
 
 def parameter_names(tasks: Iterable[str]) -> list[str]:
@@ -42,7 +51,5 @@ def describe(config: Mapping[str, Any]) -> str:
     features = "+".join(f"{kind}{sizes.get(kind, '')}" for kind in str(named.get("features")).split("+"))
     if "encoder" in named:
         features = str(named["encoder"]).rstrip("/").rpartition("/")[2]
-    is_head = named.get("backbone") == "mlp" and named.get("pooling") != "attention" and not named.get("tuned_layers")
-    # A head on a frozen encoder reads the whole clip, whatever the duration.
-    duration = [f"{named['duration']:.3g}s"] if "duration" in named and not (is_head and "encoder" in named) else []
+    duration = [f"{named['duration']:.3g}s"] if "duration" in named else []
     return ", ".join([network, features, *duration])

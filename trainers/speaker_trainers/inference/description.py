@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -12,6 +13,7 @@ from speaker_trainers.tasks.targets import Target
 MODEL_FORMAT = 1
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
+Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class UnreadableModel(Exception):
@@ -40,11 +42,14 @@ class ModelDescription(BaseModel):
 
     @classmethod
     def load(cls, folder: Path) -> "ModelDescription":
-        path = folder / DESCRIPTION_FILE
-        try:
-            content = json.loads(path.read_bytes())
-            if content["format"] > MODEL_FORMAT:
-                raise UnreadableModel(f"{path} has model format {content['format']}, from a newer release: upgrade")
-            return cls.model_validate(content)
-        except (ValueError, KeyError, TypeError) as error:
-            raise UnreadableModel(f"{path} is damaged: {error}") from error
+        return read_versioned(cls, folder / DESCRIPTION_FILE, MODEL_FORMAT)
+
+
+def read_versioned(kind: type[Stored], path: Path, newest_format: int) -> Stored:
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] > newest_format:
+            raise UnreadableModel(f"{path} has model format {content['format']}, from a newer release: upgrade")
+        return kind.model_validate(content)
+    except (ValueError, KeyError, TypeError) as error:
+        raise UnreadableModel(f"{path} is damaged: {error}") from error

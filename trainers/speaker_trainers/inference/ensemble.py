@@ -3,14 +3,13 @@
 Its folder holds `ensemble.json`, each member under `members/N`, and their encoders beside them. Needs no torch.
 """
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from speaker_trainers.inference.description import ModelDescription, UnreadableModel
+from speaker_trainers.inference.description import ModelDescription, read_versioned
 from speaker_trainers.tasks.targets import Target
 
 ENSEMBLE_FORMAT = 1
@@ -44,14 +43,7 @@ class Ensemble(BaseModel):
 
     @classmethod
     def load(cls, folder: Path) -> "Ensemble":
-        path = folder / ENSEMBLE_FILE
-        try:
-            content = json.loads(path.read_bytes())
-            if content["format"] > ENSEMBLE_FORMAT:
-                raise UnreadableModel(f"{path} has model format {content['format']}, from a newer release: upgrade")
-            return cls.model_validate(content)
-        except (ValueError, KeyError, TypeError) as error:
-            raise UnreadableModel(f"{path} is damaged: {error}") from error
+        return read_versioned(cls, folder / ENSEMBLE_FILE, ENSEMBLE_FORMAT)
 
 
 def blend(outputs: Sequence[Outputs], shares: Sequence[Mapping[str, float]]) -> Outputs:
