@@ -29,12 +29,12 @@ def register(
     store: Store, runs: SearchRuns, record: SearchRecord, model: events.Chosen, write: Callable[[Path], None]
 ) -> events.Registered:
     """`write` fills a folder with the ensemble. Safe to repeat after a crash at any point."""
-    client, name, key = runs.client, record.settings.model_name, f"{record.created.id}/{model.model}"
+    client, name, key = runs.client, record.settings.model_name, _model_id(record, model)
     standing = _standing(record, model)
     with registry_lock(store):
         if find_model(client, name) is None:
             client.create_registered_model(name)
-        found = client.search_model_versions(f"name = '{name}' AND tags.model_id = '{key}'")
+        found = versions_of(client, record, model)
         if not found:
             with tempfile.TemporaryDirectory(dir=store.home.mlflow) as scratch:
                 write(ensemble := Path(scratch) / "ensemble")
@@ -57,6 +57,16 @@ def registry_lock(store: Store) -> filelock.BaseFileLock:
 def is_pinned(registered: Any) -> bool:
     holder = registered.aliases.get(CHAMPION)
     return holder is not None and str(holder) not in registered.tags.get(PROMOTED_BY_SEARCH, "").split()
+
+
+def versions_of(client: MlflowClient, record: SearchRecord, model: events.Chosen) -> list[Any]:
+    """The version that this store has of a chosen model, if any."""
+    query = f"name = '{record.settings.model_name}' AND tags.model_id = '{_model_id(record, model)}'"
+    return client.search_model_versions(query)
+
+
+def _model_id(record: SearchRecord, model: events.Chosen) -> str:
+    return f"{record.created.id}/{model.model}"
 
 
 def find_model(client: MlflowClient, name: str) -> Any:

@@ -42,9 +42,6 @@ class SearchRuns:
                 self._experiment, _ms(record.created.at), tags, record.name
             ).info.run_id
 
-    def run_of(self, number: int) -> str:
-        return self._trials[number].run_id
-
     def update(self) -> None:
         for trial in list(self._record.trials.values()):
             self._update_trial(trial)

@@ -7,7 +7,7 @@ from speaker_platform.record import events
 from speaker_platform.search.fits import Fit, Fits
 from speaker_platform.search.selection.testing import member_fits
 from speaker_platform.tracking.mirror import Mirror
-from speaker_platform.tracking.registry import register
+from speaker_platform.tracking.registry import register, versions_of
 from speaker_platform.tracking.store import Store
 from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.inference.ensemble import Ensemble
@@ -16,8 +16,7 @@ from speaker_trainers.inference.ensemble import Ensemble
 def register_model(fits: Fits, model: events.Chosen, store: Store, mirror: Mirror) -> None:
     """Unless this store has it already."""
     record = fits.journal.record
-    query = f"name = '{record.settings.model_name}' AND tags.model_id = '{record.created.id}/{model.model}'"
-    if record.registration_of(model.model) and mirror.with_runs(lambda runs: runs.client.search_model_versions(query)):
+    if record.registration_of(model.model) and mirror.with_runs(lambda runs: versions_of(runs.client, record, model)):
         return
     members = member_fits(fits, model)
     targets = fits.folds.targets(fits.folds.development)
