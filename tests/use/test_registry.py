@@ -56,8 +56,7 @@ def test_who_becomes_champion(new, old, wins):
     assert not challenge(new, old, "7", promoted_by_hand=True)[0]
 
 
-def test_a_champion_promoted_by_hand_stays_until_it_is_handed_back(finished, package, platform, monkeypatch):
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+def test_a_champion_promoted_by_hand_stays_until_it_is_handed_back(finished, package, platform):
     platform.home.root.mkdir()
     record, store = copy.deepcopy(finished.record("first")), Store(platform.home)
     runs = SearchRuns(store, record)

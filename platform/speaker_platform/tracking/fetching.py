@@ -30,13 +30,19 @@ def registry_uri(model: str) -> str:
 
 def _download(model: str, store: Store, destination: str) -> Path:
     import mlflow
+    from mlflow.store.artifact.utils.models import get_model_name_and_version
 
     if model.startswith((".", "/", "~")) or Path(model).is_file():
         raise PlatformError(f"{model} is not a model's folder. The model comes first; `platform models` lists them.")
     uri = registry_uri(model)
-    store.connect()
+    client = store.connect()
     try:
-        return Path(mlflow.artifacts.download_artifacts(uri, dst_path=destination))
+        # MLflow would look a `models:/` URI up in the process's global registry, whatever it is told.
+        is_registered = uri.startswith("models:/")
+        source = (
+            client.get_model_version_download_uri(*get_model_name_and_version(client, uri)) if is_registered else uri
+        )
+        return Path(mlflow.artifacts.download_artifacts(source, dst_path=destination, tracking_uri=store.uri))
     except (mlflow.MlflowException, OSError) as error:
         raise PlatformError(
             f"cannot get {uri} from {store.public_uri}: {str(error).rstrip('.')[:300]}. `platform models` lists them."

@@ -55,9 +55,9 @@ class Store:
         with filelock.FileLock(self.home.mlflow / "lock"):
             if self.uri == _sqlite_uri(self._database):
                 self._create_or_migrate()
-            mlflow.set_tracking_uri(self.uri)
             try:
-                return mlflow.MlflowClient()
+                # Not `mlflow.set_tracking_uri`, which would redirect the caller's own runs, and the environment too.
+                return mlflow.MlflowClient(self.uri, os.environ.get("MLFLOW_REGISTRY_URI") or self.uri)
             except Exception as error:
                 raise PlatformError(f"cannot open the MLflow store at {self.public_uri}: {error}") from error
 
