@@ -1,6 +1,6 @@
 search:
   description: Heads on frozen Whisper encoders, and MLPs, CNNs and LSTMs on spectral features. Suits any corpus.
-  optional_branches: [whisper_tiny, whisper_base]
+  optional_branches: [whisper_tiny, whisper_small]
 
 # Each branch's first trial takes the first of every choice and the middle of every range.
 features:
@@ -26,22 +26,36 @@ training:
   keep: last
 
 one_of:
-  whisper_tiny:
-    features: {kind: encoder, encoder: openai/whisper-tiny, layer_use: all}
+  whisper_small:
+    # The last third of its layers costs time and tells little about the speaker.
+    features: {kind: encoder, encoder: openai/whisper-small, depth: 8, layer_use: all, first_layer: {int: [2, 7]}}
     # These heads read statistics of the whole clip.
     length: &whole_clip {seconds: 15, evaluate: crop}
-    model: &head
-      backbone: mlp
-      layers: {int: [1, 4]}
-      width: {choice: [64, 128, 32]}
-      dropout: {uniform: [0.05, 0.35]}
-      input_dropout: {uniform: [0.1, 0.7]}
-    augmentation: &mixup
-      mixup: {choice: [1, 0, 4]}
-    training: &head_training
-      epochs: {choice: [30, 15, 60]}
-      batch_size: 64
-      weight_decay: {log_uniform: [0.3, 3]}
+    one_of: &heads
+      network:
+        model:
+          backbone: mlp
+          layers: {int: [1, 3]}
+          width: {choice: [64, 128, 32]}
+          pooling: {choice: [mean, mean_std]}
+          dropout: {uniform: [0.05, 0.35]}
+          input_dropout: {uniform: [0.1, 0.7]}
+        augmentation: &mixup
+          mixup: {choice: [1, 4, 0.3]}
+        tasks:
+          age: {loss: {choice: [l1, distribution]}}
+        training: &head_training
+          epochs: {choice: [25, 12, 50]}
+          batch_size: 64
+          weight_decay: {log_uniform: [0.3, 3]}
+      ridge:
+        model: {backbone: mlp, layers: 0, pooling: {choice: [mean_std, mean]}}
+        tasks: {each: {weight: 1}}
+        training: {optimizer: ridge, weight_decay: {log_uniform: [0.02, 5]}}
+  whisper_tiny:
+    features: {kind: encoder, encoder: openai/whisper-tiny, layer_use: all, first_layer: 1}
+    length: *whole_clip
+    one_of: *heads
   mlp:
     length: {seconds: {choice: [10, 3, 5]}, crop: right}
     model: {backbone: mlp, layers: {int: [1, 4]}, width: {choice: [128, 64, 256]}, input_dropout: {uniform: [0, 0.3]}}
@@ -53,9 +67,3 @@ one_of:
     model: {backbone: lstm, layers: {int: [1, 2]}, stacked_frames: 4}
   cnn_lstm:
     model: {backbone: cnn_lstm, layers: {int: [2, 3]}}
-  whisper_base:
-    features: {kind: encoder, encoder: openai/whisper-base, layer_use: all}
-    length: *whole_clip
-    model: *head
-    augmentation: *mixup
-    training: *head_training

@@ -1,5 +1,8 @@
 """Synthetic features with a planted signal, and a way to train on them."""
 
+from collections import defaultdict
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import torch
@@ -12,6 +15,7 @@ from speaker_trainers.tasks.targets import Target
 from speaker_trainers.training.device import Device, Trial
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.job import Fold, Job
+from speaker_trainers.training.loop import Training
 from trainers.tiny_weights import random_imagenet
 
 ROWS, TRAIN_ROWS, BINS = 130, 100, 16
@@ -19,6 +23,7 @@ ROWS, TRAIN_ROWS, BINS = 130, 100, 16
 VARIANTS = {
     **{backbone: (backbone, {}) for backbone in BACKBONES},
     "linear": ("mlp", {"model": {"layers": 0}}),
+    "distribution": ("mlp", {"tasks": {"age": {"loss": "distribution", "scale": "log"}}, "augmentation": {"mixup": 1}}),
     "attention": ("cnn_lstm", {"model": {"pooling": "attention", "convolution": "pooled", "head_width": 8}}),
     "averaged": ("lstm", {"features": {"kind": "mfcc+mel", "averaged": True}}),
     "unmasked": ("cnn", {"length": {"mask_padding": False, "pad": "left", "evaluate": "windows"}}),
@@ -76,6 +81,8 @@ def job_of(backbone, *, seed=0, **sections):
         config[name] = config.get(name, {}) | fields
     if config["model"].get("layers") == 0:
         del config["model"]["width"]
+    if config["training"].get("optimizer") == "ridge":
+        config["training"] = sections["training"]
     return Job(TrialConfig.model_validate(config), seed)
 
 
@@ -85,12 +92,20 @@ def train(jobs, fold, store, *, checkpoint=None, graphs=True):
     results = [{"checkpoints": []} for _ in jobs]
     for key, job in enumerate(jobs):
         device.add(key, Trial(job, fold, checkpoint))
-    while device.is_busy:
-        for key, trial in device.advance():
-            results[key] |= {"curve": trial.training.curve, "error": trial.error}
-            if trial.finished:
-                results[key]["weights"] = trial.training.best_weights()
-                results[key]["outputs"] = trial.training.best_outputs
-            elif not trial.error:
-                results[key]["checkpoints"].append(trial.training.checkpoint())
+    validated, score = defaultdict(dict), Training._metrics
+
+    def remember(training, outputs):
+        validated[training][len(training.curve)] = outputs
+        return score(training, outputs)
+
+    with mock.patch.object(Training, "_metrics", remember):
+        while device.is_busy:
+            for key, trial in device.advance():
+                training = trial.training
+                results[key] |= {"curve": training.curve, "error": trial.error}
+                if trial.finished:
+                    results[key]["weights"] = training.best_weights()
+                    results[key]["outputs"] = validated[training].get(training.best_epoch, {})
+                elif not trial.error:
+                    results[key]["checkpoints"].append(training.checkpoint())
     return results

@@ -55,7 +55,6 @@ def test_resumed_trial_repeats_the_uninterrupted_one(trained):
     (resumed,) = train([job], FOLD, store_of(CLIPS), checkpoint=whole["checkpoints"][8])
     assert resumed["curve"] == whole["curve"]
     assert resumed["weights"] == whole["weights"]
-    np.testing.assert_equal(resumed["outputs"], whole["outputs"])
 
 
 def test_neighbours_do_not_change_a_curve(trained):

@@ -44,7 +44,7 @@ def describe(config: Mapping[str, Any]) -> str:
     named = parameters(config)
     network = str(named.get("backbone"))
     if named.get("layers") == 0:
-        network = "linear"
+        network = "ridge" if named.get("optimizer") == "ridge" else "linear"
     elif "layers" in named and "width" in named:
         network += f" {named['layers']}x{named['width']}"
     sizes = {"mfcc": named.get("mfcc_count", ""), "mel": named.get("mel_bins", "")}

@@ -12,7 +12,7 @@ from speaker_platform.search.session import Session
 from speaker_platform.spaces.checks import needed_extractions
 from speaker_platform.spaces.space import Space
 
-_PREPARATION_SHARE = 0.5
+_PREPARATION_SHARE = 0.6
 # A smaller corpus is always used whole, so that its test scores can be compared with other people's.
 _LARGE_CORPUS_CLIPS = 20_000
 # Rather than sample fewer clips than the first, a branch is given up. No sample is smaller than the second.

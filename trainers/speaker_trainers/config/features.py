@@ -25,6 +25,8 @@ class Extraction(Section):
     # None is every layer, side by side. Otherwise the output of the layer `tuned_layers` below this one.
     layer: int | None = None
     tuned_layers: int = 0
+    # With every layer: how many the encoder is cut to. 0 is all of them.
+    depth: int = 0
     alteration: Alteration | None = None
 
     @property
@@ -45,7 +47,11 @@ class FeatureConfig(Section):
     deltas: int = Field(default=0, ge=0, le=2)
     # A Hugging Face name, with an optional `@revision`, or a folder.
     encoder: str = Field(default="openai/whisper-tiny", min_length=1)
+    # Cuts the encoder after this many layers. 0 keeps them all.
+    depth: int = Field(default=0, ge=0, le=64)
     layer_use: Literal["one", "mix", "all"] = "one"
+    # Where `mix` and `all` begin.
+    first_layer: int = Field(default=0, ge=0, le=64)
     # 0 is the input of the first transformer layer. A number past the last layer means the last.
     layer: int = Field(default=4, ge=0, le=64)
     tuned_layers: int = Field(default=0, ge=0, le=64)
@@ -57,6 +63,10 @@ class FeatureConfig(Section):
     def parts(self) -> list[str]:
         return str(self.kind).split("+")
 
+    @property
+    def layer_within_depth(self) -> int:
+        return min(self.layer, self.depth or self.layer)
+
     def unused_fields(self) -> dict[str, str]:
         unused = {}
         if not {"mel", "mfcc"} & set(self.parts):
@@ -64,8 +74,11 @@ class FeatureConfig(Section):
         if "mfcc" not in self.parts:
             unused |= dict.fromkeys(("mfcc_count", "deltas"), "where kind is mfcc or has it")
         if self.kind != "encoder":
-            unused |= dict.fromkeys(("encoder", "layer_use", "layer", "tuned_layers"), "where kind is encoder")
-        elif self.layer_use != "one":
+            of_encoders = ("encoder", "depth", "layer_use", "first_layer", "layer", "tuned_layers")
+            unused |= dict.fromkeys(of_encoders, "where kind is encoder")
+        elif self.layer_use == "one":
+            unused["first_layer"] = "where layer_use is mix or all"
+        else:
             unused |= dict.fromkeys(("layer", "tuned_layers"), "where layer_use is one")
         return unused
 
@@ -81,8 +94,10 @@ class FeatureConfig(Section):
     def _check_counts(self) -> Self:
         if "mfcc" in self.parts and self.mfcc_count > self.mel_bins:
             raise FieldError("mfcc_count", f"{self.mfcc_count} MFCCs need as many Mel bins, not {self.mel_bins}")
-        if self.tuned_layers > self.layer:
-            raise FieldError("tuned_layers", f"{self.tuned_layers} layers cannot be tuned up to layer {self.layer}")
+        if self.tuned_layers > (layer := self.layer_within_depth):
+            raise FieldError("tuned_layers", f"{self.tuned_layers} layers cannot be tuned up to layer {layer}")
+        if 0 < self.depth < self.first_layer:
+            raise FieldError("first_layer", f"an encoder cut to {self.depth} layers has no layer {self.first_layer}")
         return self
 
     def cached_kinds(self) -> list[str]:

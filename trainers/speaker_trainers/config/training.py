@@ -1,18 +1,18 @@
 """Settings of the losses and the optimiser."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from speaker_trainers.config.section import Section
+from speaker_trainers.config.section import FieldError, Section
 
 
 class TaskConfig(Section):
     """Only the corpus tells whether a task is a regression, so the other kind's fields are ignored, not refused."""
 
     weight: float = Field(default=1.0, gt=0)
-    # `auto` is L1 for numbers and cross-entropy for classes.
-    loss: Literal["auto", "l1", "mse", "cross_entropy"] = "auto"
+    # `auto` is L1 for numbers and cross-entropy for classes. `distribution` treats a number as blurred classes.
+    loss: Literal["auto", "l1", "mse", "distribution", "cross_entropy"] = "auto"
     # What a regression's errors are measured in: deviations of the label or of its logarithm, or the label's units.
     scale: Literal["standard", "log", "raw"] = "standard"
     class_weights: Literal["none", "balanced"] = "none"
@@ -20,9 +20,10 @@ class TaskConfig(Section):
 
 
 class TrainingConfig(Section):
+    # `ridge` solves for a linear model at once, with `weight_decay` as its penalty.
+    optimizer: Literal["adam", "adamw", "ridge"] = "adamw"
     epochs: int = Field(default=20, ge=1, le=10_000)
     batch_size: int = Field(default=32, ge=2, le=8192)
-    optimizer: Literal["adam", "adamw"] = "adamw"
     learning_rate: float = Field(default=1e-3, gt=0)
     # The share of the learning rate that unfrozen pretrained layers get.
     pretrained_rate_share: float = Field(default=1.0, gt=0, le=1)
@@ -43,7 +44,20 @@ class TrainingConfig(Section):
     # `auto` trains in bfloat16 where the hardware has it. Evaluation is always in float32.
     precision: Literal["auto", "float32"] = "auto"
 
+    @property
+    def most_epochs(self) -> int:
+        return 1 if self.optimizer == "ridge" else self.epochs
+
+    @model_validator(mode="after")
+    def _check_penalty(self) -> Self:
+        if self.optimizer == "ridge" and not self.weight_decay:
+            raise FieldError("weight_decay", "ridge needs a penalty above 0")
+        return self
+
     def unused_fields(self) -> dict[str, str]:
+        if self.optimizer == "ridge":
+            of_descent = (name for name in type(self).model_fields if name not in ("optimizer", "weight_decay"))
+            return dict.fromkeys(of_descent, "where optimizer is adam or adamw")
         if self.schedule == "plateau":
             return {}
         return dict.fromkeys(("plateau_patience", "plateau_factor", "min_learning_rate"), "where schedule is plateau")

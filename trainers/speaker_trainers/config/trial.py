@@ -23,6 +23,7 @@ CACHED_FIELDS = (
     "features.kind",
     "features.mel_bins",
     "features.encoder",
+    "features.depth",
     "features.layer_use",
     "features.layer",
     "features.tuned_layers",
@@ -65,11 +66,11 @@ class TrialConfig(Section):
         """What the network reads. All have the same frames."""
         audio, features = self.audio, self.features
         if self.reads_statistics:
-            return (Extraction(audio=audio, kind=ENCODER_STATISTICS, encoder=features.encoder),)
+            return (Extraction(audio=audio, kind=ENCODER_STATISTICS, encoder=features.encoder, depth=features.depth),)
         if features.kind == "encoder":
-            layer = features.layer if features.layer_use == "one" else None
-            frames = Extraction(audio=audio, kind=ENCODER_FRAMES, encoder=features.encoder, layer=layer)
-            return (frames.model_copy(update={"tuned_layers": features.tuned_layers}),)
+            one = {"layer": features.layer_within_depth, "tuned_layers": features.tuned_layers}
+            frames = Extraction(audio=audio, kind=ENCODER_FRAMES, encoder=features.encoder)
+            return (frames.model_copy(update=one if features.layer_use == "one" else {"depth": features.depth}),)
         mel = Extraction(audio=audio, kind="mel", mel_bins=features.mel_bins)
         return tuple(mel if kind == "mel" else Extraction(audio=audio, kind=kind) for kind in features.cached_kinds())
 
@@ -105,6 +106,23 @@ class TrialConfig(Section):
             raise FieldError("features.normalize", "speaker needs to know who speaks, which the task speaker predicts")
         if (normalize == "clip" and self.summary) or (normalize == "clip_mean" and self.summary == "mean"):
             raise FieldError("features.normalize", f"{normalize} gives every clip the same {self.summary} over time")
+        return self
+
+    @model_validator(mode="after")
+    def _check_ridge(self) -> Self:
+        if self.training.optimizer != "ridge":
+            return self
+        model, features = self.model, self.features
+        if model.layers or model.head_width or not model.pools_first or features.tuned_layers:
+            message = "ridge fits a linear model: an mlp of 0 layers, without attention, head_width or tuned_layers"
+            raise FieldError("training.optimizer", message)
+        if features.kind == "encoder" and features.layer_use == "mix":
+            raise FieldError("features.layer_use", "ridge cannot learn a mix: use one or all")
+        if model.input_dropout or self.augmentation.mixup or self.augmentation.alterations():
+            raise FieldError("training.optimizer", "ridge sees each clip once, so takes no augmentation or dropout")
+        for task, each in self.tasks.items():
+            if each.loss not in ("auto", "mse") or each.label_smoothing:
+                raise FieldError(f"tasks.{task}.loss", "ridge fits plain squared errors: use auto, without smoothing")
         return self
 
     @model_validator(mode="after")

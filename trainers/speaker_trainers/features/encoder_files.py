@@ -54,7 +54,7 @@ class EncoderFiles:
 
     def cached_layers(self, extraction: Extraction) -> range:
         if extraction.layer is None:
-            return range(self.depth + 1)
+            return range(min(extraction.depth or self.depth, self.depth) + 1)
         layer = max(0, min(extraction.layer, self.depth) - extraction.tuned_layers)
         return range(layer, layer + 1)
 

@@ -61,17 +61,17 @@ class SpectralParts(nn.Module):
 
 
 class EncoderOutputs(nn.Module):
-    """Takes from cached statistics the layers and moments asked for. Cached frames hold nothing else."""
+    """Takes the layers, and of statistics the moments, that are asked for."""
 
     def __init__(self, config: TrialConfig, cached_width: int) -> None:
         super().__init__()
-        depth = EncoderFiles(config.features.encoder).depth
-        layer, one = min(config.features.layer, depth), config.features.layer_use == "one"
-        self.layers = 1 if one else depth + 1
-        self.layout, self.chosen = (1, 1, cached_width), (slice(None), slice(None))
-        if config.reads_statistics:
-            self.layout = (depth + 1, 2, cached_width // (depth + 1) // 2)
-            self.chosen = (slice(layer, layer + 1) if one else slice(None), slice(1 if config.summary == "mean" else 2))
+        features = config.features
+        cached = len(EncoderFiles(features.encoder).cached_layers(config.extractions()[0]))
+        one, moments = features.layer_use == "one", 2 if config.reads_statistics else 1
+        first = min(features.layer if one else features.first_layer, cached - 1)
+        self.layers = 1 if one else cached - first
+        self.layout = (cached, moments, cached_width // cached // moments)
+        self.chosen = (slice(first, first + self.layers), slice(1 if config.summary == "mean" else moments))
         self.width = torch.empty(self.layout)[self.chosen].numel()
 
     def forward(self, cached: Sequence[Tensor], mask: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ class Heads(nn.Module):
             for task in self.deep_tasks
         )
         # The linear heads are one product.
-        self.sizes = {task: targets[task].outputs for task in tasks if task not in self.deep_tasks}
+        linear_tasks = (task for task in tasks if task not in self.deep_tasks)
+        self.sizes = {task: targets[task].head_size(config.tasks[task].loss) for task in linear_tasks}
         self.linear = nn.Linear(width, sum(self.sizes.values())) if self.sizes else None
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:

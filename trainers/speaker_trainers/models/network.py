@@ -80,7 +80,11 @@ class Network(nn.Module):
     def forward(self, x: Tensor, mask: Tensor, *, settled: bool = False) -> dict[str, Tensor]:
         if settled and self.has_frozen_start:
             return self.heads(self.backbone.finish(x.float(), mask))
-        return self.heads(self.backbone(*self._backbone_input(x, mask)))
+        return self.heads(self.embed(x, mask))
+
+    def embed(self, x: Tensor, mask: Tensor) -> Tensor:
+        """What the heads read."""
+        return self.backbone(*self._backbone_input(x, mask))
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
         blocks = self.backbone.blocks if isinstance(self.backbone, ImageNetwork) else None
@@ -105,4 +109,4 @@ def _tuned_layers(config: TrialConfig, pretrained: bool) -> nn.Module:
 
     files = EncoderFiles(config.features.encoder)
     (cached,) = files.cached_layers(config.extractions()[0])
-    return load_layers(files, cached, min(config.features.layer, files.depth), pretrained=pretrained)
+    return load_layers(files, cached, min(config.features.layer_within_depth, files.depth), pretrained=pretrained)

@@ -14,11 +14,14 @@ from speaker_trainers.config import TaskConfig, TrialConfig
 from speaker_trainers.tasks.targets import Target, loss_problem
 
 _TINY = 1e-8
+# In deviations of the label.
+_DISTRIBUTION_BLUR = 0.3
 
 
 class TaskLoss(nn.Module):
     labels: Tensor
     row_weights: Tensor
+    bins: Tensor
 
     def __init__(self, config: TaskConfig, target: Target, labels: np.ndarray, train: np.ndarray) -> None:
         super().__init__()
@@ -33,6 +36,10 @@ class TaskLoss(nn.Module):
         kind = torch.int64 if target.classes else torch.float32
         self.register_buffer("labels", torch.tensor(labels).to(kind), persistent=False)
         self.register_buffer("row_weights", torch.tensor(row_weights, dtype=torch.float32), persistent=False)
+        if config.loss == "distribution":
+            bins = target.bins(config.scale)
+            self.blur = max(_DISTRIBUTION_BLUR, float(bins[1] - bins[0]))
+            self.register_buffer("bins", torch.tensor(bins, dtype=torch.float32), persistent=False)
 
     def forward(self, outputs: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
         """The weighted mean over clips that have a label."""
@@ -46,11 +53,15 @@ class TaskLoss(nn.Module):
                 ]
             )
         else:
-            errors = outputs[:, 0] - (labels * weights).sum(dim=0) / weights.sum(dim=0).clamp(min=_TINY)
-            if self.config.scale == "raw":
-                errors = errors * self.target.deviation
-            losses = errors.square() if self.config.loss == "mse" else errors.abs()
+            losses = self._of_numbers(outputs, (labels * weights).sum(dim=0) / weights.sum(dim=0).clamp(min=_TINY))
         return (losses * weights).sum() / weights.sum().clamp(min=_TINY)
+
+    def _of_numbers(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        if self.config.loss == "distribution":
+            blurred = (((self.bins - labels[:, None]) / self.blur).square() / -2).softmax(dim=1)
+            return functional.cross_entropy(outputs, blurred, reduction="none")
+        errors = (outputs[:, 0] - labels) * (self.target.deviation if self.config.scale == "raw" else 1)
+        return errors.square() if self.config.loss == "mse" else errors.abs()
 
 
 class TotalLoss(nn.Module):

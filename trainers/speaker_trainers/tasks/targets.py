@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+_DISTRIBUTION_BINS = 32
+
 
 def loss_problem(loss: str, is_classification: bool) -> str:
     """Why a loss does not suit a task, or nothing."""
     if is_classification and loss not in ("auto", "cross_entropy"):
         return f"loss {loss} is for numbers, and this task has classes: use auto or cross_entropy"
     if not is_classification and loss == "cross_entropy":
-        return "loss cross_entropy is for classes, and this task is a number: use auto, l1 or mse"
+        return "loss cross_entropy is for classes, and this task is a number: use auto, l1, mse or distribution"
     return ""
 
 
@@ -45,6 +47,14 @@ class Target:
     def outputs(self) -> int:
         return len(self.classes) or 1
 
+    def head_size(self, loss: str) -> int:
+        return _DISTRIBUTION_BINS if loss == "distribution" else self.outputs
+
+    def bins(self, scale: str) -> np.ndarray:
+        """The scaled labels that the outputs of a `distribution` head stand for."""
+        low, high = self.scaled(np.array([self.lowest, self.highest]), scale)
+        return np.linspace(low, high, _DISTRIBUTION_BINS)
+
     def encode(self, labels: pd.Series) -> np.ndarray:
         """Floats, NaN where missing. Classes unseen in training get numbers that are never predicted."""
         if not self.classes:
@@ -65,9 +75,11 @@ class Target:
         """From a head's [clips, outputs] to class probabilities, or to one column in the label's units."""
         head = head.astype(float)
         if self.classes:
-            odds = np.exp(head - head.max(axis=1, keepdims=True))
-            return odds / odds.sum(axis=1, keepdims=True)
-        offsets = head.clip(*self.scaled(np.array([self.lowest, self.highest]), scale)) * self.deviation
+            return _softmax(head)
+        bins = self.bins(scale)
+        offsets = (
+            _softmax(head) @ bins[:, None] if head.shape[1] > 1 else head.clip(bins[0], bins[-1])
+        ) * self.deviation
         return (1 + self.mean) * np.exp(offsets / (1 + self.mean)) - 1 if scale == "log" else self.mean + offsets
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
@@ -76,3 +88,8 @@ class Target:
 
     def decode(self, encoded: np.ndarray) -> list[str] | list[float]:
         return [self.classes[int(number)] for number in encoded] if self.classes else encoded.tolist()
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)

@@ -15,22 +15,21 @@ class Checkpoint:
     curve: list[Epoch]
     state: dict[str, Tensor]
     best_weights: dict[str, Tensor]
-    best_outputs: dict[str, Tensor]
 
     def to_bytes(self) -> bytes:
         tensors = {"curve": torch.frombuffer(bytearray(json.dumps(self.curve).encode()), dtype=torch.uint8)}
-        for group, members in (("state", self.state), ("best", self.best_weights), ("outputs", self.best_outputs)):
+        for group, members in (("state", self.state), ("best", self.best_weights)):
             tensors |= {f"{group}/{name}": tensor for name, tensor in members.items()}
         return serialize(tensors)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Checkpoint":
         tensors = safetensors.torch.load(content)
-        state, best, outputs = (
+        state, best = (
             {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
-            for prefix in ("state/", "best/", "outputs/")
+            for prefix in ("state/", "best/")
         )
-        return cls(json.loads(tensors["curve"].numpy().tobytes()), state, best, outputs)
+        return cls(json.loads(tensors["curve"].numpy().tobytes()), state, best)
 
 
 def serialize(tensors: dict[str, Tensor]) -> bytes:

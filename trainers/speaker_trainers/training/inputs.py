@@ -89,8 +89,12 @@ class Inputs:
     @torch.no_grad()
     def fit_standardization(self) -> None:
         windows = cropped(self.config, self.lengths, self.rows[:: -(-len(self.rows) // _ROWS_FOR_STATISTICS)])
-        batches = ((*self.network.unstandardized(*self(each)), each[0] * 0) for each in self.batches(windows))
-        mean, deviation = group_moments(batches, 1)
+        batches = (self.network.unstandardized(*self(each)) for each in self.batches(windows))
+        group = torch.zeros(1, dtype=torch.int64, device=self.device)
+        # Each batch as one long clip.
+        mean, deviation = group_moments(
+            ((x.flatten(0, 1)[None], mask.flatten(0, 1)[None], group) for x, mask in batches), 1
+        )
         self.network.standardize.mean.copy_(mean[0])
         self.network.standardize.deviation.copy_(deviation[0])
 

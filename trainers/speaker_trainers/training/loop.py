@@ -1,6 +1,6 @@
 """The training loop of one trial."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 import numpy as np
 import safetensors.torch
@@ -16,6 +16,7 @@ from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.job import Diverged, Epoch, Fold, Job
 from speaker_trainers.training.lanes import Lane
+from speaker_trainers.training.ridge import fit_ridge
 from speaker_trainers.training.schedules import has_stalled, learning_rates
 from speaker_trainers.training.step import Step
 
@@ -26,8 +27,7 @@ class Training:
     def __init__(self, job: Job, fold: Fold, store: FrameStore, lane: Lane) -> None:
         self.job, self.fold, self.store, self.lane = job, fold, store, lane
         self.curve: list[Epoch] = []
-        # The validation rows' outputs at the epoch that is kept.
-        self.best_outputs: dict[str, np.ndarray] = {}
+        self._take_step: Callable[[], None] | None = None
         self._best_weights: dict[str, Tensor] = {}
         self._validates = len(fold.validation) > 0
 
@@ -35,49 +35,50 @@ class Training:
         """Yields often, to let others use the device: True after an epoch. Advance it only while its lane is idle."""
         config, fold = self.job.config, self.fold
         step = self._start(checkpoint)
-        yield from step.prepare_for_repeats()
         if self._validates:
             validation = Evaluation(self._inputs(fold.validation), fold.targets)
             yield from validation.prepare_for_repeats()
-
-        take_step: Callable[[], None] | None = None
-        # An eager step holds the thread that feeds every lane.
-        steps_per_turn = self.lane.steps_per_turn if step.capturable else 1
-        while len(self.curve) < config.training.epochs:
+        while len(self.curve) < config.training.most_epochs:
             if self._validates and has_stalled(config.training, self._costs()):
                 return
-            random = np.random.default_rng([self.job.seed, len(self.curve)])
-            rates = learning_rates(config.training, self._costs(), step.steps_per_epoch)
-            step.plan_epoch(rates, random)
-            if take_step is None:
-                take_step = self.lane.compile(step, step.state().values(), step.random) if step.capturable else step
-            step.random.manual_seed(int(random.integers(2**63)))
-            for number in range(1, step.steps_per_epoch + 1):
-                take_step()
-                if number % steps_per_turn == 0 or number == step.steps_per_epoch:
-                    yield False
-
-            loss = step.loss_sum.item() / step.steps_per_epoch
-            if not np.isfinite(loss):
-                raise Diverged(f"the loss became {loss} in epoch {len(self.curve) + 1}")
-            outputs = (yield from validation.run()) if self._validates else {}
-            self.curve.append({"train_loss": loss, "learning_rate": float(rates[-1]), **self._metrics(outputs)})
+            if config.training.optimizer == "ridge":
+                epoch = {"train_loss": (yield from fit_ridge(step.inputs, step.loss))}
+            else:
+                epoch = yield from self._descend(step)
+            if not np.isfinite(epoch["train_loss"]):
+                raise Diverged(f"the loss became {epoch['train_loss']} in epoch {len(self.curve) + 1}")
+            self.curve.append(epoch | (self._metrics((yield from validation.run())) if self._validates else {}))
             if self.best_epoch == len(self.curve) - 1:
                 self._best_weights = {name: tensor.clone() for name, tensor in self._network.trained_state().items()}
-                self.best_outputs = outputs
             yield True
+
+    def _descend(self, step: Step) -> Generator[bool, None, Epoch]:
+        if self._take_step is None:
+            yield from step.prepare_for_repeats()
+        random = np.random.default_rng([self.job.seed, len(self.curve)])
+        rates = learning_rates(self.job.config.training, self._costs(), step.steps_per_epoch)
+        step.plan_epoch(rates, random)
+        if self._take_step is None:
+            self._take_step = self.lane.compile(step, step.state().values(), step.random) if step.capturable else step
+        step.random.manual_seed(int(random.integers(2**63)))
+        # An eager step holds the thread that feeds every lane.
+        steps_per_turn = self.lane.steps_per_turn if step.capturable else 1
+        for number in range(1, step.steps_per_epoch + 1):
+            self._take_step()
+            if number % steps_per_turn == 0 or number == step.steps_per_epoch:
+                yield False
+        return {"train_loss": step.loss_sum.item() / step.steps_per_epoch, "learning_rate": float(rates[-1])}
 
     @property
     def best_epoch(self) -> int:
-        """The index in `curve` of the epoch whose weights and outputs are kept."""
+        """The index in `curve` of the epoch whose weights are kept."""
         if self._validates and self.job.config.training.keep == "best":
             return int(np.argmin(self._costs()))
         return len(self.curve) - 1
 
     def checkpoint(self) -> bytes:
         """Valid only right after `run` has yielded True. Holds no frozen weights."""
-        outputs = {task: torch.from_numpy(values) for task, values in self.best_outputs.items()}
-        return Checkpoint(self.curve, self._step.state(), self._best_weights, outputs).to_bytes()
+        return Checkpoint(self.curve, self._step.state(), self._best_weights).to_bytes()
 
     def best_weights(self) -> bytes:
         """The whole network, frozen layers included."""
@@ -108,13 +109,12 @@ class Training:
         targets = self.fold.targets
         truth = {task: self.fold.labels[task][self.fold.validation] for task in outputs}
         predicted = {task: targets[task].decide(values) for task, values in outputs.items()}
-        return all_metrics(targets, truth, predicted) if outputs else {}
+        return all_metrics(targets, truth, predicted)
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         for name, tensor in self._step.state().items():
             tensor.copy_(checkpoint.state[name])
         self.curve, self._best_weights = checkpoint.curve, checkpoint.best_weights
-        self.best_outputs = {task: values.numpy() for task, values in checkpoint.best_outputs.items()}
 
 
 def _inherit(network: Network, weights: dict[str, Tensor]) -> None:

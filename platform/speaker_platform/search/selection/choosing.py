@@ -13,6 +13,7 @@ from speaker_platform.reports.predictions import prediction_table, write_table
 from speaker_platform.search.fits import FOLDS, Fit, Fits
 from speaker_platform.search.selection.blending import HeldOut, Shares
 from speaker_platform.search.selection.finalists import (
+    AMPLE_MEMBERS,
     FINAL_SHARE,
     MOST_FINALISTS,
     MOST_SEEDS,
@@ -49,7 +50,7 @@ class Chooser:
         earlier = self._record.winner()
         slots, most = self._fits.pool.slots, (self._seconds - (earlier.elapsed if earlier else 0)) * FINAL_SHARE
         finalists = self._affordable(most * slots / _MARGIN)
-        extra_seeds = sum(map(refit_seconds, finalists.trials)) * (MOST_SEEDS - 1) / 2
+        extra_seeds = sum(map(refit_seconds, finalists.trials[: AMPLE_MEMBERS // 2]))
         return self._end - min(most, (finalists.seconds + extra_seeds) * _MARGIN / slots)
 
     def choose_winner(self) -> events.Chosen:
@@ -126,7 +127,8 @@ class Chooser:
         doing = "Training on all training and validation speakers"
         self._fits.require([Fit(trial, "all") for trial in trials], doing)
         fits, left = {trial: [Fit(trial, "all")] for trial in trials}, self._slot_seconds_left()
-        for repeat in range(1, MOST_SEEDS if math.isfinite(self._end) else 1):
+        seeds = min(MOST_SEEDS, -(-AMPLE_MEMBERS // len(trials))) if math.isfinite(self._end) else 1
+        for repeat in range(1, seeds):
             for trial in trials:
                 if (seconds := refit_seconds(self._record.trials[trial])) * self._fits.pool.slots * _MARGIN < left:
                     fits[trial].append(Fit(trial, "all", repeat))

@@ -1,14 +1,19 @@
 """Which trials are worth training again, and what that will cost."""
 
+import heapq
 import itertools
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from speaker_platform.record.state import SearchRecord, TrialRecord
 from speaker_platform.search.fits import FOLDS, Fit
+from speaker_trainers.tasks.objective import RELATIVE_ERROR
 
-MOST_FINALISTS = 10
+MOST_FINALISTS = 24
 MOST_SEEDS = 3
+# An ensemble this large gains nothing from further seeds.
+AMPLE_MEMBERS = 12
 # With no time limit, finalists add about a quarter to the training of a search.
 TRIALS_PER_FINALIST = 25
 # Of a time budget.
@@ -16,6 +21,8 @@ FINAL_SHARE = 0.35
 # A refit has a quarter more rows than a trial.
 _REFIT_COST = 1.25
 _LEADERS = 50
+# A sampler fills the top with near copies of its favourite. Past this many, they wait for the other families.
+_OF_A_FAMILY_IN_A_ROW = 8
 _OVERHEAD_SECONDS = 0.15
 
 
@@ -35,13 +42,23 @@ def refit_seconds(trial: TrialRecord) -> float:
 
 
 def in_order_of_promise(record: SearchRecord) -> list[TrialRecord]:
-    """Two of the best overall, then the best of a family not yet in, and so on: ensembles gain from variety."""
+    """In turn the best overall, at each task, of a family, and of the second family: ensembles gain from variety."""
     trials = record.pareto_front() if len(record.settings.objectives) > 1 else record.contenders()
     trials = [trial for trial in trials if trial.start.whole] or trials
-    leaders = {tuple(trial.branches[:1]): trial for trial in reversed(trials)}
-    by_family = sorted(leaders.values(), key=lambda trial: trial.cost)[1:]
-    turns = itertools.zip_longest(trials[:_LEADERS:2], trials[1:_LEADERS:2], by_family)
-    return list(dict.fromkeys(trial for turn in turns for trial in turn if trial))
+    families: dict[tuple[str, ...], list[TrialRecord]] = defaultdict(list)
+    for trial in trials:
+        families[tuple(trial.branches)].append(trial)
+    by_family = [members[0] for members in families.values()]
+    runners_up = [trial for members in list(families.values())[1:2] for trial in members[1:_OF_A_FAMILY_IN_A_ROW]]
+    by_task = (_best_at(task, trials) for task in record.settings.tasks)
+    turns = itertools.zip_longest(trials[:_LEADERS], *by_task, by_family, runners_up)
+    ordered = dict.fromkeys(trial for turn in turns for trial in turn if trial)
+    places: dict[tuple[str, ...], Iterator[int]] = defaultdict(itertools.count)
+    return sorted(ordered, key=lambda trial: next(places[tuple(trial.branches)]) // _OF_A_FAMILY_IN_A_ROW)
+
+
+def _best_at(task: str, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
+    return heapq.nsmallest(_LEADERS, trials, key=lambda trial: trial.metrics[f"{task}_{RELATIVE_ERROR}"])
 
 
 def affordable(

@@ -91,12 +91,11 @@ class Study:
         if len(self._objectives) > 1:
             return {}
         costs = [cost(epoch, trial.objective) for epoch in trial.curve]
-        return curve_steps(costs, trial.start.config["training"]["epochs"])
+        return curve_steps(costs, trial.start.config["training"].get("epochs", 1))
 
 
 def _family(config: Mapping[str, Any]) -> str:
-    pretrained = config["features"].get("kind") == "encoder"
-    return f"{config['model'].get('backbone')} {pretrained} {sorted(config['tasks'])}"
+    return f"{config['model'].get('backbone')} {config['features'].get('encoder')} {sorted(config['tasks'])}"
 
 
 def _to_optuna(distribution: Distribution) -> BaseDistribution:

@@ -46,6 +46,8 @@ class DeviceWorker:
     def __init__(
         self, features: "dict[Extraction, FeatureIndex]", files: HeadFiles, device: str, lanes: int, threads: int
     ) -> None:
+        # Each step frees and takes large tensors. In huge pages, that costs far fewer page faults.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         # Imported here, so that the driver, which only names this class, never loads torch.
         import torch
 

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from pydantic import ValidationError
+from sklearn.linear_model import Ridge
+
+from speaker_trainers.inference.description import ModelDescription
+from speaker_trainers.inference.model import TrainedModel
+from speaker_trainers.training import ridge
+from trainers.planted import TRAIN_ROWS, fold_of, job_of, planted_corpus, store_of, train
+
+RIDGE = {"model": {"layers": 0, "pooling": "mean"}, "training": {"optimizer": "ridge", "weight_decay": 0.3}}
+
+
+@pytest.mark.parametrize("bins", [16, 160], ids=["more rows than features", "more features than rows"])
+@pytest.mark.parametrize("unlabelled", [0, 30])
+def test_ridge_agrees_with_scikit_learn(bins, unlabelled, monkeypatch):
+    monkeypatch.setattr(ridge, "_ROWS_AT_ONCE", 32)
+    clips, labels = planted_corpus()
+    noise = np.random.default_rng(1)
+    clips = [np.hstack([clip, noise.normal(size=(len(clip), bins - 16))]).astype(np.float16) for clip in clips]
+    labels.loc[: unlabelled - 1, "age"] = np.nan
+    fold = fold_of(labels)
+    job = job_of(
+        "mlp", features={"mel_bins": bins, "mfcc_count": bins, "normalize": "none"}, length={"seconds": 1}, **RIDGE
+    )
+    (result,) = train([job], fold, store_of(clips))
+
+    # MFCCs of as many bins only rotate the features, which changes nothing for ridge.
+    x, known = np.stack([clip.astype(float).mean(axis=0) for clip in clips]), slice(unlabelled, TRAIN_ROWS)
+    reference = Ridge(alpha=0.3 * bins).fit(x[known], labels["age"].to_numpy()[known])
+    age = fold.targets["age"]
+    expected = reference.predict(x[TRAIN_ROWS:]).clip(age.lowest, age.highest)
+    model = TrainedModel(ModelDescription(config=job.config, targets=fold.targets), result["weights"])
+    np.testing.assert_allclose(model.outputs_rows(store_of(clips), fold.validation)["age"][:, 0], expected, atol=0.02)
+    (epoch,) = result["curve"]
+    assert epoch["gender_accuracy"] == 1 and 0 < epoch["train_loss"] < 1
+
+
+@pytest.mark.parametrize(
+    ("section", "fields", "message"),
+    [
+        ("model", {"layers": 1}, "a linear model"),
+        ("augmentation", {"mixup": 1}, "no augmentation"),
+        ("tasks", {"age": {"loss": "l1"}}, "squared errors"),
+        ("training", {"weight_decay": 0}, "a penalty above 0"),
+        ("training", {"epochs": 3}, "only applies where optimizer is adam"),
+    ],
+)
+def test_what_ridge_cannot_do_is_refused(section, fields, message):
+    with pytest.raises(ValidationError, match=message):
+        job_of("mlp", **{**RIDGE, section: RIDGE.get(section, {}) | fields})
