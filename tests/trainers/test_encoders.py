@@ -11,6 +11,7 @@ from speaker_trainers.features import encoding
 from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.encoders import load_layers
 from speaker_trainers.features.extraction import extract, identity
+from speaker_trainers.features.front_end import EncoderOutputs
 from speaker_trainers.features.pretrained import WeightsUnavailable
 from speaker_trainers.inference.description import UnreadableModel
 from speaker_trainers.inference.model import TrainedModel
@@ -137,6 +138,15 @@ def test_pooled_heads_share_one_extraction_whatever_the_layer():
     assert configs[0].pretrained() == ("a/b",)
 
 
+def test_a_cut_encoder_gives_the_span_of_layers_asked_for(whisper):
+    features = {"layer_use": "all", "depth": 2, "first_layer": 1}
+    config = TrialConfig.model_validate(config_of(whisper, {"pooling": "mean"}, **features))
+    whole, cut = extract(CLIPS[0], [statistics_of(whisper), *config.extractions()])
+    assert cut.shape == (1, 3 * 2 * ENCODER_WIDTH)
+    read = EncoderOutputs(config, cut.shape[1])([torch.from_numpy(cut)[None]], torch.ones(1, 1, 1))
+    np.testing.assert_array_equal(read.view(2, -1), whole.reshape(-1, 2, ENCODER_WIDTH)[1:3, 0])
+
+
 def test_identity_follows_the_weights_and_not_their_folder(whisper, tmp_path):
     before = identity(statistics_of(whisper))
     assert identity(statistics_of(str(shutil.copytree(whisper, tmp_path / "moved")))) == before
@@ -150,6 +160,8 @@ def test_identity_follows_the_weights_and_not_their_folder(whisper, tmp_path):
         ({"layers": 0}, {"layer_use": "all"}, 3),
         ({"pooling": "mean"}, {"layer_use": "mix"}, 3),
         ({}, {"layer": 2}, 3),
+        ({}, {"layer_use": "all", "depth": 2, "first_layer": 1}, 2),
+        ({"backbone": "cnn"}, {"layer_use": "mix", "depth": 2, "first_layer": 1}, 2),
         ({"backbone": "cnn"}, {"layer": 1}, 1),
         ({"backbone": "lstm"}, {"layer_use": "mix"}, 3),
         ({}, {"layer": 3, "tuned_layers": 2}, 1),

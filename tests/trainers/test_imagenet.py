@@ -11,7 +11,7 @@ from speaker_trainers.features.pretrained import WeightsUnavailable, fetch
 from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.inference.model import TrainedModel
 from speaker_trainers.models.imagenet import LAYOUTS, ImageNetwork
-from speaker_trainers.training import inputs
+from speaker_trainers.training import frames
 from speaker_trainers.training.checkpoints import Checkpoint
 from trainers.planted import fold_of, job_of, planted_corpus, store_of, train
 from trainers.tiny_weights import published, random_imagenet
@@ -75,7 +75,7 @@ def test_frozen_blocks_run_once_per_clip_and_change_nothing_by_it(monkeypatch):
     run(job_of("resnet18", training=training, augmentation={"time_mask": 0.1}))
     assert sum(images) == 12 + 3 * 8 + 4
 
-    monkeypatch.setattr(inputs, "_CPU_BYTES_KEPT", 0)
+    monkeypatch.setattr(frames, "_CPU_BYTES_KEPT", 0)
     recomputed = run(job_of("resnet18", training=training))
     np.testing.assert_allclose(recomputed["outputs"]["age"], kept["outputs"]["age"], atol=0.1)
 

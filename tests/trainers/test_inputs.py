@@ -11,7 +11,7 @@ from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.inference.model import TrainedModel
 from speaker_trainers.models.network import Network
 from speaker_trainers.models.spec_augment import SpecAugment
-from speaker_trainers.training.frames import FrameStore, MappedFrames, ResidentFrames, gather_batch
+from speaker_trainers.training.frames import FrameStore, ResidentFrames, StreamedFrames, gather_batch
 from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.windows import cropped, evaluated
 from trainers.planted import BINS, fold_of, job_of, planted_corpus, store_of, train
@@ -118,12 +118,12 @@ def test_rows_past_the_corpus_read_altered_copies():
     assert (x[:, 0, 0].tolist(), mask.sum(dim=(1, 2)).tolist()) == ([2, 0.5, 2.5], [20, 40, 13])
 
 
-def test_resident_and_mapped_frames_give_the_same_batch():
+def test_resident_and_streamed_frames_give_the_same_batch():
     ragged = Ragged.of(CLIPS)
     batch = torch.from_numpy(cropped(config_of(), ragged.length, np.arange(20)))
-    sources = [MappedFrames(ragged), ResidentFrames(ragged, torch.device("cpu"))]
-    (mapped, resident), mask = gather_batch(sources, batch, 50, trim=False)
-    torch.testing.assert_close(mapped * mask, resident * mask)
+    sources = [StreamedFrames(ragged), ResidentFrames(ragged, torch.device("cpu"))]
+    (streamed, resident), mask = gather_batch(sources, batch, 50, trim=False)
+    torch.testing.assert_close(streamed * mask, resident * mask)
 
 
 def test_spec_augment_masks_its_share_of_real_frames_in_training_only():

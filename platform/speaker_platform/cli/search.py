@@ -8,7 +8,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from speaker_platform.cli.corpus_options import add_corpus_arguments, corpus_request, data_paths
-from speaker_platform.cli.values import at_least, duration
+from speaker_platform.cli.values import at_least, duration, size
 from speaker_platform.errors import PlatformError
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--name", help="names the search; giving the name again resumes or extends it")
     add("--model-name", metavar="NAME", help="register the model under this name (default: the corpus's)")
     add("--seed", type=at_least(0), metavar="N", help="for sampling and training; never changes the split (default: 0)")
+    add("--max-model-size", type=size, metavar="50MB", help="register no more weights than this, encoders included")
     add("--test-on", action="append", metavar="CORPUS[=PATH]", help="also score the winner on another corpus")
     add("--json", action="store_true", help="print only the result, as JSON")
     add_hardware_arguments(parser)
@@ -35,12 +36,13 @@ def add_hardware_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("hardware").add_argument
     add("--gpus", type=at_least(0), metavar="N", help="use at most N GPUs (default: all)")
     add("--cpus", type=at_least(1), metavar="N", help="use at most N cores (default: all)")
+    add("--memory", type=size, metavar="4GB", help="hold at most this much of the features on each machine or GPU")
 
 
 def hardware(arguments: argparse.Namespace) -> "Hardware":
     from speaker_platform.search.workers.runtime import Hardware
 
-    return Hardware(cpus=arguments.cpus, gpus=arguments.gpus)
+    return Hardware(cpus=arguments.cpus, gpus=arguments.gpus, memory=arguments.memory)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -84,6 +86,7 @@ def search_request(arguments: argparse.Namespace) -> "SearchRequest":
         objectives=arguments.objective and [name.strip() for name in arguments.objective.split(",")],
         seed=arguments.seed,
         model_name=arguments.model_name,
+        max_model_bytes=arguments.max_model_size,
         trials=arguments.trials,
         seconds=arguments.time,
         test_on=others or None,

@@ -15,8 +15,9 @@ def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.spaces.problems import Problems
 
     if arguments.space is None:
+        width = max(map(len, built_in_spaces())) + 2
         for name in built_in_spaces():
-            print(f"{name:26}{parse_space(read_space(name), Problems(name)).plan.description}")
+            print(f"{name:{width}}{parse_space(read_space(name), Problems(name)).plan.description}")
         return
     space = load_space(arguments.space, read_space(arguments.space))
     if arguments.check:

@@ -16,6 +16,13 @@ def duration(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a time with its unit, such as 90s, 10m or 1h30m, not {text!r}")
 
 
+def size(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) *([kmgt])(i?)b?", text.strip().lower())
+    if found and (count := int(float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1))):
+        return count
+    raise argparse.ArgumentTypeError(f"expected a size with its unit, such as 50MB or 4GiB, not {text!r}")
+
+
 def at_least(lowest: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if re.fullmatch(r"[0-9]{1,15}", text) and int(text) >= lowest:

@@ -23,6 +23,7 @@ from speaker_platform.home import Home
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_trainers.config import Extraction
 from speaker_trainers.features.extraction import EXTRACTION_VERSION, identity
+from speaker_trainers.features.frame_file import FrameFile
 from speaker_trainers.features.ragged import Ragged
 
 CACHE_FORMAT = 1
@@ -126,9 +127,5 @@ class FeatureIndex:
         return cls(paths, shard, rows["offset"].to_numpy(), rows["length"].to_numpy(), int(rows["width"].iloc[0]))
 
     def open(self, files: HeadFiles) -> Ragged:
-        blocks = []
-        for path in self.shards:
-            # Unlike NumPy's, Arrow's mapping holds no file descriptor once the file is closed.
-            with pa.memory_map(str(files.fetched(path))) as file:
-                blocks.append(np.frombuffer(file.read_buffer(), np.float16).reshape(-1, self.width))
+        blocks = [FrameFile(files.fetched(path), self.width) for path in self.shards]
         return Ragged(blocks, self.shard, self.offset, self.length)

@@ -34,6 +34,7 @@ class Opened(_Event):
     # Kept by a resume that does not give them.
     cpus: int | None = None
     gpus: int | None = None
+    memory: int | None = None
     test_on: list[dict[str, Any]] = []
 
 

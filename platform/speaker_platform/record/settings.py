@@ -18,6 +18,7 @@ class SearchSettings(BaseModel):
     objectives: list[str]
     seed: int
     model_name: str
+    max_model_bytes: int | None = None
 
     @property
     def objective(self) -> str:

@@ -8,6 +8,8 @@ from speaker_platform.record import events
 from speaker_platform.record.settings import Budget, SearchSettings
 from speaker_trainers.tasks.objective import RELATIVE_ERROR, cost
 
+OUT_OF_TIME = "out of time"
+
 
 @dataclass(eq=False)
 class TrialRecord:
@@ -26,6 +28,11 @@ class TrialRecord:
     @property
     def state(self) -> str:
         return self.end.state if self.end else "running"
+
+    @property
+    def is_barren(self) -> bool:
+        """Whether it came to nothing by itself: it failed, or was too large to be trained."""
+        return self.end is not None and self.end.reason != OUT_OF_TIME and (self.state == "failed" or not self.curve)
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -54,6 +54,8 @@ def _score_task(table: pd.DataFrame, task: str, target: Target) -> dict[str, Any
     }
     if f"{task}_low" in table:
         low, high = table[f"{task}_low"], table[f"{task}_high"]
-        scores["prediction_interval_coverage"] = float(((low <= truth) & (truth <= high)).mean())
+        covered = ((low <= truth) & (truth <= high)).to_numpy(float)
+        scores["prediction_interval_coverage"] = float(covered.mean())
+        scores["prediction_interval_coverage_interval"] = mean_interval(covered, table["speaker"])
         scores["prediction_interval_width"] = float((high - low).mean())
     return scores

@@ -12,6 +12,7 @@ from speaker_platform.files import read_sealed
 from speaker_platform.record.journal import Journal
 from speaker_platform.record.state import TrialRecord
 from speaker_platform.search.folds import Folds
+from speaker_platform.search.model_size import encoder_bytes
 from speaker_platform.search.trials.stage import derive_seed
 from speaker_platform.search.workers.direct import predict_all, train_all
 from speaker_platform.search.workers.messages import Assignment
@@ -63,7 +64,8 @@ class Fits:
         if id(fold) not in self._references:
             self._references[id(fold)] = ray.put(fold)
         inherited = None if trial.start.inherits is None else folder.fit(trial.start.inherits).weights
-        job = Job(self._config(fit), seed, trial.objective)
+        config, cap = self._config(fit), self.journal.record.settings.max_model_bytes
+        job = Job(config, seed, trial.objective, max_bytes=cap and cap - encoder_bytes(config.extractions()))
         return Assignment(job, self._references[id(fold)], folder.fit(fit.name), inherited)
 
     def description(self, fit: Fit) -> ModelDescription:

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING
 
 from speaker_platform.corpora.request import CorpusRequest
@@ -68,11 +68,12 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
         objectives=_check_objectives(request.objectives or (stored.objectives if stored else [RELATIVE_ERROR]), corpus),
         seed=request.seed if request.seed is not None else stored.seed if stored else 0,
         model_name=check_name("model name", request.model_name or (stored.model_name if stored else corpus.name)),
+        max_model_bytes=request.max_model_bytes or (stored.max_model_bytes if stored else None),
     )
-    test_on, cpus, gpus = request.test_on, request.hardware.cpus, request.hardware.gpus
+    test_on, (cpus, gpus, memory) = request.test_on, astuple(request.hardware)
     if record and (before := record.opened):
         test_on = list(map(CorpusRequest.model_validate, before.test_on)) if test_on is None else test_on
-        cpus, gpus = cpus or before.cpus, before.gpus if gpus is None else gpus
+        cpus, gpus, memory = cpus or before.cpus, before.gpus if gpus is None else gpus, memory or before.memory
     same_groups = {"age_groups": corpus.request.age_groups}
     return Plan(
         folder=folder
@@ -85,7 +86,7 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
             load_test_corpus(other.model_copy(update=same_groups), home, corpus.tasks, corpus.classes)
             for other in test_on or ()
         ],
-        hardware=Hardware(cpus, gpus),
+        hardware=Hardware(cpus, gpus, memory),
     )
 
 
@@ -97,6 +98,7 @@ def plan_companion(plan: Plan, companion: Companion, home: Home) -> Plan:
         space=companion.space,
         seed=plan.settings.seed,
         model_name=None if model_name == plan.corpus.name else f"{model_name}-{companion.name}",
+        max_model_bytes=plan.settings.max_model_bytes,
         trials=budget.trials,
         seconds=budget.seconds,
         hardware=plan.hardware,
@@ -115,7 +117,8 @@ def refuse_changes(record: SearchRecord, new: SearchSettings) -> None:
     old = record.settings
     before = CorpusRequest.model_validate(old.corpus).model_dump(mode="json")
     pairs = {f"corpus {name}": (before[name], value) for name, value in new.corpus.items() if name != "data"}
-    pairs |= {name: (getattr(old, name), getattr(new, name)) for name in ("objectives", "seed", "model_name")}
+    fixed = ("objectives", "seed", "model_name", "max_model_bytes")
+    pairs |= {name: (getattr(old, name), getattr(new, name)) for name in fixed}
     pairs["tasks"] = (sorted(old.tasks), sorted(new.tasks))
     lines = [f"  {name.replace('_', ' ')}: was {was}, now {now}" for name, (was, now) in pairs.items() if was != now]
     changes = space_differences(old.space_text, new.space_text)

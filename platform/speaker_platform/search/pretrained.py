@@ -3,19 +3,24 @@
 from collections.abc import Sequence
 
 from speaker_platform.errors import PlatformError
-from speaker_platform.spaces.checks import needed_weights
+from speaker_platform.search.model_size import encoder_bytes
+from speaker_platform.spaces.checks import needed_extractions, needed_weights
 from speaker_platform.spaces.space import Space
 from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.pretrained import WeightsUnavailable, fetch
 
 
-def unavailable_branches(space: Space, tasks: Sequence[str]) -> dict[str, str]:
-    """The optional branches whose weights cannot be had, each with why. Other missing weights are an error."""
+def unavailable_branches(space: Space, tasks: Sequence[str], max_model_bytes: int | None = None) -> dict[str, str]:
+    """The optional branches whose weights cannot be had or are too large, with why. Other gaps are an error."""
     dropped = {}
     for branch in space.plan.optional_branches:
-        others = [each for each in space.outer_branches() if each != branch]
-        if problems := _problems(space.without(others), tasks):
+        alone = space.without([each for each in space.outer_branches() if each != branch])
+        if problems := _problems(alone, tasks):
             dropped[branch] = problems[0]
+        elif max_model_bytes:
+            least = min(encoder_bytes([each]) for each in needed_extractions(alone, tasks))
+            if least > max_model_bytes:
+                dropped[branch] = f"its encoder alone takes {least / 1e6:.3g} MB, more than --max-model-size"
     if problems := _problems(space.without(dropped), tasks):
         raise PlatformError("\n  ".join([f"{space.source} needs pretrained weights that cannot be had:", *problems]))
     return dropped

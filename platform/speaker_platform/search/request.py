@@ -17,6 +17,7 @@ class SearchRequest:
     objectives: list[str] | None = None
     seed: int | None = None
     model_name: str | None = None
+    max_model_bytes: int | None = None
     trials: int | None = None
     seconds: float | None = None
     test_on: list[CorpusRequest] | None = None

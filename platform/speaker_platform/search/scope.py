@@ -24,7 +24,11 @@ _SAMPLE_MARGIN = 0.7
 def prepare_within_budget(plan: Plan, session: Session) -> tuple[Space, Corpus, Fits]:
     """What is left out follows from the measured speed of preparation, and then holds for the search's life."""
     journal, pinned, tasks = session.journal, session.journal.record.prepared, plan.settings.tasks
-    dropped = dict(pinned.dropped_branches) if pinned else unavailable_branches(plan.space, tasks)
+    dropped = (
+        dict(pinned.dropped_branches)
+        if pinned
+        else unavailable_branches(plan.space, tasks, plan.settings.max_model_bytes)
+    )
     corpus, sample_clips = plan.corpus, None
     # A grid is there to be compared in full.
     adapts = not pinned and plan.space.plan.stages[0].sampler != "grid"

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import cached_property
 
 from speaker_platform.corpora.corpus import Corpus
@@ -83,7 +83,7 @@ class Session:
             # Preparation and training take turns with the devices.
             for pool in self._pools:
                 pool.close()
-            files, started, (cpus, gpus) = self.files, time.monotonic(), astuple(self._hardware)
+            files, started, cpus, gpus = self.files, time.monotonic(), self._hardware.cpus, self._hardware.gpus
             fill(batches, files, self.journal.doing, cpus=cpus, gpus=gpus, most_seconds=most_seconds)
             decoded = counted(sum(batch.size for batch in batches), "clip")
             self.journal.note(f"Decoded {decoded} into the cache in {time.monotonic() - started:.0f} s.")

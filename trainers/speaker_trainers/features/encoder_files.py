@@ -64,11 +64,15 @@ class EncoderFiles:
         with safetensors.safe_open(self.folder / TENSOR_FILE, framework) as file:
             return {name: file.get_tensor(self._prefix + name) for name in needed}
 
+    def bytes_for(self, extraction: Extraction) -> int:
+        return len(self._weights_for(extraction))
+
+    def _weights_for(self, extraction: Extraction) -> bytes:
+        return safetensors.numpy.save(self.tensors(self.cached_layers(extraction)[-1], "np"))
+
     def copy_for(self, extraction: Extraction, folder: Path) -> None:
         """Writes an encoder's folder with no more than the extraction needs."""
         folder.mkdir(exist_ok=True)
-        (folder / TENSOR_FILE).write_bytes(
-            safetensors.numpy.save(self.tensors(self.cached_layers(extraction)[-1], "np"))
-        )
+        (folder / TENSOR_FILE).write_bytes(self._weights_for(extraction))
         (folder / PREPROCESSOR_FILE).write_text(json.dumps({"do_normalize": self.normalizes_samples}))
         shutil.copyfile(self.folder / CONFIG_FILE, folder / CONFIG_FILE)

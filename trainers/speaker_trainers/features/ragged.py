@@ -1,16 +1,18 @@
 """Cached frames of many clips, of any length, without copying them out of their shards."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from speaker_trainers.features.frame_file import FrameFile
+
 
 @dataclass(frozen=True)
 class Ragged:
-    """Row `r` is `blocks[block[r]][offset[r] : offset[r] + length[r]]`. Blocks are float16 and may be memory-mapped."""
+    """Row `r` is `blocks[block[r]][offset[r] : offset[r] + length[r]]`. Blocks are float16."""
 
-    blocks: Sequence[np.ndarray]
+    blocks: Sequence[np.ndarray | FrameFile]
     block: np.ndarray
     offset: np.ndarray
     length: np.ndarray
@@ -32,7 +34,26 @@ class Ragged:
 
     @property
     def width(self) -> int:
-        return self.blocks[0].shape[1]
+        first = self.blocks[0]
+        return first.width if isinstance(first, FrameFile) else first.shape[1]
 
     def __getitem__(self, row: int) -> np.ndarray:
         return self.blocks[self.block[row]][self.offset[row] : self.offset[row] + self.length[row]]
+
+    def read(self, windows: np.ndarray, frames: int) -> np.ndarray:
+        """[windows, frames, width] for [3, windows] of rows, first frames and counts. The rest is zero."""
+        batch = np.zeros((windows.shape[1], frames, self.width), np.float16)
+        for clip, (block, span) in zip(batch, self._spans(windows), strict=True):
+            clip[: span.stop - span.start] = block[span]
+        return batch
+
+    def read_ahead(self, windows: np.ndarray) -> None:
+        for block, span in self._spans(windows):
+            if isinstance(block, FrameFile):
+                block.read_ahead(span)
+
+    def _spans(self, windows: np.ndarray) -> Iterator[tuple[np.ndarray | FrameFile, slice]]:
+        rows, starts, counts = windows
+        firsts = self.offset[rows] + starts
+        for block, first, count in zip(self.block[rows].tolist(), firsts.tolist(), counts.tolist(), strict=True):
+            yield self.blocks[block], slice(first, first + count)

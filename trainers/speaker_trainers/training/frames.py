@@ -1,5 +1,6 @@
 """Batches of cached frames. A batch is three index vectors: rows, first frames and frame counts."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -13,6 +14,8 @@ from speaker_trainers.features.ragged import Ragged
 _RESIDENT_SHARE_OF_FREE_MEMORY = 0.4
 # Frames are never evicted, so a search over many extractions must leave room to train.
 _RESIDENT_SHARE_OF_ALL_MEMORY = 0.5
+_KEPT_SHARE_OF_GPU_MEMORY = 0.08
+_CPU_BYTES_KEPT = 2 << 30
 _UPLOAD_ROWS = 2048
 # CPU kernels are compiled per shape, so trimmed batches come in few lengths.
 _LENGTH_STEP = 32
@@ -26,8 +29,11 @@ class Frames(Protocol):
     def gather(self, rows: Tensor, starts: Tensor, counts: Tensor, frames: int) -> Tensor:
         """[rows, frames, width] on the device. What lies past a row's count is finite and meaningless."""
 
+    def read_ahead(self, windows: np.ndarray) -> None:
+        """Says which [3, clips] batch comes next."""
 
-class MappedFrames:
+
+class StreamedFrames:
     """Reads each batch from the shards, so a corpus need not fit in memory and processes share the page cache."""
 
     resident = False
@@ -36,10 +42,11 @@ class MappedFrames:
         self.ragged, self.width, self.lengths = ragged, ragged.width, ragged.length
 
     def gather(self, rows: Tensor, starts: Tensor, counts: Tensor, frames: int) -> Tensor:
-        batch = np.zeros((len(rows), frames, self.width), np.float16)
-        for clip, row, start, count in zip(batch, rows.tolist(), starts.tolist(), counts.tolist(), strict=True):
-            clip[:count] = self.ragged[row][start : start + count]
-        return torch.from_numpy(batch).to(rows.device)
+        windows = torch.stack([rows, starts, counts]).cpu().numpy()
+        return torch.from_numpy(self.ragged.read(windows, frames)).to(rows.device)
+
+    def read_ahead(self, windows: np.ndarray) -> None:
+        self.ragged.read_ahead(windows)
 
 
 class ResidentFrames:
@@ -61,6 +68,9 @@ class ResidentFrames:
         within = torch.minimum(torch.arange(frames, device=rows.device), counts[:, None] - 1)
         return self.frames[(self.offsets[rows] + starts)[:, None] + within]
 
+    def read_ahead(self, windows: np.ndarray) -> None:
+        pass
+
 
 def gather_batch(sources: Sequence[Frames], batch: Tensor, frames: int, *, trim: bool) -> tuple[list[Tensor], Tensor]:
     """The cached features and the mask for a [3, clips] batch. With `trim`, a CPU drops frames that no clip has."""
@@ -74,8 +84,11 @@ def gather_batch(sources: Sequence[Frames], batch: Tensor, frames: int, *, trim:
 class FrameStore:
     """The features of one corpus on one device, opened on first use and shared by its trials."""
 
-    def __init__(self, open_features: Callable[[Extraction], Ragged], device: torch.device) -> None:
-        self.device = device
+    def __init__(
+        self, open_features: Callable[[Extraction], Ragged], device: torch.device, memory: float = math.inf
+    ) -> None:
+        """`memory` caps the bytes of features that the device's trials hold together."""
+        self.device, self.memory = device, memory
         self._open_features = open_features
         self._frames: dict[tuple[Extraction, ...], Frames] = {}
 
@@ -86,13 +99,25 @@ class FrameStore:
         """Row `r` of copy `c` is row `c * corpus rows + r`."""
         if copies not in self._frames:
             ragged = Ragged.chain([self._open_features(copy) for copy in copies])
-            self._frames[copies] = ResidentFrames(ragged, self.device) if self._fits(ragged) else MappedFrames(ragged)
+            self._frames[copies] = ResidentFrames(ragged, self.device) if self._fits(ragged) else StreamedFrames(ragged)
         return self._frames[copies]
+
+    @property
+    def room_to_keep(self) -> float:
+        """For what a trial computes once from its training rows, and as much again for its validation rows.
+
+        Keeping changes the rounding, so this must not depend on what neighbours or an earlier run left free.
+        """
+        if self.device.type != "cuda":
+            return min(_CPU_BYTES_KEPT, self.memory / 2)
+        return min(self.memory, torch.cuda.get_device_properties(self.device).total_memory) * _KEPT_SHARE_OF_GPU_MEMORY
 
     def _fits(self, ragged: Ragged) -> bool:
         if self.device.type != "cuda":
             return False
         free, total = torch.cuda.mem_get_info(self.device)
         held = sum(each.frames.nbytes for each in self._frames.values() if isinstance(each, ResidentFrames))
-        room = min(free * _RESIDENT_SHARE_OF_FREE_MEMORY, total * _RESIDENT_SHARE_OF_ALL_MEMORY - held)
+        room = min(
+            free * _RESIDENT_SHARE_OF_FREE_MEMORY, min(total, self.memory) * _RESIDENT_SHARE_OF_ALL_MEMORY - held
+        )
         return int(ragged.length.sum()) * ragged.width * 2 < room

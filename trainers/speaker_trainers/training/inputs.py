@@ -19,9 +19,6 @@ _GPU_FRAMES_AT_ONCE = 131_072
 _USUAL_WIDTH = 256
 _PIXELS_PER_FRAME = 32
 _ROWS_FOR_STATISTICS = 1024
-# Keeping changes the rounding, so it must not depend on what neighbours or an earlier run left free.
-_CPU_BYTES_KEPT = 2 << 30
-_KEPT_SHARE_OF_GPU_MEMORY = 0.08
 
 
 class Inputs:
@@ -41,7 +38,7 @@ class Inputs:
         self.sources = [store.chained(each) for each in copies]
         self.lengths, self.copies = self.sources[0].lengths, len(copies[0])
         self.corpus_rows = len(self.lengths) // self.copies
-        self.frames = config.window_frames
+        self.frames, self._room = config.window_frames, store.room_to_keep
         self._pads = not config.length.mask_padding and not config.reads_statistics
         cost = self.frames * -(-sum(source.width for source in self.sources) // _USUAL_WIDTH)
         if config.model.reads_images:
@@ -62,8 +59,14 @@ class Inputs:
             x = (x - mean) / divisor(variance) if normalize == "clip" else x - mean
         return self.network.summarise(x, mask)
 
-    def batches(self, windows: np.ndarray) -> tuple[Tensor, ...]:
-        return torch.from_numpy(windows).to(self.device).split(self.batch_size, dim=1)
+    def read_ahead(self, windows: np.ndarray) -> None:
+        for source in self.sources:
+            source.read_ahead(windows)
+
+    def batches(self, windows: np.ndarray) -> Iterator[Tensor]:
+        for number, batch in enumerate(torch.from_numpy(windows).to(self.device).split(self.batch_size, dim=1), 1):
+            self.read_ahead(windows[:, number * self.batch_size :][:, : self.batch_size])
+            yield batch
 
     def settled(self, windows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches taken through all that training cannot change."""
@@ -78,7 +81,7 @@ class Inputs:
         kept, count, done = None, windows.shape[1], 0
         for x, mask in self.settled(windows):
             if kept is None:
-                if (x[0].nbytes + mask[0].nbytes) * count > self._room():
+                if (x[0].nbytes + mask[0].nbytes) * count > self._room:
                     return None
                 kept = x.new_empty((count, *x.shape[1:])), mask.new_empty((count, *mask.shape[1:]))
             kept[0][done : done + len(x)], kept[1][done : done + len(x)] = x, mask
@@ -114,8 +117,3 @@ class Inputs:
         windows = self.batches(cropped(self.config, self.lengths, self.rows))
         batches = ((*self._features(each), self._speaker_of_row[each[0]]) for each in windows)
         self._speaker_means, self._speaker_divisors = group_moments(batches, len(distinct))
-
-    def _room(self) -> float:
-        if self.device.type != "cuda":
-            return _CPU_BYTES_KEPT
-        return torch.cuda.get_device_properties(self.device).total_memory * _KEPT_SHARE_OF_GPU_MEMORY

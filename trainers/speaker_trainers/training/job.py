@@ -33,10 +33,16 @@ class Job:
     objective: str = RELATIVE_ERROR
     # A former trial's `best_weights()` to start from.
     initial_weights: bytes | None = None
+    # The most that its `best_weights()` may take.
+    max_bytes: int | None = None
 
 
 # One epoch's `train_loss`, `learning_rate` and validation metrics.
 Epoch = dict[str, float]
+
+
+class TooLarge(Exception):
+    """The network's weights would take more than the job allows."""
 
 
 class Diverged(Exception):

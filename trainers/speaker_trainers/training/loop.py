@@ -14,7 +14,7 @@ from speaker_trainers.training.checkpoints import Checkpoint, serialize
 from speaker_trainers.training.evaluation import Evaluation
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.inputs import Inputs
-from speaker_trainers.training.job import Diverged, Epoch, Fold, Job
+from speaker_trainers.training.job import Diverged, Epoch, Fold, Job, TooLarge
 from speaker_trainers.training.lanes import Lane
 from speaker_trainers.training.ridge import fit_ridge
 from speaker_trainers.training.schedules import has_stalled, learning_rates
@@ -89,6 +89,8 @@ class Training:
         widths = [self.store[extraction].width for extraction in config.extractions()]
         torch.default_generator.manual_seed(self.job.seed)
         self._network = Network(config, self.fold.targets, widths, pretrained=True).to(self.store.device)
+        if self.job.max_bytes is not None and len(self.best_weights()) > self.job.max_bytes:
+            raise TooLarge
         self._step = Step(self._inputs(self.fold.train, augmented=True), self.fold)
         if self.job.initial_weights is not None:
             _inherit(self._network, safetensors.torch.load(self.job.initial_weights))

@@ -73,6 +73,7 @@ class Step:
     def plan_epoch(self, learning_rates: np.ndarray, random: np.random.Generator) -> None:
         rows, shares = self.sampler.epoch(random)
         windows = cropped(self.config, self.inputs.lengths, rows.ravel(), random).reshape(3, self.steps_per_epoch, -1)
+        self._upcoming = iter(windows.swapaxes(0, 1)[1:])
         self.batches.copy_(torch.from_numpy(windows).transpose(0, 1))
         self.shares.copy_(torch.from_numpy(shares))
         self.learning_rates.copy_(torch.from_numpy(learning_rates))
@@ -85,6 +86,8 @@ class Step:
             plan.index_select(0, self.cursor)[0] for plan in (self.batches, self.shares, self.learning_rates)
         )
         if self._kept is None:
+            if (following := next(self._upcoming, None)) is not None:
+                self.inputs.read_ahead(following)
             x, mask = self.inputs(batch)
         else:
             places = self._place_of_row[batch[0]]

@@ -1,6 +1,6 @@
 """Chooses the best single candidate and the best average of candidates from their held-out outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,11 +35,13 @@ class HeldOut:
         singles = ({candidate: dict.fromkeys(self.targets, 1.0)} for candidate in self.outputs)
         return min(singles, key=lambda shares: cost(self.metrics(shares), objective))
 
-    def best_ensemble(self) -> Shares:
+    def best_ensemble(self, has_room: Callable[[Collection[int]], bool] = lambda candidates: True) -> Shares:
         """For each task, the plain mean of its best few. Fitting free weights would overfit few speakers."""
         shares: Shares = {}
         for task in self.targets:
-            order = sorted(self.outputs, key=lambda candidate: self._loss(task, self.outputs[candidate][task]))
+            order: list[int] = []
+            for candidate in sorted(self.outputs, key=lambda each: self._loss(task, self.outputs[each][task])):
+                order += [candidate] * has_room({*shares, *order, candidate})
             sums = np.cumsum([self.outputs[candidate][task] for candidate in order], axis=0)
             size = 1 + int(np.argmin([self._loss(task, total / n) for n, total in enumerate(sums, 1)]))
             for candidate in order[:size]:

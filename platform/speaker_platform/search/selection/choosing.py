@@ -1,7 +1,8 @@
 """Settles a search's models on held-out speakers. Test rows play no part."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from speaker_platform.record import events
 from speaker_platform.record.state import TrialRecord
 from speaker_platform.reports.predictions import prediction_table, write_table
 from speaker_platform.search.fits import FOLDS, Fit, Fits
+from speaker_platform.search.model_size import is_within
 from speaker_platform.search.selection.blending import HeldOut, Shares
 from speaker_platform.search.selection.finalists import (
     AMPLE_MEMBERS,
@@ -61,12 +63,12 @@ class Chooser:
         refits = held_out is not None
         held_out = held_out or self._validate(candidates[: _CANDIDATES_WITHOUT_FOLDS if self._finalists != 0 else 1])
         objective = self._record.settings.objective
-        single, ensemble = held_out.best_single(objective), held_out.best_ensemble()
+        single, ensemble = held_out.best_single(objective), held_out.best_ensemble(self._has_room)
         # A small validation set that already chose these trials would call any blend of them better.
         trusted = refits or self._folds.count_speakers(self._folds.validation) >= 20
         if not (trusted and cost(held_out.metrics(ensemble), objective) < cost(held_out.metrics(single), objective)):
             ensemble = single
-        fits = self._refit(list({**single, **ensemble})) if refits else {}
+        fits = self._refit(list(ensemble), list(single)) if refits else {}
         is_recorded = ("single", len(self._record.trials)) in (
             (model.role, model.trials_ended) for model in self._record.models.values()
         )
@@ -77,6 +79,9 @@ class Chooser:
     def choose_trial(self, trial: TrialRecord) -> events.Chosen:
         held_out = self._validate([trial])
         return self._record_choice("picked", {trial.number: dict.fromkeys(held_out.targets, 1.0)}, held_out, {})
+
+    def _has_room(self, members: Iterable[int]) -> bool:
+        return is_within(self._record.settings.max_model_bytes, (self._record.trials[trial] for trial in members))
 
     def _affordable(self, seconds: float) -> Finalists:
         def is_trained(fit: Fit) -> bool:
@@ -122,17 +127,21 @@ class Chooser:
         truth = {task: target.encode(self._corpus.labels[task].iloc[rows]) for task, target in targets.items()}
         return HeldOut(rows, outputs, truth, targets)
 
-    def _refit(self, trials: list[int]) -> dict[int, list[Fit]]:
-        """On training and validation speakers, with as many seeds as there is time for."""
-        doing = "Training on all training and validation speakers"
-        self._fits.require([Fit(trial, "all") for trial in trials], doing)
-        fits, left = {trial: [Fit(trial, "all")] for trial in trials}, self._slot_seconds_left()
-        seeds = min(MOST_SEEDS, -(-AMPLE_MEMBERS // len(trials))) if math.isfinite(self._end) else 1
-        for repeat in range(1, seeds):
-            for trial in trials:
-                if (seconds := refit_seconds(self._record.trials[trial])) * self._fits.pool.slots * _MARGIN < left:
-                    fits[trial].append(Fit(trial, "all", repeat))
-                    left -= seconds * _MARGIN
+    def _refit(self, ensemble: list[int], others: list[int]) -> dict[int, list[Fit]]:
+        """On training and validation speakers. The ensemble's get as many seeds as there is time and room for."""
+        doing, fits = (
+            "Training on all training and validation speakers",
+            {n: [Fit(n, "all")] for n in others + ensemble},
+        )
+        self._fits.require([each[0] for each in fits.values()], doing)
+        members, left = list(ensemble), self._slot_seconds_left()
+        seeds = min(MOST_SEEDS, -(-AMPLE_MEMBERS // len(ensemble))) if math.isfinite(self._end) else 1
+        for repeat, trial in itertools.product(range(1, seeds), ensemble):
+            seconds = refit_seconds(self._record.trials[trial]) * _MARGIN
+            if seconds * self._fits.pool.slots < left and self._has_room([*members, trial]):
+                fits[trial].append(Fit(trial, "all", repeat))
+                members.append(trial)
+                left -= seconds
         failures = self._fits.ensure(
             [fit for each in fits.values() for fit in each], doing, lambda: self._journal.elapsed() > self._end
         )

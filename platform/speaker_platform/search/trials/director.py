@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from speaker_platform.errors import Unresumable
 from speaker_platform.record import events
-from speaker_platform.record.state import TrialRecord, ranked
+from speaker_platform.record.state import OUT_OF_TIME, TrialRecord, ranked
 from speaker_platform.search.fits import Fit, Fits
 from speaker_platform.search.trials.allowance import Allowance, allowance
 from speaker_platform.search.trials.stage import StageRun
@@ -18,7 +18,6 @@ from speaker_platform.spaces.space import Space
 # Per stage and family. Any other trial can be trained again from its config and seed.
 KEPT_WEIGHTS = 10
 _FAILURES_BEFORE_GIVING_UP = 12
-_OUT_OF_TIME = "out of time"
 
 
 @dataclass
@@ -103,7 +102,9 @@ class TrialDirector:
         elif progress.end == "failed":
             self._end(trial, state="failed", reason=progress.reason, **facts)
         else:
-            state, reason = ("complete", "") if progress.end == "complete" else ("pruned", _OUT_OF_TIME)
+            state, reason = (
+                ("complete", "") if progress.end == "complete" else ("pruned", progress.reason or OUT_OF_TIME)
+            )
             self._end(trial, state=state, reason=reason, weights_bytes=progress.stored_bytes, **facts)
         return False
 
@@ -124,7 +125,10 @@ class TrialDirector:
         for outranked in family[KEPT_WEIGHTS : KEPT_WEIGHTS + 1] + [trial] * (trial in family[KEPT_WEIGHTS:]):
             for path in () if outranked.number in in_models else self._journal.folder.fit(outranked.number):
                 path.unlink(missing_ok=True)
-        if not self._has_result and self._record.counts()["failed"] >= _FAILURES_BEFORE_GIVING_UP:
+        if (
+            not self._has_result
+            and sum(each.is_barren for each in self._record.trials.values()) >= _FAILURES_BEFORE_GIVING_UP
+        ):
             raise all_failed(self._record.trials.values())
 
     def _enter(self, index: int) -> None:

@@ -20,6 +20,8 @@ from speaker_trainers.config import TrialConfig
 PARENT = "parent"
 # The part of a TPE stage that is divided equally among the outermost branches. The sampler spends the rest.
 _GUARANTEED_SHARE = 0.6
+# Trials that come to nothing take no time, so a branch of them would be owed its share for ever.
+_BARREN_TRIALS_TO_FORFEIT = 5
 
 
 def derive_seed(*numbers: int) -> int:
@@ -122,6 +124,10 @@ class StageRun:
         for trial in self.trials:
             spent = 1.0 if elapsed is None else trial.end.seconds if trial.end else elapsed - trial.start.elapsed
             used[trial.start.choices[fork.name]].append(spent)
+        fruitful = {trial.start.choices[fork.name] for trial in self.trials if not trial.is_barren}
+        used = {name: each for name, each in used.items() if name in fruitful or len(each) < _BARREN_TRIALS_TO_FORFEIT}
+        if not used:
+            return {}
         neediest = min(used, key=lambda branch: (bool(used[branch]), sum(used[branch])))
         if not used[neediest]:
             return self._typical_point({fork.name: neediest})

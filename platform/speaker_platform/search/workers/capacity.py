@@ -25,6 +25,8 @@ class WorkerKind:
 class Capacity:
     kind: WorkerKind
     workers: int
+    # How many share a machine's memory budget. A GPU has one to itself.
+    sharing: int
 
 
 def capacity(hardware: Hardware) -> Capacity:
@@ -34,12 +36,14 @@ def capacity(hardware: Hardware) -> Capacity:
     gpus = max(int(sum(node.get("GPU", 0) for node in nodes)), int(os.environ.get("PLATFORM_CLUSTER_GPUS") or 0))
     if gpus and hardware.gpus != 0:
         kind, devices, most = WorkerKind("cuda", LANES_PER_GPU, 0), gpus, hardware.gpus
+        sharing = 1
     else:
         cpus = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1] or [1]
         cores = max(1, min(*cpus, hardware.cpus or max(cpus)) // _MOST_CPU_WORKERS_PER_NODE)
         kind, devices = WorkerKind("cpu", 1, cores), sum(count // cores for count in cpus)
         most = hardware.cpus and hardware.cpus // cores
+        sharing = min(max(cpus) // cores, most or devices)
     actors = ray.util.list_named_actors(all_namespaces=True)
     searches = max(1, sum(actor["name"].startswith(SEARCH_ACTOR_PREFIX) for actor in actors))
     share = max(1, math.floor(devices / searches))
-    return Capacity(kind, min(share, most or share, MOST_TRIALS_AT_ONCE))
+    return Capacity(kind, min(share, most or share, MOST_TRIALS_AT_ONCE), sharing)

@@ -23,13 +23,13 @@ class Assignment:
 class Progress:
     """New epochs, and how the fit ended if it has.
 
-    `cut`: stopped on request, keeping its best epoch. `lost`: the worker died or hung. `fatal`: storage failed, which
-    is no fault of the trial's.
+    `cut`: stopped on request, keeping its best epoch. `oversize`: not trained, being over the cap on size. `lost`: the
+    worker died or hung. `fatal`: storage failed, which is no fault of the trial's.
     """
 
     first: int = 0
     curve: list[dict[str, float]] = field(default_factory=list)
-    end: Literal["complete", "cut", "failed", "lost", "fatal"] | None = None
+    end: Literal["complete", "cut", "oversize", "failed", "lost", "fatal"] | None = None
     reason: str = ""
     # Rises as long as the device makes progress.
     pulse: int = 0

@@ -155,7 +155,7 @@ class WorkerPool:
             options = ray.remote(DeviceWorker).options(
                 name=name, num_cpus=kind.cores, num_gpus=int(kind.device == "cuda"), max_concurrency=2 * kind.lanes + 4
             )
-            actor = options.remote(self._features, self._files, kind.device, kind.lanes, max(1, kind.cores))
+            actor = options.remote(self._features, self._files, self._capacity, self._hardware.memory)
             self._workers.append(Worker(name, actor, kind, actor.node.remote()))
 
     def _welcome(self, worker: Worker) -> None:

@@ -13,7 +13,7 @@ from speaker_platform.preparation.head_files import FileServer, HeadFiles
 
 # Each search on a cluster has a named actor that starts like this, which is how they count each other.
 SEARCH_ACTOR_PREFIX = "speaker-platform-search-"
-# Only indexes and results pass through it; features are memory-mapped files.
+# Only indexes and results pass through it; features are files.
 _OBJECT_STORE_BYTES = 1 << 30
 # Never written to disk. Ray reads it once per process.
 _LOCAL_TOKEN = secrets.token_hex(32)
@@ -25,6 +25,8 @@ class Hardware:
 
     cpus: int | None = None
     gpus: int | None = None
+    # Bytes of features, on each machine or GPU.
+    memory: int | None = None
 
 
 def cluster_address() -> str | None:

@@ -1,6 +1,7 @@
 """The actor that owns one device. One thread trains without pause; the actor's methods only pass messages to it."""
 
 import logging
+import math
 import os
 import queue
 import threading
@@ -12,14 +13,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import psutil
 import ray
 
 from speaker_platform.files import read_sealed, seal, write_atomically
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.search.workers.messages import Assignment, Progress
+from speaker_trainers.training.job import TooLarge
 
 if TYPE_CHECKING:
     from speaker_platform.preparation.shards import FeatureIndex
+    from speaker_platform.search.workers.capacity import Capacity
     from speaker_trainers.config import Extraction
     from speaker_trainers.inference.description import ModelDescription
     from speaker_trainers.training.device import Trial
@@ -30,6 +34,7 @@ _LONGEST_POLL_SECONDS = 2.0
 _CHECKPOINT_SECONDS = float(os.environ.get("PLATFORM_CHECKPOINT_SECONDS") or 3)
 # A large model is saved less often, so that saving takes at most this share of its time.
 _CHECKPOINT_TIME_SHARE = 0.02
+_USUAL_SHARE_OF_MEMORY = 0.25
 
 
 @dataclass
@@ -44,7 +49,7 @@ class _Fit:
 
 class DeviceWorker:
     def __init__(
-        self, features: "dict[Extraction, FeatureIndex]", files: HeadFiles, device: str, lanes: int, threads: int
+        self, features: "dict[Extraction, FeatureIndex]", files: HeadFiles, capacity: "Capacity", memory: int | None
     ) -> None:
         # Each step frees and takes large tensors. In huge pages, that costs far fewer page faults.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
@@ -54,11 +59,16 @@ class DeviceWorker:
         from speaker_trainers.training.device import Device
         from speaker_trainers.training.frames import FrameStore
 
-        torch.set_num_threads(threads)
+        kind = capacity.kind
+        usual = math.inf if kind.device == "cuda" else psutil.virtual_memory().total * _USUAL_SHARE_OF_MEMORY
+        torch.set_num_threads(max(1, kind.cores))
         # A GPU that this build of torch cannot drive then fails the worker's start, not each trial.
-        torch.ones(1, device=device).sum().item()
+        torch.ones(1, device=kind.device).sum().item()
         self._files = files
-        self._device = Device(FrameStore(lambda each: features[each].open(files), torch.device(device)), lanes=lanes)
+        store = FrameStore(
+            lambda each: features[each].open(files), torch.device(kind.device), (memory or usual) / capacity.sharing
+        )
+        self._device = Device(store, lanes=kind.lanes)
         self._fits: dict[int, _Fit] = {}
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._changed = threading.Condition()
@@ -163,7 +173,9 @@ class DeviceWorker:
         training, error = fit.trial.training, fit.trial.error
         if isinstance(error, OSError):
             raise error
-        if error:
+        if isinstance(error, TooLarge):
+            self._publish(fit, end="oversize", reason="larger than --max-model-size")
+        elif error:
             self._publish(fit, curve=list(training.curve), end="failed", reason=_describe(error))
         elif fit.trial.finished:
             self._end(key, fit, "complete")
