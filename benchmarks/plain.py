@@ -97,6 +97,32 @@ def build_network(backbone, width, inputs):
     return Network()
 
 
+def build_mobilenet(weights):
+    """The last blocks learn. The others run on every batch, without gradients."""
+    import safetensors.torch
+    import timm
+    import torch
+    from torch import nn
+
+    model = timm.create_model("mobilenetv2_100")
+    model.load_state_dict(safetensors.torch.load_file(f"{weights}/model.safetensors"))
+    frozen = nn.Sequential(model.conv_stem, model.bn1, model.blocks[:5], model.blocks[5][:2]).requires_grad_(False)
+
+    class Network(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.frozen, self.heads = frozen, nn.Sequential(nn.Dropout(0.1), nn.Linear(2 * 1280, 3))
+            self.last = nn.Sequential(model.blocks[5][2], model.blocks[6], model.conv_head, model.bn2)
+
+        def forward(self, x, counts):
+            image = nn.functional.interpolate(x.transpose(1, 2)[:, None], (224, 224), mode="bilinear", antialias=True)
+            maps = self.frozen.eval()(image.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last))
+            columns = self.last(maps).mean(dim=2).transpose(1, 2)
+            return self.heads(statistics(columns, -(-counts * columns.shape[1] // x.shape[1])))
+
+    return Network().to(memory_format=torch.channels_last)
+
+
 def train(choice, trials, folder):
     import torch
     from ray import tune
@@ -120,8 +146,11 @@ def train(choice, trials, folder):
         )
 
     training, validation = loader("train", 64), loader("validation", 64 if device == "cpu" else 512)
-    network = build_network(config["backbone"], config["width"], config["mfcc_count"]).to(device)
-    optimizer = torch.optim.AdamW(network.parameters(), fused=True)
+    if "weights" in config:
+        network = build_mobilenet(config["weights"]).to(device)
+    else:
+        network = build_network(config["backbone"], config["width"], config["mfcc_count"]).to(device)
+    optimizer = torch.optim.AdamW([each for each in network.parameters() if each.requires_grad], fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, config["learning_rate"], config["epochs"] * len(training), pct_start=0.15, cycle_momentum=False
     )
