@@ -1,8 +1,11 @@
 import copy
+import os
 import shutil
 
+import mlflow
 import pytest
 
+from speaker_platform import api
 from speaker_platform.tracking.champion import Standing, challenge
 from speaker_platform.tracking.registry import register
 from speaker_platform.tracking.runs import SearchRuns
@@ -82,3 +85,10 @@ def test_a_champion_promoted_by_hand_stays_until_it_is_handed_back(finished, pac
     assert enter("f", 0.1) == ("6", False)
     assert "not found" in platform.run("models", "promote", "demo", 99, status=1).stderr
     assert str(runs.client.get_model_version_by_alias("demo", "champion").version) == "4"
+
+
+def test_loading_a_model_leaves_the_callers_mlflow_alone(finished, monkeypatch):
+    monkeypatch.setenv("PLATFORM_HOME", str(finished.home.root))
+    before = mlflow.get_tracking_uri(), os.environ.get("MLFLOW_TRACKING_URI")
+    api.load("demo")
+    assert (mlflow.get_tracking_uri(), os.environ.get("MLFLOW_TRACKING_URI")) == before

@@ -10,7 +10,7 @@ from speaker_trainers.config import Extraction
 WINDOW_SECONDS = 0.025
 HOP_SECONDS = 0.010
 POWER_FLOOR = 1e-10
-_FRAMES_AT_ONCE = 512
+_FRAMES_AT_ONCE = 128
 _WEAKEST_FILTER = 0.25
 
 
@@ -21,10 +21,13 @@ def power_spectrogram(samples: np.ndarray, rate: int, fft_size: int, width: int 
     frames = np.lib.stride_tricks.sliding_window_view(padded, width)[::hop]
     window = np.hamming(width + 1)[:-1].astype(np.float32)
     power = np.empty((len(frames), fft_size // 2 + 1), np.float32)
+    windowed = np.zeros((min(len(frames), _FRAMES_AT_ONCE), fft_size), np.float32)
     for start in range(0, len(frames), _FRAMES_AT_ONCE):
-        part = slice(start, start + _FRAMES_AT_ONCE)
-        spectrum = scipy.fft.rfft(frames[part] * window, fft_size)
-        power[part] = spectrum.real**2 + spectrum.imag**2
+        part = frames[start : start + _FRAMES_AT_ONCE]
+        np.multiply(part, window, out=windowed[: len(part), :width])
+        pairs = scipy.fft.rfft(windowed[: len(part)]).view(np.float32)
+        np.square(pairs, out=pairs)
+        np.add(pairs[:, ::2], pairs[:, 1::2], out=power[start : start + len(part)])
     return power
 
 

@@ -6,6 +6,8 @@ Sequences are [clips, frames, width], padded at the end. Masks are [clips, frame
 import torch
 from torch import Tensor, nn
 
+from speaker_trainers.models.moments import masked_moments
+
 
 class RandomLayer(nn.Module):
     """The training step sets `generator`."""
@@ -44,10 +46,8 @@ class MaskedBatchNorm(nn.Module):
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         mean, variance = self.running_mean, self.running_variance
         if self.training:
-            with torch.autocast(x.device.type, enabled=False):
-                shares, frames = (mask / mask.sum()).flatten(), x.float().flatten(0, -2)
-                mean = shares @ frames
-                variance = (shares @ frames.square() - mean.square()).clamp(min=0)
+            moments = masked_moments(x.flatten(0, -2)[None], mask.reshape(1, -1, 1))
+            mean, variance = (each.flatten() for each in moments)
             self.running_mean.lerp_(mean.detach(), 0.1)
             self.running_variance.lerp_(variance.detach(), 0.1)
         scale = self.weight * (variance + 1e-5).rsqrt()

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from speaker_trainers.models.moments import masked_moments
+
 
 class Pooling(nn.Module):
     def __init__(self, kind: str, width: int) -> None:
@@ -16,14 +18,12 @@ class Pooling(nn.Module):
         )
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        if self.attention is None:
-            shares = mask / mask.sum(dim=1, keepdim=True)
-        else:
-            shares = self.attention(x).float().masked_fill(mask == 0, -torch.inf).softmax(dim=1)
+        mean, variance = masked_moments(x, mask) if self.attention is None else self._attended_moments(x, mask)
+        return (torch.cat([mean, (variance + 1e-5).sqrt()], dim=2) if self.with_deviation else mean)[:, 0]
+
+    def _attended_moments(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        assert self.attention is not None
+        shares = self.attention(x).float().masked_fill(mask == 0, -torch.inf).softmax(dim=1).mT
         with torch.autocast(x.device.type, enabled=False):
-            x, shares = x.float(), shares.transpose(1, 2)
-            mean = shares @ x
-            if not self.with_deviation:
-                return mean[:, 0]
-            deviation = (shares @ (x - mean).square() + 1e-5).sqrt()
-        return torch.cat([mean, deviation], dim=2)[:, 0]
+            mean = shares @ x.float()
+            return mean, shares @ (x - mean).square()

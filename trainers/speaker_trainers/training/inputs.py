@@ -8,9 +8,10 @@ from torch import Tensor
 
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.features.front_end import pad_with_silence
+from speaker_trainers.models.moments import masked_moments
 from speaker_trainers.models.network import Network
 from speaker_trainers.training.frames import FrameStore, gather_batch
-from speaker_trainers.training.normalization import clip_moments, divisor, group_moments
+from speaker_trainers.training.normalization import divisor, group_moments
 from speaker_trainers.training.windows import cropped
 
 _CPU_FRAMES_AT_ONCE = 16_384
@@ -55,7 +56,7 @@ class Inputs:
             speakers = self._speaker_of_row[batch[0] % self.corpus_rows]
             x = (x - self._speaker_means[speakers, None]) / self._speaker_divisors[speakers, None]
         elif normalize in ("clip", "clip_mean"):
-            mean, variance = clip_moments(x, mask)
+            mean, variance = masked_moments(x, mask)
             x = (x - mean) / divisor(variance) if normalize == "clip" else x - mean
         return self.network.summarise(x, mask)
 

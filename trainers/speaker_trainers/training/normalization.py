@@ -5,15 +5,10 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from speaker_trainers.models.moments import masked_moments
+
 # A channel that did not vary where it was measured is not blown up when it does later.
 _SMALLEST_DEVIATION = 1e-3
-
-
-def clip_moments(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and variance of each clip's real frames, as [clips, 1, width]."""
-    shares = (mask / mask.sum(dim=1, keepdim=True)).transpose(1, 2)
-    mean = shares @ x
-    return mean, shares @ (x - mean).square()
 
 
 def divisor(variance: Tensor) -> Tensor:
@@ -24,7 +19,7 @@ def group_moments(batches: Iterable[tuple[Tensor, Tensor, Tensor]], groups: int)
     """Each group's mean and divisor, as [groups, width], from batches of (x, mask, group of each clip)."""
     sums = None
     for x, mask, group in batches:
-        mean, variance = (each.double() for each in clip_moments(x, mask))
+        mean, variance = (each.double() for each in masked_moments(x, mask))
         moments = torch.cat([torch.ones_like(mean), mean, variance + mean.square()], dim=1) * mask.sum(1, keepdim=True)
         sums = moments.new_zeros((groups, *moments.shape[1:])) if sums is None else sums
         sums.index_add_(0, group, moments)
