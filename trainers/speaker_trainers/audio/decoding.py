@@ -25,6 +25,16 @@ class UnusableAudio(Exception):
     """The message is a short reason, the same for every clip with that fault."""
 
 
+class NoAudio(UnusableAudio):
+    """Too little of it, as past the end of a recording."""
+
+
+class Silence(UnusableAudio):
+    def __init__(self, seconds: float) -> None:
+        super().__init__("silent")
+        self.seconds = seconds
+
+
 @dataclass(frozen=True)
 class Audio:
     samples: np.ndarray
@@ -36,7 +46,12 @@ class Audio:
 
 
 def decode(
-    source: Path | bytes, *, start: float | None = None, end: float | None = None, channel: int | None = None
+    source: Path | bytes,
+    *,
+    start: float | None = None,
+    end: float | None = None,
+    channel: int | None = None,
+    may_end_early: bool = False,
 ) -> Audio:
     """Decode `start` to `end` seconds of one `channel`, counted from 0, or of the mean of all."""
     try:
@@ -47,10 +62,10 @@ def decode(
     except OSError as error:
         raise UnusableAudio(f"unreadable file ({error.strerror})") from None
 
-    if end is not None and len(frames) / rate < end - (start or 0.0) - _OVERSHOOT_SECONDS:
+    if end is not None and not may_end_early and len(frames) / rate < end - (start or 0.0) - _OVERSHOOT_SECONDS:
         raise UnusableAudio("truncated (the segment runs past the end of the recording)")
     if len(frames) < SHORTEST_SECONDS * rate:
-        raise UnusableAudio(f"empty (under {SHORTEST_SECONDS} s)")
+        raise NoAudio(f"empty (under {SHORTEST_SECONDS} s)")
     if channel is not None:
         if not 0 <= channel < frames.shape[1]:
             raise UnusableAudio(f"no channel {channel}")
@@ -59,7 +74,7 @@ def decode(
         raise UnusableAudio("non-finite samples")
     samples = frames[:, 0] if frames.shape[1] == 1 else frames.mean(axis=1)
     if np.ptp(samples) < 2 * SILENCE_PEAK:
-        raise UnusableAudio("silent")
+        raise Silence(len(samples) / rate)
     return Audio(np.ascontiguousarray(samples, dtype=np.float32), rate)
 
 
@@ -140,7 +155,7 @@ def _read_with_ffmpeg(file: BinaryIO, start: float, end: float | None) -> tuple[
         frames = np.concatenate(blocks, axis=1).T
     except (av.FFmpegError, IndexError, ValueError, ZeroDivisionError):
         raise UnusableAudio("undecodable") from None
-    if end is None and begins + len(frames) / rate < 0.99 * promised - 0.15:
+    if begins + len(frames) / rate < min(0.99 * promised, end or promised) - 0.15:
         raise UnusableAudio("truncated")
     last = None if end is None else max(round((end - begins) * rate), 0)
     return frames[max(round((start - begins) * rate), 0) : last], rate

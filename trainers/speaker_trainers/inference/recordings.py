@@ -1,6 +1,7 @@
 """Outputs for recordings of any length, with only a few minutes of audio in memory at a time."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from speaker_trainers.audio.decoding import Audio, UnusableAudio, decode
+from speaker_trainers.audio.decoding import SHORTEST_SECONDS, Audio, NoAudio, Silence, UnusableAudio, decode
 from speaker_trainers.inference.ensemble import Outputs
 from speaker_trainers.inference.profiler import Profiler
 from speaker_trainers.training.job import Diverged
@@ -54,39 +55,31 @@ class Heard:
 
 def windows(recording: Recording) -> Iterator[Audio]:
     """Silent windows are passed over. Raises UnusableAudio, perhaps after some have been yielded."""
-    has_sound = False
+    has_sound, seconds = False, 0.0
     for number in itertools.count():
         start = (recording.start or 0.0) + number * WINDOW_SECONDS
-        window, is_last = _window(recording, start)
-        if isinstance(window, str) and window != "silent":
-            if number and window.startswith("empty"):
+        end = min(start + WINDOW_SECONDS, recording.end or math.inf)
+        try:
+            # Many formats do not state their length, so the end is found by running into it.
+            window = decode(
+                recording.source, start=start, end=end, channel=recording.channel, may_end_early=recording.end is None
+            )
+            seconds = window.seconds
+        except Silence as silence:
+            window, seconds = None, silence.seconds
+        except NoAudio:
+            if number:
                 break
-            raise UnusableAudio(window)
+            raise
         if recording.longest is not None and number * WINDOW_SECONDS >= recording.longest:
             raise RecordingTooLong(f"a recording is longer than the limit of {recording.longest} seconds")
-        if isinstance(window, Audio):
+        if window:
             has_sound = True
             yield window
-        if is_last:
+        if end == recording.end or seconds < WINDOW_SECONDS - SHORTEST_SECONDS:
             break
     if not has_sound:
-        raise UnusableAudio("silent")
-
-
-def _window(recording: Recording, start: float) -> tuple[Audio | str, bool]:
-    """The audio or the reason why there is none, and whether the recording ends with it."""
-
-    def up_to(end: float | None) -> Audio | str:
-        try:
-            return decode(recording.source, start=start, end=end, channel=recording.channel)
-        except UnusableAudio as reason:
-            return str(reason)
-
-    if recording.end is not None:
-        return up_to(min(start + WINDOW_SECONDS, recording.end)), start + WINDOW_SECONDS >= recording.end
-    window = up_to(start + WINDOW_SECONDS)
-    # Many formats do not state their length, so the end is found by running into it.
-    return (up_to(None), True) if isinstance(window, str) and "past the end" in window else (window, False)
+        raise Silence(seconds)
 
 
 def listen(profiler: Profiler, recordings: Sequence[Recording]) -> list[Heard]:

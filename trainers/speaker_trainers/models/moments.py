@@ -24,7 +24,7 @@ class _MaskedMoments(torch.autograd.Function):
         return mean, (mask.mT @ centred.square()) / counts
 
     @staticmethod
-    def backward(context: Any, of_mean: Tensor, of_variance: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, of_mean: Tensor, of_variance: Tensor) -> tuple[Tensor, None]:
         centred, mask, counts = context.saved_tensors
         offset, slope = ((each / counts).to(centred.dtype) for each in (of_mean, 2 * of_variance))
         return torch.addcmul(offset, centred, slope).mul_(mask), None
