@@ -136,7 +136,8 @@ class Chooser:
         self._fits.require([each[0] for each in fits.values()], doing)
         members, left = list(ensemble), self._slot_seconds_left()
         seeds = min(MOST_SEEDS, -(-AMPLE_MEMBERS // len(ensemble))) if math.isfinite(self._end) else 1
-        for repeat, trial in itertools.product(range(1, seeds), ensemble):
+        seeded = [n for n in ensemble if self._record.trials[n].start.config["training"].get("optimizer") != "ridge"]
+        for repeat, trial in itertools.product(range(1, seeds), seeded):
             seconds = refit_seconds(self._record.trials[trial]) * _MARGIN
             if seconds * self._fits.pool.slots < left and self._has_room([*members, trial]):
                 fits[trial].append(Fit(trial, "all", repeat))
