@@ -3,11 +3,13 @@
 import atexit
 import json
 import os
+import random
+import socket
 import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from speaker_platform.home import Home
@@ -22,6 +24,14 @@ _started = []
 def _end_what_failed_tests_left():
     for process in _started:
         process.kill()
+
+
+def quiet_port():
+    """One that stays free while unused: not the 5000 of `platform ui`, nor one that the system or Ray hands out."""
+    for port in random.SystemRandom().sample(range(5100, 5900), 50):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no free port on loopback")
 
 
 class Platform:

@@ -94,6 +94,9 @@ def test_a_command_reaches_the_head_through_no_shell(platform, cluster, head):
 
 
 def test_local_and_cluster_override_the_latest(platform, cluster, head):
+    # File times can be too coarse to order two writes in a row.
+    for record in cluster.folder.iterdir():
+        os.utime(record, (0, 0))
     replace(cluster, name="newer", host="gone").remember()
     assert platform.json("status", "--local") == []
     assert not (head / "calls").exists()

@@ -1,7 +1,6 @@
 import ipaddress
 import os
 import random
-import re
 import signal
 import subprocess
 import time
@@ -10,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from commands import SMALL_DEMO
+from commands import SMALL_DEMO, quiet_port
 from search.faults import QUICK, assert_all_processes_end, assert_nothing_lost_or_repeated, kill_driver, processes_of
 from speaker_platform.tracking.server import serving
 from speaker_platform.tracking.store import Store
@@ -40,8 +39,11 @@ def test_search_survives_kills_in_every_phase_and_ctrl_c(platform):
 
     driver = platform.start(*command)
     platform.wait_for(driver, "tough", ended(3))
-    assert listeners(driver) and all(address.is_loopback for address in listeners(driver))
+    # Or it could end the trials that the next run is to be interrupted in, while its sockets are listed.
+    driver.send_signal(signal.SIGSTOP)
+    addresses = listeners(driver)
     kill_driver(driver)
+    assert addresses and all(address.is_loopback for address in addresses)
     assert shards and shards == {path: path.stat().st_mtime_ns for path in shards}
     assert not any("Decoded 600" in note for note in platform.record("tough").notes)
 
@@ -88,7 +90,7 @@ def test_running_search_refuses_its_twin_and_can_be_followed_stopped_and_extende
 def test_search_goes_on_while_the_mlflow_server_is_down(platform):
     platform.write("quick.yaml", QUICK)
     platform.home.root.mkdir()
-    with serving(Store(platform.home), None) as server:
+    with serving(Store(platform.home), port := quiet_port()) as server:
         platform.environment["MLFLOW_TRACKING_URI"] = server.address
         driver = platform.start("search", *SMALL_DEMO, "--space", "quick.yaml", "--trials", 20, "--name", "offline")
         while platform.sql("select count(*) from runs") == [(0,)]:
@@ -98,7 +100,7 @@ def test_search_goes_on_while_the_mlflow_server_is_down(platform):
     platform.wait_for(driver, "offline", lambda record: record.tests)
     assert platform.sql("select count(*) from runs")[0][0] < 21
     time.sleep(max(0, down + float(os.environ.get("OUTAGE_SECONDS", 0)) - time.monotonic()))
-    with serving(Store(platform.home), int(re.search(r":(\d+)", server.address)[1])):
+    with serving(Store(platform.home), port):
         assert "models:/demo@champion" in platform.finish(driver).stdout
     assert_nothing_lost_or_repeated(platform, "offline", 20)
 

@@ -6,12 +6,13 @@ import pytest
 from commands import SMALL_DEMO, Platform
 from search.faults import assert_nothing_lost_or_repeated, device_worker
 
+# The first trial must still be training when Tune's actor has started and reports it, which takes seconds.
 SPACE = """
 search: {sampler: grid, trial_seed: 7, finalists: 0}
 features: {mel_bins: 32, mfcc_count: 20}
 length: {seconds: 1}
 model: {backbone: cnn, layers: 2, width: 32}
-training: {epochs: 500}
+training: {epochs: 1200}
 one_of:
   killed: {}
   hangs: {training: {epochs: 3000}}
@@ -22,6 +23,10 @@ one_of:
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="limits a running process's memory")
 
 
+def reached(number, epochs):
+    return lambda record: number in record.trials and len(record.trials[number].curve) >= epochs
+
+
 @pytest.fixture(scope="module")
 def battered(tmp_path_factory):
     platform = Platform(tmp_path_factory.mktemp("battered"), PLATFORM_HANG_SECONDS="8", PLATFORM_CHECKPOINT_SECONDS="0")
@@ -29,10 +34,11 @@ def battered(tmp_path_factory):
     driver = platform.start("search", *SMALL_DEMO, "--space", "space.yaml", "--cpus", 1, "--gpus", 0, "--name", "s")
     folder = platform.search_folder("s")
 
-    platform.wait_for(driver, "s", lambda record: folder.fit(0).checkpoint.exists() and record.trials[0].curve)
+    platform.wait_for(driver, "s", reached(0, 2))
     (first := device_worker(driver)).kill()
 
-    platform.wait_for(driver, "s", lambda record: folder.fit(1).checkpoint.exists() and record.trials[1].curve)
+    # Further than the retry can get before it is suspended in its turn.
+    platform.wait_for(driver, "s", reached(1, 300))
     (second := device_worker(driver, other_than=first)).suspend()
     # The checkpoint is damaged too, so the retry starts over and hangs before it gets any further.
     folder.fit(1).checkpoint.write_bytes(b"damaged")

@@ -20,6 +20,7 @@ import pandas as pd
 import pytest
 import soundfile
 
+from commands import quiet_port
 from speaker_trainers.inference import pyfunc
 
 
@@ -89,8 +90,7 @@ def test_the_card_gives_the_journals_scores_and_its_limits(finished, package, ho
 
 def test_a_copied_model_is_served_from_its_own_wheel_with_no_home_or_cache(package, model, clips, tmp_path):
     copy = shutil.copytree(package, tmp_path / "model")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = quiet_port()
     environment = {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}",
         "HOME": str(tmp_path),
