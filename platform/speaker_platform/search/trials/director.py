@@ -94,7 +94,7 @@ class TrialDirector:
         seconds = progress.seconds or self._journal.elapsed() - running.started
         facts = {"seconds": round(seconds, 3), "node": placement.worker.address}
         if progress.end is None:
-            self.pool.release(placement)
+            self.pool.release(placement, is_wanted=False)
             self._end(trial, state="pruned", reason="behind the median of its family", **facts)
         elif (progress := self.pool.settle(placement, progress, len(trial.curve))).end == "lost":
             self._journal.note(f"A worker was lost; trial {trial.number} goes on from its last checkpoint.")

@@ -105,10 +105,10 @@ class WorkerPool:
     def cut(self, placement: Placement) -> None:
         placement.worker.actor.cut.remote(placement.key)
 
-    def release(self, placement: Placement) -> None:
+    def release(self, placement: Placement, *, is_wanted: bool = True) -> None:
         """Frees its slot, and stops it if it is still training."""
         del placement.worker.fits[placement.key]
-        placement.worker.actor.forget.remote(placement.key)
+        placement.worker.actor.forget.remote(placement.key, is_wanted)
 
     def settle(self, placement: Placement, progress: Progress, epochs: int) -> Progress:
         """For a fit that ended. It stays `lost`, to be placed again, unless it broke a worker twice at one point."""

@@ -86,11 +86,14 @@ class DeviceWorker:
     def cut(self, key: int) -> None:
         self._commands.put(lambda: self._guarded(key, lambda key, fit: self._end(key, fit, "cut")))
 
-    def forget(self, key: int) -> None:
+    def forget(self, key: int, is_wanted: bool) -> None:
         def remove() -> None:
             self._device.remove(key)
             if fit := self._fits.pop(key, None):
                 self._files.call(Path.unlink, fit.assignment.files.checkpoint, True)
+                if not is_wanted:
+                    # It may have finished while it was being pruned.
+                    self._files.call(Path.unlink, fit.assignment.files.weights, True)
 
         self._commands.put(remove)
         with self._changed:
