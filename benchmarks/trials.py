@@ -58,9 +58,9 @@ def imagenet(bench, options):
         network(torch.nn.functional.interpolate(torch.randn(8, 1, 40, 300), (224, 224)).expand(-1, 3, -1, -1))
     (weights := bench.folder / "mobilenet").mkdir()
     safetensors.torch.save_file(network.state_dict(), weights / "model.safetensors")
-    count, clips, epochs = (4, 100, 1) if options.quick else (8, TIMIT_CLIPS, 10) if HAS_GPU else (4, 300, 10)
+    count, clips, epochs = (4, 100, 1) if options.quick else (24, 3000, 10) if HAS_GPU else (4, 300, 10)
     same = {"backbone": "mobilenet_v2", "weights": str(weights), "seconds": 3, "mfcc_count": 40, "epochs": epochs}
-    return side_by_side(bench, options, [same | {"learning_rate": 1e-3 * 0.8**n} for n in range(count)], clips)
+    return side_by_side(bench, options, [same | {"learning_rate": 1e-3 * 0.8 ** (n % 4)} for n in range(count)], clips)
 
 
 def side_by_side(bench, options, trials, clips):

@@ -50,7 +50,6 @@ one_of:
           weight_decay: {log_uniform: [0.3, 3]}
       ridge:
         model: {backbone: mlp, layers: 0, pooling: {choice: [mean_std, mean]}}
-        tasks: {each: {weight: 1}}
         training: {optimizer: ridge, weight_decay: {log_uniform: [0.02, 5]}}
   whisper_tiny:
     features: {kind: encoder, encoder: openai/whisper-tiny, layer_use: all, first_layer: 1}

@@ -6,7 +6,7 @@ from commands import SMALL_DEMO
 from search.faults import assert_nothing_lost_or_repeated
 
 TINY = """
-search: {finalists: 0, pruning: false}
+search: {finalists: 0}
 features: {mel_bins: 32, mfcc_count: 20}
 length: {crop: right}
 training: {epochs: 3, learning_rate: {log_uniform: [1e-4, 1e-1]}}

@@ -1,8 +1,12 @@
+import random
+
 import pytest
 
+from spaces.random_points import random_point
 from speaker_platform.errors import PlatformError
 from speaker_platform.spaces.checks import needed_extractions
 from speaker_platform.spaces.library import built_in_spaces, load_space, read_space, space_differences, space_for
+from speaker_trainers.config import TrialConfig
 
 MANY_MISTAKES = """\
 model:
@@ -90,6 +94,21 @@ def test_extending_replaces_values_and_removes_branches(tmp_path):
     space = load_space("mine", read_space(str(path)))
     assert space.outer_branches() == ["mlp", "cnn", "cnn_lstm"]
     assert [each.mel_bins for each in needed_extractions(space, ["age"])] == [48]
+
+
+def test_removing_a_branch_that_is_not_there_is_a_mistake(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text("extends: demo\none_of: {ltsm: null}\n")
+    with pytest.raises(PlatformError, match=r"ltsm.*no such branch to remove"):
+        load_space("mine", read_space(str(path)))
+
+
+def test_ridge_branches_pass_over_settings_meant_for_networks(tmp_path):
+    text = "extends: default\naugmentation: {speed: 0.1}\ntasks: {age: {loss: l1}, gender: {label_smoothing: 0.1}}\n"
+    (path := tmp_path / "mine.yaml").write_text(text)
+    space, generator = load_space("mine", read_space(str(path))), random.Random(0)
+    configs = [TrialConfig.model_validate(random_point(space, ["age", "gender"], generator)) for _ in range(60)]
+    seen = {(config.training.optimizer, config.augmentation.speed) for config in configs}
+    assert seen == {("ridge", 0), ("adamw", 0.1)}
 
 
 def test_a_corpus_gets_its_own_variant():

@@ -1,11 +1,15 @@
 import numpy as np
+import pandas as pd
 import pytest
 from pydantic import ValidationError
 from sklearn.linear_model import Ridge
 
+from speaker_trainers.config import TrialConfig
 from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.inference.model import TrainedModel
+from speaker_trainers.tasks.targets import Target
 from speaker_trainers.training import ridge
+from speaker_trainers.training.job import Fold, Job
 from trainers.planted import TRAIN_ROWS, fold_of, job_of, planted_corpus, store_of, train
 
 RIDGE = {"model": {"layers": 0, "pooling": "mean"}, "training": {"optimizer": "ridge", "weight_decay": 0.3}}
@@ -49,3 +53,16 @@ def test_ridge_agrees_with_scikit_learn(bins, unlabelled, monkeypatch):
 def test_what_ridge_cannot_do_is_refused(section, fields, message):
     with pytest.raises(ValidationError, match=message):
         job_of("mlp", **{**RIDGE, section: RIDGE.get(section, {}) | fields})
+
+
+@pytest.mark.parametrize("penalty", [0.3, 5])
+def test_a_right_answer_among_many_classes_is_given_with_confidence(penalty):
+    random, speakers = np.random.default_rng(0), np.tile(np.arange(200), 6)
+    clips = list((random.normal(size=(200, 1, 128))[speakers] + random.normal(0, 0.5, (1200, 1, 128))).astype("f2"))
+    target = Target.fit(pd.Series([f"{speaker:03}" for speaker in speakers]))
+    fold = Fold(np.arange(1000), np.arange(1000, 1200), {"speaker": target}, {"speaker": speakers.astype(float)})
+    config = {"features": {"kind": "mel", "mel_bins": 128}, "model": RIDGE["model"], "tasks": {"speaker": {}}}
+    config["training"] = {"optimizer": "ridge", "weight_decay": penalty}
+    (result,) = train([Job(TrialConfig.model_validate(config), 0)], fold, store_of(clips))
+    assert result["curve"][0]["speaker_accuracy"] > 0.95
+    assert result["outputs"]["speaker"].max(axis=1).mean() > 0.9

@@ -1,6 +1,7 @@
 import csv
 import os
 import shutil
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -113,6 +114,19 @@ def test_windows_cover_a_recording_once(tmp_path, monkeypatch, ending, seconds):
     assert max(map(len, parts)) <= 4 * 16000
     assert 0 <= len(whole) - len(joined) < 1600
     np.testing.assert_allclose(joined, whole[: len(joined)], atol=1e-3)
+
+
+def test_a_gap_in_the_timestamps_does_not_end_a_recording(tmp_path, monkeypatch):
+    monkeypatch.setattr(recordings, "WINDOW_SECONDS", 4.0)
+    noise = np.random.default_rng(0).integers(-3000, 3000, (1, 1600), np.int16)
+    with av.open(path := tmp_path / "call.mka", "w") as container:
+        stream = container.add_stream("pcm_s16le", rate=16_000, layout="mono")
+        for tenth in (*range(10), *range(15, 600)):
+            frame = av.AudioFrame.from_ndarray(noise, layout="mono")
+            frame.rate, frame.pts, frame.time_base = 16_000, tenth * 1600, Fraction(1, 16_000)
+            container.mux(stream.encode(frame))
+    heard = sum(window.seconds for window in recordings.windows(recordings.Recording(path)))
+    assert heard == pytest.approx(59.5, abs=1)
 
 
 def test_two_minutes_are_read_whole_and_more_in_windows_without_the_silence(model, clips, tmp_path):

@@ -103,6 +103,9 @@ def _parse_fork(value: Any, path: FieldPath, name: str, line: int, problems: Pro
     if not isinstance(value, Block) or not value:
         problems.add(line, (*path, _BRANCHES), "expected named branches, each a mapping of fields")
         return []
+    for branch in (branch for branch, fields in value.items() if fields is None):
+        message = "there is no such branch to remove; for a branch without settings, write {}"
+        problems.add(value.lines[branch], (*path, _BRANCHES, branch), message)
     branches = {
         branch: _parse_scope(fields, path, f"{name}.{branch}.", problems, value.lines[branch])
         for branch, fields in value.items()

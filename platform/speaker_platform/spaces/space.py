@@ -8,6 +8,7 @@ from speaker_platform.spaces.distributions import Choice, Distribution, Fixed, a
 from speaker_platform.spaces.plan import SearchPlan, Stage
 from speaker_trainers.config import TaskConfig, TrialConfig
 from speaker_trainers.config.section import Section
+from speaker_trainers.config.trial import needs_gradient_steps
 
 FieldPath = tuple[str, ...]
 Field = Fixed | Distribution
@@ -113,6 +114,8 @@ def draw(scopes: Sequence[Scope], tasks: Sequence[str], choose: Choose) -> Point
     fields: dict[FieldPath, Field] = {}
     for scope in scopes:
         fields |= scope.resolve(choose)
+    if isinstance(optimizer := fields.get(("training", "optimizer")), Fixed) and optimizer.value == "ridge":
+        fields = {path: each for path, each in fields.items() if _is_off(each) or not needs_gradient_steps(path)}
     by_parent: dict[FieldPath, dict[str, Field]] = {}
     for path, each in fields.items():
         by_parent.setdefault(path[:-1], {})[path[-1]] = each
@@ -137,6 +140,10 @@ def draw(scopes: Sequence[Scope], tasks: Sequence[str], choose: Choose) -> Point
             members.pop("weight", None)
         config["tasks"][task] = draw_section(("tasks", task), TaskConfig, members)
     return Point(config, origins)
+
+
+def _is_off(member: Field) -> bool:
+    return isinstance(member, Fixed) and not member.value
 
 
 def _draw_trained_tasks(only: Field | None, tasks: Sequence[str], choose: Choose) -> Sequence[str]:

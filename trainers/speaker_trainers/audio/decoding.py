@@ -25,20 +25,20 @@ class UnusableAudio(Exception):
     """The message is a short reason, the same for every clip with that fault."""
 
 
-class NoAudio(UnusableAudio):
-    """Too little of it, as past the end of a recording."""
+class NoSound(UnusableAudio):
+    """Silent, or too short to tell."""
 
-
-class Silence(UnusableAudio):
-    def __init__(self, seconds: float) -> None:
-        super().__init__("silent")
-        self.seconds = seconds
+    def __init__(self, reason: str, goes_on: bool) -> None:
+        super().__init__(reason)
+        self.goes_on = goes_on
 
 
 @dataclass(frozen=True)
 class Audio:
     samples: np.ndarray
     rate: int
+    # Whether the recording has more after the part that was asked for.
+    goes_on: bool = False
 
     @property
     def seconds(self) -> float:
@@ -56,7 +56,7 @@ def decode(
     """Decode `start` to `end` seconds of one `channel`, counted from 0, or of the mean of all."""
     try:
         with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
-            frames, rate = _read_frames(file, start or 0.0, end)
+            frames, rate, goes_on = _read_frames(file, start or 0.0, end)
     except FileNotFoundError:
         raise UnusableAudio("missing file") from None
     except OSError as error:
@@ -65,7 +65,7 @@ def decode(
     if end is not None and not may_end_early and len(frames) / rate < end - (start or 0.0) - _OVERSHOOT_SECONDS:
         raise UnusableAudio("truncated (the segment runs past the end of the recording)")
     if len(frames) < SHORTEST_SECONDS * rate:
-        raise NoAudio(f"empty (under {SHORTEST_SECONDS} s)")
+        raise NoSound(f"empty (under {SHORTEST_SECONDS} s)", goes_on)
     if channel is not None:
         if not 0 <= channel < frames.shape[1]:
             raise UnusableAudio(f"no channel {channel}")
@@ -74,11 +74,11 @@ def decode(
         raise UnusableAudio("non-finite samples")
     samples = frames[:, 0] if frames.shape[1] == 1 else frames.mean(axis=1)
     if np.ptp(samples) < 2 * SILENCE_PEAK:
-        raise Silence(len(samples) / rate)
-    return Audio(np.ascontiguousarray(samples, dtype=np.float32), rate)
+        raise NoSound("silent", goes_on)
+    return Audio(np.ascontiguousarray(samples, dtype=np.float32), rate, goes_on)
 
 
-def _read_frames(file: BinaryIO, start: float, end: float | None) -> tuple[np.ndarray, int]:
+def _read_frames(file: BinaryIO, start: float, end: float | None) -> tuple[np.ndarray, int, bool]:
     header = file.read(1024)
     if not header:
         raise UnusableAudio("empty file")
@@ -99,7 +99,7 @@ def _read_frames(file: BinaryIO, start: float, end: float | None) -> tuple[np.nd
 
 def _read_with_soundfile(
     sound: soundfile.SoundFile, header: bytes, start: float, end: float | None
-) -> tuple[np.ndarray, int]:
+) -> tuple[np.ndarray, int, bool]:
     if _is_cut_short(sound, header):
         raise UnusableAudio("truncated")
     first = min(round(start * sound.samplerate), sound.frames)
@@ -112,7 +112,7 @@ def _read_with_soundfile(
         raise UnusableAudio("truncated or damaged") from None
     if len(frames) < last - first:
         raise UnusableAudio("truncated")
-    return frames, sound.samplerate
+    return frames, sound.samplerate, last < sound.frames
 
 
 def _is_cut_short(sound: soundfile.SoundFile, header: bytes) -> bool:
@@ -126,11 +126,11 @@ def _is_cut_short(sound: soundfile.SoundFile, header: bytes) -> bool:
     return "lacks an end-of-stream bit" in sound.extra_info
 
 
-def _read_with_ffmpeg(file: BinaryIO, start: float, end: float | None) -> tuple[np.ndarray, int]:
+def _read_with_ffmpeg(file: BinaryIO, start: float, end: float | None) -> tuple[np.ndarray, int, bool]:
     import av
 
     blocks: list[np.ndarray] = []
-    begins = 0.0
+    begins, goes_on = 0.0, False
     try:
         with av.open(_Nameless(file), "r", options=_FFMPEG_OPTIONS, metadata_errors="ignore") as container:
             stream = container.streams.audio[0]
@@ -151,14 +151,15 @@ def _read_with_ffmpeg(file: BinaryIO, start: float, end: float | None) -> tuple[
                         begins = (frame.time or 0) - origin
                     blocks += [part.to_ndarray() for part in as_float.resample(frame)]
                 if end is not None and decoded and (decoded[-1].time or 0) - origin > end:
+                    goes_on = True
                     break
         frames = np.concatenate(blocks, axis=1).T
     except (av.FFmpegError, IndexError, ValueError, ZeroDivisionError):
         raise UnusableAudio("undecodable") from None
-    if begins + len(frames) / rate < min(0.99 * promised, end or promised) - 0.15:
+    if not goes_on and begins + len(frames) / rate < 0.99 * promised - 0.15:
         raise UnusableAudio("truncated")
     last = None if end is None else max(round((end - begins) * rate), 0)
-    return frames[max(round((start - begins) * rate), 0) : last], rate
+    return frames[max(round((start - begins) * rate), 0) : last], rate, goes_on
 
 
 def _states_length(file: BinaryIO, container: str) -> bool:

@@ -37,6 +37,12 @@ CACHED_FIELDS = (
 )
 
 
+def needs_gradient_steps(path: tuple[str, ...]) -> bool:
+    """Whether a field outside `training` means nothing to ridge."""
+    of_losses = path[0] == "tasks" and path[2:] in (("weight",), ("loss",), ("label_smoothing",))
+    return of_losses or path[0] == "augmentation" or path in (("model", "input_dropout"), ("model", "head_width"))
+
+
 class TrialConfig(Section):
     audio: AudioConfig = Field(default_factory=AudioConfig)
     features: FeatureConfig = Field(default_factory=FeatureConfig)
@@ -122,7 +128,8 @@ class TrialConfig(Section):
             raise FieldError("training.optimizer", "ridge sees each clip once, so takes no augmentation or dropout")
         for task, each in self.tasks.items():
             if each.loss not in ("auto", "mse") or each.label_smoothing:
-                raise FieldError(f"tasks.{task}.loss", "ridge fits plain squared errors: use auto, without smoothing")
+                field = "label_smoothing" if each.label_smoothing else "loss"
+                raise FieldError(f"tasks.{task}.{field}", "ridge fits plain squared errors")
         return self
 
     @model_validator(mode="after")

@@ -11,7 +11,7 @@ from speaker_trainers.tasks.targets import Target
 COVERAGE = 0.9
 # `temperature` for classes. For numbers, the interval's half-width is max(floor, intercept + slope * prediction).
 Calibration = Mapping[str, float]
-_TEMPERATURES = np.geomspace(0.25, 20, 45)
+_TEMPERATURES = np.geomspace(0.02, 20, 70)
 
 
 @dataclass(frozen=True)

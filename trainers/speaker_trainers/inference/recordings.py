@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from speaker_trainers.audio.decoding import SHORTEST_SECONDS, Audio, NoAudio, Silence, UnusableAudio, decode
+from speaker_trainers.audio.decoding import Audio, NoSound, UnusableAudio, decode
 from speaker_trainers.inference.ensemble import Outputs
 from speaker_trainers.inference.profiler import Profiler
 from speaker_trainers.training.job import Diverged
@@ -55,31 +55,26 @@ class Heard:
 
 def windows(recording: Recording) -> Iterator[Audio]:
     """Silent windows are passed over. Raises UnusableAudio, perhaps after some have been yielded."""
-    has_sound, seconds = False, 0.0
+    has_sound, reason, is_open = False, "", recording.end is None
     for number in itertools.count():
         start = (recording.start or 0.0) + number * WINDOW_SECONDS
-        end = min(start + WINDOW_SECONDS, recording.end or math.inf)
+        end = min(start + WINDOW_SECONDS, math.inf if recording.end is None else recording.end)
         try:
             # Many formats do not state their length, so the end is found by running into it.
-            window = decode(
-                recording.source, start=start, end=end, channel=recording.channel, may_end_early=recording.end is None
-            )
-            seconds = window.seconds
-        except Silence as silence:
-            window, seconds = None, silence.seconds
-        except NoAudio:
-            if number:
-                break
-            raise
-        if recording.longest is not None and number * WINDOW_SECONDS >= recording.longest:
+            window = decode(recording.source, start=start, end=end, channel=recording.channel, may_end_early=is_open)
+            goes_on = window.goes_on
+        except NoSound as nothing:
+            window, goes_on, reason = None, nothing.goes_on, reason or str(nothing)
+        is_past_limit = recording.longest is not None and number * WINDOW_SECONDS >= recording.longest
+        if is_past_limit and (window or goes_on):
             raise RecordingTooLong(f"a recording is longer than the limit of {recording.longest} seconds")
         if window:
             has_sound = True
             yield window
-        if end == recording.end or seconds < WINDOW_SECONDS - SHORTEST_SECONDS:
+        if end == recording.end or not goes_on:
             break
     if not has_sound:
-        raise Silence(seconds)
+        raise UnusableAudio(reason)
 
 
 def listen(profiler: Profiler, recordings: Sequence[Recording]) -> list[Heard]:

@@ -15,6 +15,8 @@ _RESIDENT_SHARE_OF_FREE_MEMORY = 0.4
 # Frames are never evicted, so a search over many extractions must leave room to train.
 _RESIDENT_SHARE_OF_ALL_MEMORY = 0.5
 _KEPT_SHARE_OF_GPU_MEMORY = 0.08
+# Eight trials keep two sets each, in the half that resident frames leave.
+_KEPT_SHARE_OF_GPU_CAP = 1 / 32
 _CPU_BYTES_KEPT = 2 << 30
 _UPLOAD_ROWS = 2048
 # CPU kernels are compiled per shape, so trimmed batches come in few lengths.
@@ -110,7 +112,8 @@ class FrameStore:
         """
         if self.device.type != "cuda":
             return min(_CPU_BYTES_KEPT, self.memory / 2)
-        return min(self.memory, torch.cuda.get_device_properties(self.device).total_memory) * _KEPT_SHARE_OF_GPU_MEMORY
+        total = torch.cuda.get_device_properties(self.device).total_memory
+        return min(total * _KEPT_SHARE_OF_GPU_MEMORY, self.memory * _KEPT_SHARE_OF_GPU_CAP)
 
     def _fits(self, ragged: Ragged) -> bool:
         if self.device.type != "cuda":

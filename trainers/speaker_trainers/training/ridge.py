@@ -1,6 +1,7 @@
 """Ridge regression: the exact linear heads for a clip's summary, in place of gradient steps."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,62 +11,67 @@ from speaker_trainers.tasks.losses import TaskLoss, TotalLoss
 from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.windows import cropped
 
-# A class is fitted as 0 or this logit: a perfect fit of two classes is then 98% sure.
-_CLASS_LOGIT = 4.0
+# A class is fitted as 0, or as this times the number of classes. That is linear discriminant analysis's scale for a
+# fit that explains half of the variance, so the outputs can serve as logits.
+_LOGIT_PER_CLASS = 2.0
 _ROWS_AT_ONCE = 2048
+
+# Per batch of rows: their summaries, what is fitted to them, and their weights as a column.
+Batches = Callable[[], Iterator[tuple[Tensor, Tensor, Tensor]]]
 
 
 def fit_ridge(inputs: Inputs, losses: TotalLoss) -> Generator[bool, None, float]:
-    """Sets the network's heads, and returns the mean squared error on the training rows, summed over tasks."""
-    network, windows = inputs.network.eval(), cropped(inputs.config, inputs.lengths, inputs.rows)
-    rows, heads = torch.from_numpy(inputs.rows).to(inputs.device), network.heads.linear
-    assert heads is not None
-    penalty = inputs.config.training.weight_decay * heads.in_features
-
-    def summaries() -> Iterator[Tensor]:
-        for first in range(0, len(rows), _ROWS_AT_ONCE):
-            yield torch.cat([network.embed(*each) for each in inputs.settled(windows[:, first:][:, :_ROWS_AT_ONCE])])
-
+    """Sets the network's heads, and returns the share of the training labels' variance that they leave."""
+    heads = inputs.network.eval().heads
+    assert heads.linear is not None
+    weight, bias, sizes = heads.linear.weight.data, heads.linear.bias.data, list(heads.sizes.values())
+    penalty = inputs.config.training.weight_decay * weight.shape[1]
     # Tasks whose rows weigh the same share one solution, which is nearly all of the work.
-    groups: dict[bytes, list[tuple[Tensor, Tensor, Tensor]]] = {}
-    places = torch.arange(heads.out_features, device=inputs.device).split(list(network.heads.sizes.values()))
-    for loss, outputs in zip(losses.losses, places, strict=True):
+    groups: dict[bytes, dict[TaskLoss, Tensor]] = {}
+    for loss, outputs in zip(losses.losses, torch.arange(len(bias), device=bias.device).split(sizes), strict=True):
         assert isinstance(loss, TaskLoss)
-        labels, weights = loss.labels[rows], loss.row_weights[rows]
-        truth = functional.one_hot(labels, len(outputs)) * _CLASS_LOGIT if loss.target.classes else labels[:, None]
-        groups.setdefault(weights.cpu().numpy().tobytes(), []).append((weights, truth, outputs))
-    error = 0.0
+        groups.setdefault(loss.row_weights.cpu().numpy().tobytes(), {})[loss] = outputs
+    unexplained = []
     for tasks in groups.values():
-        weights, truth = tasks[0][0], torch.cat([task[1] for task in tasks], dim=1)
-        outputs = torch.cat([task[2] for task in tasks])
-        slopes, intercepts, squared_error = yield from _solve(summaries, truth, weights, penalty)
-        heads.weight.data[outputs], heads.bias.data[outputs] = slopes.T, intercepts
-        error += squared_error
-    return error
+        slopes, intercepts, left = yield from _solve(partial(_batches, inputs, list(tasks)), len(inputs.rows), penalty)
+        outputs = torch.cat(list(tasks.values()))
+        weight[outputs], bias[outputs] = slopes.T, intercepts
+        unexplained.append(left)
+    return float(torch.cat(unexplained).mean())
 
 
-def _solve(
-    summaries: Callable[[], Iterator[Tensor]], truth: Tensor, weights: Tensor, penalty: float
-) -> Generator[bool, None, tuple[Tensor, Tensor, float]]:
+def _batches(inputs: Inputs, tasks: Sequence[TaskLoss]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    for first in range(0, len(inputs.rows), _ROWS_AT_ONCE):
+        windows = cropped(inputs.config, inputs.lengths, inputs.rows[first : first + _ROWS_AT_ONCE])
+        x = torch.cat([inputs.network.embed(*batch) for batch in inputs.settled(windows)])
+        rows = torch.from_numpy(windows[0]).to(x.device)
+        yield x, torch.cat([_truth(task, rows) for task in tasks], dim=1), tasks[0].row_weights[rows, None]
+
+
+def _truth(task: TaskLoss, rows: Tensor) -> Tensor:
+    classes, labels = len(task.target.classes), task.labels[rows]
+    return functional.one_hot(labels, classes) * (_LOGIT_PER_CLASS * classes) if classes else labels[:, None]
+
+
+def _solve(batches: Batches, rows: int, penalty: float) -> Generator[bool, None, tuple[Tensor, Tensor, Tensor]]:
     """Over rows or over features, whichever are fewer, so that memory stops growing with the corpus."""
-    total = weights.sum().clamp(min=1)
-    shares, roots = (weights / total).split(_ROWS_AT_ONCE), weights.sqrt()[:, None]
-    mean = torch.stack([share @ x for share, x in zip(shares, summaries(), strict=True)]).sum(dim=0)
-    middle = weights @ truth / total
-    y = (truth - middle) * roots
-    centred = ((x - mean) * root for x, root in zip(summaries(), roots.split(_ROWS_AT_ONCE), strict=True))
-    if len(y) <= len(mean):
-        x = torch.cat(list(centred))
-        moments, slopes = x.T @ y, x.T @ _penalised_solve(x @ x.T, y, penalty)
+    sums = [((weights * x).sum(0), (weights * y).sum(0), weights.sum()) for x, y, weights in batches()]
+    x_sum, y_sum, total = (torch.stack(each).sum(0) for each in zip(*sums, strict=True))
+    x_mean, y_mean = x_sum / total.clamp(min=1), y_sum / total.clamp(min=1)
+    centred = (((x - x_mean) * weights.sqrt(), (y - y_mean) * weights.sqrt()) for x, y, weights in batches())
+    if rows <= (width := len(x_mean)):
+        x, y = (torch.cat(each) for each in zip(*centred, strict=True))
+        moments, spread, slopes = x.T @ y, y.square().sum(0), x.T @ _penalised_solve(x @ x.T, y, penalty)
     else:
-        products, moments = mean.new_zeros((len(mean), len(mean))), mean.new_zeros((len(mean), y.shape[1]))
-        for x, part in zip(centred, y.split(_ROWS_AT_ONCE), strict=True):
+        products, moments, spread = (x_mean.new_zeros(shape) for shape in ((width, width), (width, len(y_mean)), ()))
+        for x, y in centred:
             products.addmm_(x.T, x)
-            moments.addmm_(x.T, part)
+            moments.addmm_(x.T, y)
+            spread = spread + y.square().sum(0)
             yield False
         slopes = _penalised_solve(products, moments, penalty)
-    squared_error = y.square().sum() - (slopes * (moments + penalty * slopes)).sum()
-    return slopes, middle - mean @ slopes, float(squared_error / total)
+    squared_errors = spread - (slopes * (moments + penalty * slopes)).sum(0)
+    return slopes, y_mean - x_mean @ slopes, squared_errors / spread.clamp(min=1e-9)
 
 
 def _penalised_solve(products: Tensor, right: Tensor, penalty: float) -> Tensor:

@@ -1,5 +1,6 @@
 """Starts trials, hears their progress, prunes and retries them, and writes all of it to the journal first."""
 
+import itertools
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
@@ -18,6 +19,7 @@ from speaker_platform.spaces.space import Space
 # Per stage and family. Any other trial can be trained again from its config and seed.
 KEPT_WEIGHTS = 10
 _FAILURES_BEFORE_GIVING_UP = 12
+_BARREN_TRIALS_BEFORE_GIVING_UP = 50
 
 
 @dataclass
@@ -125,11 +127,15 @@ class TrialDirector:
         for outranked in family[KEPT_WEIGHTS : KEPT_WEIGHTS + 1] + [trial] * (trial in family[KEPT_WEIGHTS:]):
             for path in () if outranked.number in in_models else self._journal.folder.fit(outranked.number):
                 path.unlink(missing_ok=True)
-        if (
-            not self._has_result
-            and sum(each.is_barren for each in self._record.trials.values()) >= _FAILURES_BEFORE_GIVING_UP
-        ):
+        if not self._has_result and self._is_hopeless():
             raise all_failed(self._record.trials.values())
+
+    def _is_hopeless(self) -> bool:
+        """Trials that are too large end at once, so only the earliest count. A grid has an end of its own."""
+        earliest = itertools.islice(self._record.trials.values(), _BARREN_TRIALS_BEFORE_GIVING_UP)
+        all_barren = sum(trial.is_barren for trial in earliest) == _BARREN_TRIALS_BEFORE_GIVING_UP
+        has_failed = self._record.counts()["failed"] >= _FAILURES_BEFORE_GIVING_UP
+        return has_failed or (all_barren and math.isinf(self._stage.points_left))
 
     def _enter(self, index: int) -> None:
         self._stage_index = index
