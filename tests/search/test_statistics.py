@@ -37,6 +37,27 @@ def test_age_interval_covers_nine_in_ten_of_the_young_and_of_the_old():
     assert [covered[predicted[1] < 25].mean(), covered[predicted[1] > 50].mean()] == pytest.approx([0.9, 0.9], abs=0.04)
 
 
+def test_age_interval_leans_the_way_that_the_errors_do():
+    random = np.random.default_rng(0)
+    predicted = random.uniform(15, 40, (2, 3000))
+    truth = predicted + random.exponential(3, predicted.shape) - 2
+    calibration = calibrate(AGE, predicted[0, :, None], truth[0], np.arange(3000))
+    low, high = interpret(AGE, calibration, predicted[1, :, None]).detail.T
+    assert [(truth[1] < low).mean(), (truth[1] > high).mean()] == pytest.approx([0.05, 0.05], abs=0.025)
+
+
+@pytest.mark.parametrize("speakers", [12, 70, 160])
+def test_age_interval_from_few_speakers_covers_new_ones(speakers):
+    random, covered = np.random.default_rng(0), []
+    for _ in range(100):
+        predicted = random.uniform(6, 70, speakers + 200)
+        truth = predicted * random.lognormal(0, 0.2, len(predicted))
+        calibration = calibrate(AGE, predicted[:speakers, None], truth[:speakers], np.arange(speakers))
+        low, high = interpret(AGE, calibration, predicted[speakers:, None]).detail.T
+        covered.append(((low <= truth[speakers:]) & (truth[speakers:] <= high)).mean())
+    assert 0.885 < np.mean(covered) < 0.94
+
+
 def test_overconfident_probabilities_are_tempered():
     truth, outputs = (np.arange(1000) % 4 > 0).astype(float), np.tile([0.001, 0.999], (1000, 1))
     reading = interpret(GENDER, calibrate(GENDER, outputs, truth, np.arange(1000)), outputs)

@@ -130,7 +130,7 @@ class Chosen(_Event):
     held_out: dict[str, float]
     # The same on the validation speakers alone, which every protocol holds out.
     validation: dict[str, float]
-    calibration: dict[str, dict[str, float]]
+    calibration: dict[str, dict[str, Any]]
 
 
 class Tested(_Event):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.special
@@ -9,8 +10,9 @@ import scipy.special
 from speaker_trainers.tasks.targets import Target
 
 COVERAGE = 0.9
-# `temperature` for classes. For numbers, the interval's half-width is max(floor, intercept + slope * prediction).
-Calibration = Mapping[str, float]
+# `temperature` for classes. For numbers, how far the interval reaches `below` and `above` the predictions in `at`.
+Calibration = Mapping[str, Any]
+_SPEAKERS_PER_BAND, _MOST_BANDS = 30, 5
 _TEMPERATURES = np.geomspace(0.02, 20, 70)
 
 
@@ -21,7 +23,7 @@ class Reading:
     detail: np.ndarray
 
 
-def calibrate(target: Target, outputs: np.ndarray, truth: np.ndarray, speakers: np.ndarray) -> dict[str, float]:
+def calibrate(target: Target, outputs: np.ndarray, truth: np.ndarray, speakers: np.ndarray) -> dict[str, Any]:
     known = ~np.isnan(truth) & (truth < len(target.classes) if target.classes else True)
     outputs, truth, count = outputs[known].astype(float), truth[known], len(np.unique(speakers[known]))
     if target.classes:
@@ -33,27 +35,32 @@ def calibrate(target: Target, outputs: np.ndarray, truth: np.ndarray, speakers: 
             return -(1 - doubt) * logs[np.arange(len(truth)), truth.astype(int)].mean() - doubt * logs.mean()
 
         return {"temperature": float(min(_TEMPERATURES, key=loss)) if count else 1.0}
-    predicted, misses = outputs[:, 0], np.abs(outputs[:, 0] - truth)
-    # Errors grow with the value: a child's age is missed by less than an adult's.
-    slope = np.cov(predicted, misses)[0, 1] / predicted.var(ddof=1) if count >= 20 and predicted.std() > 1e-6 else 0.0
-    shape = {"intercept": misses.mean() - slope * predicted.mean(), "slope": slope, "floor": misses.mean() / 4 + 1e-9}
-    # The conformal quantile, corrected by the number of speakers since it is they who are independent.
-    scale = np.quantile(misses / _half_width(shape, predicted), min(1.0, COVERAGE * (1 + 1 / count)))
-    return {name: float(value * scale) for name, value in shape.items()}
+    return _reach(outputs[:, 0], truth - outputs[:, 0], count)
+
+
+def _reach(predicted: np.ndarray, misses: np.ndarray, speakers: int) -> dict[str, list[float]]:
+    """Errors depend on the value: a child's age is missed by little, and a young adult's mostly from below."""
+    bands = np.array_split(predicted.argsort(), np.clip(speakers // _SPEAKERS_PER_BAND, 1, _MOST_BANDS))
+    at, tail = np.array([np.median(predicted[band]) for band in bands]), (1 - COVERAGE) / 2
+    low, high = np.array([np.quantile(misses[band], [tail, 1 - tail]) for band in bands]).T
+    # A few speakers cannot show which way the errors lean.
+    middle = (low + high) / 2 * (len(bands) > 1)
+    half_width = np.maximum((high - low) / 2, (high - low).mean() / 8 + 1e-9)
+    distances = np.abs(misses - np.interp(predicted, at, middle)) / np.interp(predicted, at, half_width)
+    # The conformal quantile. It is speakers who are independent, and each band was fitted to them, so costs one.
+    half_width *= np.quantile(distances, min(1.0, COVERAGE * (1 + len(bands) / speakers)))
+    below, above = (half_width - middle).clip(min=0), (half_width + middle).clip(min=0)
+    return {"at": at.tolist(), "below": below.tolist(), "above": above.tolist()}
 
 
 def interpret(target: Target, calibration: Calibration, outputs: np.ndarray) -> Reading:
     decided = target.decide(outputs)
     if target.classes:
         return Reading(target.decode(decided), np.exp(_log_probabilities(outputs, calibration["temperature"])))
-    half_width = _half_width(calibration, decided)
-    low = (decided - half_width).clip(min=0 if target.lowest >= 0 else None)
-    return Reading(target.decode(decided), np.stack([low, decided + half_width], axis=1))
+    below, above = (np.interp(decided, calibration["at"], calibration[side]) for side in ("below", "above"))
+    low = (decided - below).clip(min=0 if target.lowest >= 0 else None)
+    return Reading(target.decode(decided), np.stack([low, decided + above], axis=1))
 
 
 def _log_probabilities(probabilities: np.ndarray, temperature: float) -> np.ndarray:
     return scipy.special.log_softmax(np.log(probabilities.astype(float).clip(min=1e-12)) / temperature, axis=1)
-
-
-def _half_width(calibration: Calibration, predicted: np.ndarray) -> np.ndarray:
-    return np.maximum(calibration["floor"], calibration["intercept"] + calibration["slope"] * predicted)

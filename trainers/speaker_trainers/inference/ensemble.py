@@ -5,6 +5,7 @@ Its folder holds `ensemble.json`, each member under `members/N`, and their encod
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -25,7 +26,7 @@ class Ensemble(BaseModel):
     format: int = ENSEMBLE_FORMAT
     targets: dict[str, Target]
     shares: list[dict[str, float]]
-    calibration: dict[str, dict[str, float]]
+    calibration: dict[str, dict[str, Any]]
     # Whether it was trained on generated voices, and so says nothing about real ones.
     synthetic: bool
 
