@@ -70,6 +70,13 @@ def test_missing_weights_drop_an_optional_branch_and_stop_any_other(staged, plat
     assert not platform.record("s").trials
 
 
+def test_offline_without_weights_one_line_says_what_is_left_out(tmp_path):
+    platform = Platform(tmp_path, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path / "empty"))
+    printed = platform.run("prepare", *SMALL_DEMO, "--space", "default").stdout
+    (line,) = (line for line in printed.splitlines() if "left out" in line)
+    assert "whisper_tiny and whisper_small" in line and "clips are ready" in printed
+
+
 def test_tables_are_in_mlflow(staged):
     (rows,) = (pd.read_csv(path) for path in staged.home.mlflow.rglob("tables/tasks.csv"))
     assert list(rows["tasks"]) == ["age", "age+gender"]

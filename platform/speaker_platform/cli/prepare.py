@@ -21,7 +21,7 @@ def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.preparation.cache import ClipCache
     from speaker_platform.preparation.filling import fill
     from speaker_platform.search.planning import plan_search
-    from speaker_platform.search.pretrained import unavailable_branches
+    from speaker_platform.search.pretrained import left_out_lines, unavailable_branches
     from speaker_platform.search.request import SearchRequest
     from speaker_platform.search.workers.runtime import configure_ray, ray_session
     from speaker_platform.spaces.checks import needed_extractions
@@ -29,8 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
     home, limits = Home.from_environment(), hardware(arguments)
     plan = plan_search(SearchRequest(corpus_request(arguments), space=arguments.space, tasks=arguments.tasks), home)
     dropped = unavailable_branches(plan.space, plan.corpus.tasks)
-    for branch, reason in dropped.items():
-        print(f"The {branch} branch is left out: {reason}.")
+    for line in left_out_lines(dropped):
+        print(line)
     extractions = needed_extractions(plan.space.without(dropped), plan.corpus.tasks)
     cache = ClipCache(plan.corpus.clips, extractions, home)
     if batches := cache.missing_batches():

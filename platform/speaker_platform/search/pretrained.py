@@ -1,6 +1,6 @@
 """Fetches the pretrained weights that a space can ask for, before any trial needs them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.search.model_size import encoder_bytes
@@ -12,11 +12,12 @@ from speaker_trainers.features.pretrained import WeightsUnavailable, fetch
 
 def unavailable_branches(space: Space, tasks: Sequence[str], max_model_bytes: int | None = None) -> dict[str, str]:
     """The optional branches whose weights cannot be had or are too large, with why. Other gaps are an error."""
-    dropped = {}
+    dropped, first_problem = {}, ""
     for branch in space.plan.optional_branches:
         alone = space.without([each for each in space.outer_branches() if each != branch])
         if problems := _problems(alone, tasks):
-            dropped[branch] = problems[0]
+            # Without a network all fail alike, and one reason makes one line.
+            dropped[branch] = first_problem = first_problem or problems[0]
         elif max_model_bytes:
             least = min(encoder_bytes([each]) for each in needed_extractions(alone, tasks))
             if least > max_model_bytes:
@@ -24,6 +25,13 @@ def unavailable_branches(space: Space, tasks: Sequence[str], max_model_bytes: in
     if problems := _problems(space.without(dropped), tasks):
         raise PlatformError("\n  ".join([f"{space.source} needs pretrained weights that cannot be had:", *problems]))
     return dropped
+
+
+def left_out_lines(dropped: Mapping[str, str]) -> Iterator[str]:
+    for reason in dict.fromkeys(dropped.values()):
+        branches = [branch for branch in dropped if dropped[branch] == reason]
+        verdict = "branches are left out, the first because" if branches[1:] else "branch is left out:"
+        yield f"The {' and '.join(branches)} {verdict} {reason}."
 
 
 def _problems(space: Space, tasks: Sequence[str]) -> list[str]:

@@ -7,7 +7,7 @@ from speaker_platform.corpora.sampling import sample_of
 from speaker_platform.preparation.filling import TooSlow
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.planning import Plan
-from speaker_platform.search.pretrained import unavailable_branches
+from speaker_platform.search.pretrained import left_out_lines, unavailable_branches
 from speaker_platform.search.session import Session
 from speaker_platform.spaces.checks import needed_extractions
 from speaker_platform.spaces.space import Space
@@ -33,8 +33,8 @@ def prepare_within_budget(plan: Plan, session: Session) -> tuple[Space, Corpus, 
     # A grid is there to be compared in full.
     adapts = not pinned and plan.space.plan.stages[0].sampler != "grid"
     while True:
-        for branch, reason in dropped.items():
-            journal.note(f"The {branch} branch is left out: {reason}.")
+        for line in left_out_lines(dropped):
+            journal.note(line)
         space, is_large = plan.space.without(dropped), len(corpus.clips) > _LARGE_CORPUS_CLIPS
         optional = [branch for branch in space.plan.optional_branches if branch not in dropped]
         limit = math.inf
