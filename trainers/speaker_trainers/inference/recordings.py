@@ -57,6 +57,8 @@ def windows(recording: Recording) -> Iterator[Audio]:
     """Silent windows are passed over. Raises UnusableAudio, perhaps after some have been yielded."""
     has_sound, reason, is_open = False, "", recording.end is None
     for number in itertools.count():
+        if recording.longest is not None and number * WINDOW_SECONDS >= recording.longest:
+            raise RecordingTooLong(f"a recording is longer than the limit of {recording.longest} seconds")
         start = (recording.start or 0.0) + number * WINDOW_SECONDS
         end = min(start + WINDOW_SECONDS, math.inf if recording.end is None else recording.end)
         try:
@@ -65,9 +67,6 @@ def windows(recording: Recording) -> Iterator[Audio]:
             goes_on = window.goes_on
         except NoSound as nothing:
             window, goes_on, reason = None, nothing.goes_on, reason or str(nothing)
-        is_past_limit = recording.longest is not None and number * WINDOW_SECONDS >= recording.longest
-        if is_past_limit and (window or goes_on):
-            raise RecordingTooLong(f"a recording is longer than the limit of {recording.longest} seconds")
         if window:
             has_sound = True
             yield window
