@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, TypeAdapter
 
 from speaker_platform.record.settings import Budget, SearchSettings
+from speaker_trainers.inference.stored_calibration import StoredCalibration
 
 JOURNAL_FORMAT = 1
 EndState = Literal["complete", "pruned", "failed"]
@@ -130,7 +131,7 @@ class Chosen(_Event):
     held_out: dict[str, float]
     # The same on the validation speakers alone, which every protocol holds out.
     validation: dict[str, float]
-    calibration: dict[str, dict[str, Any]]
+    calibration: dict[str, StoredCalibration]
 
 
 class Tested(_Event):

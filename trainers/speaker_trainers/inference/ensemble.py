@@ -5,12 +5,12 @@ Its folder holds `ensemble.json`, each member under `members/N`, and their encod
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from speaker_trainers.inference.description import ModelDescription, read_versioned
+from speaker_trainers.inference.stored_calibration import StoredCalibration
 from speaker_trainers.tasks.targets import Target
 
 ENSEMBLE_FORMAT = 1
@@ -26,7 +26,7 @@ class Ensemble(BaseModel):
     format: int = ENSEMBLE_FORMAT
     targets: dict[str, Target]
     shares: list[dict[str, float]]
-    calibration: dict[str, dict[str, Any]]
+    calibration: dict[str, StoredCalibration]
     # Whether it was trained on generated voices, and so says nothing about real ones.
     synthetic: bool
 
