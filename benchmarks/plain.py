@@ -207,7 +207,11 @@ def main(manifest, trials, folder, trials_per_gpu):
             client.set_terminated(run)
             results[index] = {**curves[index][-1], "ended": now}
 
-    ray.init(address="local", include_dashboard=False, log_to_driver=False)
+    from speaker_platform.search.workers.ray_internals import without_dashboard_process
+
+    # As the platform does, so that neither side pays for that process or calls another host.
+    with without_dashboard_process():
+        ray.init(address="local", include_dashboard=False, log_to_driver=False)
     gpus = ray.cluster_resources().get("GPU", 0)
     points = [{"index": index} for index in range(len(trials))]
     tune.run(

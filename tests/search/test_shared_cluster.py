@@ -11,9 +11,11 @@ from search.faults import QUICK, assert_nothing_lost_or_repeated
 CLUSTER = """
 import sys
 from ray.cluster_utils import Cluster
+from speaker_platform.search.workers.ray_internals import without_dashboard_process
 
 small = {"object_store_memory": 200 << 20}
-cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small})
+with without_dashboard_process():
+    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small})
 node = cluster.add_node(num_cpus=2, **small)
 print("address", cluster.address, flush=True)
 for _ in sys.stdin:

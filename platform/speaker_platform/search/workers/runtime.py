@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.preparation.head_files import FileServer, HeadFiles
+from speaker_platform.search.workers.ray_internals import without_dashboard_process
 
 # Each search on a cluster has a named actor that starts like this, which is how they count each other.
 SEARCH_ACTOR_PREFIX = "speaker-platform-search-"
@@ -62,14 +63,15 @@ def ray_session(hardware: Hardware, search_id: str) -> Iterator[HeadFiles]:
     address = cluster_address()
     try:
         if address is None:
-            ray.init(
-                address="local",
-                num_cpus=hardware.cpus and min(hardware.cpus, os.cpu_count() or 1),
-                object_store_memory=_OBJECT_STORE_BYTES,
-                include_dashboard=False,
-                logging_level=logging.ERROR,
-                log_to_driver=False,
-            )
+            with without_dashboard_process():
+                ray.init(
+                    address="local",
+                    num_cpus=hardware.cpus and min(hardware.cpus, os.cpu_count() or 1),
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
+                )
             yield HeadFiles()
             return
         _join(address)
