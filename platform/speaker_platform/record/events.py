@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, TypeAdapter
 
 from speaker_platform.record.settings import Budget, SearchSettings
+from speaker_trainers.features.origin import FeatureOrigin
 from speaker_trainers.inference.stored_calibration import StoredCalibration
 
 JOURNAL_FORMAT = 1
@@ -64,6 +65,24 @@ class Prepared(_Event):
     dropped_branches: dict[str, str] = {}
     # The size asked of the sample, if the corpus was too large for the time.
     sample_clips: int | None = None
+
+
+class DeviceChecked(_Event):
+    """What the self-check found that a kind of device can be trusted with."""
+
+    event: Literal["device_checked"] = "device_checked"
+    # Such as "NVIDIA A10G".
+    name: str
+    level: str
+    # Why the level is not the best one. Empty if it is.
+    reason: str = ""
+
+
+class FeaturesPinned(_Event):
+    """What made the features that every later fit is trained on."""
+
+    event: Literal["features_pinned"] = "features_pinned"
+    origin: FeatureOrigin
 
 
 class TrialStarted(_Event):
@@ -178,6 +197,8 @@ Event = (
     | Note
     | Activity
     | Prepared
+    | DeviceChecked
+    | FeaturesPinned
     | TrialStarted
     | Epochs
     | TrialEnded

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from speaker_platform.record import events
 from speaker_platform.record.settings import Budget, SearchSettings
+from speaker_trainers.features.origin import FeatureOrigin
 from speaker_trainers.tasks.objective import RELATIVE_ERROR, cost
 
 OUT_OF_TIME = "out of time"
@@ -78,6 +79,10 @@ class SearchRecord:
         self.name, self.settings = created.name, created.settings
         self.opened: events.Opened | None = None
         self.prepared: events.Prepared | None = None
+        # The latest verdicts, by each kind of device's name.
+        self.devices: dict[str, events.DeviceChecked] = {}
+        # None in a search of format 1, until it is next opened.
+        self.feature_origin: FeatureOrigin | None = None
         self.closed: events.Closed | None = None
         self._before_opening: tuple[events.Opened | None, events.Closed | None] = (None, None)
         self.notes: list[str] = []
@@ -104,6 +109,10 @@ class SearchRecord:
                 self.activity = event.text
             case events.Prepared():
                 self.prepared = event
+            case events.DeviceChecked():
+                self.devices[event.name] = event
+            case events.FeaturesPinned():
+                self.feature_origin = event.origin
             case events.TrialStarted():
                 self._spent_budget = None
                 objective = objective_of(self.settings, event.config["tasks"])

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.features.encoder_files import EncoderFiles
+from speaker_trainers.features.origin import FeatureOrigin
 from speaker_trainers.tasks.targets import Target
 
 MODEL_FORMAT = 1
@@ -28,6 +29,8 @@ class ModelDescription(BaseModel):
     targets: dict[str, Target]
     # Where a frozen encoder's weights lie, from the model's folder. Set by `save`.
     encoder_folder: str = ""
+    # What made the features that it was trained on. Format 1 does not say.
+    feature_origin: FeatureOrigin | None = None
 
     def save(self, folder: Path, weights: bytes, encoder_folder: str = "encoder") -> None:
         """Models with the same extractions can be given one `encoder_folder`, which is then written once."""

@@ -1,0 +1,19 @@
+"""What made a set of features, besides the audio and the settings. Light, because reading a journal imports it."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Precision = Literal["float32", "bfloat16"]
+
+
+class FeatureOrigin(BaseModel):
+    """Weights trained on features of one origin are only valid for features of the same origin."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    extraction_version: int
+    # What Whisper computes in. Every other extraction is always computed in float32.
+    precision: Precision
+    # By each encoder's name in the config: its commit on the hub, or the digest of its folder.
+    encoders: dict[str, str]
