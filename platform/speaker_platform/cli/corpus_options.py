@@ -34,6 +34,12 @@ def add_corpus_arguments(parser: argparse.ArgumentParser, *, required: bool = Tr
         choices=["auto", "speaker", "clip"],
         help="auto keeps a supplied split; speaker draws a new one; clip is 80/20 by clip, so test speakers are seen",
     )
+    add(
+        "--unrelated-speaker-ids",
+        action="store_true",
+        default=None,
+        help="equal speaker IDs in two corpora (joined with +, or given to --test-on) are different people",
+    )
 
     add = parser.add_argument_group("selection").add_argument
     add("--where", action="append", type=_condition, metavar="COLUMN=A,B", help="keep clips with one of these values")
@@ -48,8 +54,18 @@ def add_corpus_arguments(parser: argparse.ArgumentParser, *, required: bool = Tr
     )
 
     add = parser.add_argument_group("particular corpora").add_argument
-    add("--each-row-is-a-speaker", action="store_true", help="no speaker is given, and no two clips share one")
-    add("--run-pipes", action="store_true", help="kaldi: run the shell commands in wav.scp; only if you trust them")
+    add(
+        "--each-row-is-a-speaker",
+        action="store_true",
+        default=None,
+        help="no speaker is given, and no two clips share one",
+    )
+    add(
+        "--run-pipes",
+        action="store_true",
+        default=None,
+        help="kaldi: run the shell commands in wav.scp; only if you trust them",
+    )
     add("--vctk-mic", type=int, choices=[1, 2], help="vctk 0.92: the microphone (default: 1)")
     add("--demo-speakers", type=int, metavar="N", help="demo: synthetic speakers (default: 100)")
     add("--demo-clips", type=int, metavar="N", help="demo: clips per speaker (default: 6)")

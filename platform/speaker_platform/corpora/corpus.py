@@ -13,8 +13,10 @@ SPLITS = ("train", "validation", "test")
 SEGMENT_COLUMNS = ("start", "end", "channel")
 LABEL_COLUMNS = ("age", "age_group", "gender", "accent", "height_cm")
 COLUMNS = ("utterance", "speaker", "source", "split", "path", *SEGMENT_COLUMNS, *LABEL_COLUMNS)
+# A digest of the decoded samples, and the speaker's ID as the corpus lists it. No user's column starts with `_`.
+SOUND, LISTED_SPEAKER = "_sound", "_listed_speaker"
 # Known only once the audio has been checked.
-AUDIO_COLUMNS = ("key", "seconds")
+AUDIO_COLUMNS = ("key", "seconds", SOUND, LISTED_SPEAKER)
 LEFT_OUT_COLUMNS = ("utterance", "path", "reason")
 MASKED_COLUMNS = ("utterance", "column", "value")
 
@@ -47,6 +49,8 @@ class Corpus:
     tables: tuple[Path, ...] = ()
     needs_a_task: bool = True
     test_only: bool = False
+    # The split is that of a search that is being resumed, so no clip may move.
+    split_is_pinned: bool = False
 
     @cached_property
     def labels(self) -> pd.DataFrame:

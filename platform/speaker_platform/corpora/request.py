@@ -17,6 +17,8 @@ class CorpusRequest(BaseModel):
 
     split: Literal["auto", "speaker", "clip"] = "auto"
     split_seed: int = Field(default=0, ge=0, lt=2**63)
+    # Equal speaker IDs in two corpora are different people.
+    unrelated_speaker_ids: bool = False
 
     where: dict[str, tuple[str, ...]] = {}
     ages: tuple[int, int] | None = None
