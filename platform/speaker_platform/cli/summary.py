@@ -8,7 +8,7 @@ from rich.table import Table
 
 from speaker_platform.cli.progress import leaderboard
 from speaker_platform.cli.values import clock
-from speaker_platform.corpora.text import printable
+from speaker_platform.corpora.text import counted, printable
 from speaker_platform.record import events
 from speaker_platform.record.naming import describe
 from speaker_platform.record.state import SearchRecord
@@ -76,11 +76,10 @@ def scores_table(scores: Mapping[str, Mapping[str, Any]]) -> Table:
 def _test_title(record: SearchRecord, test: events.Tested) -> str:
     assert record.prepared
     if test.corpus:
-        return (
-            f"Test scores on {test.corpus}" + " (the model learned from synthetic voices)" * record.prepared.synthetic
-        )
-    speakers = "unseen speakers" if record.prepared.unseen_speakers else "speakers that training has SEEN"
-    return (
-        f"Test scores on {speakers}"
-        + " (synthetic voices: these say nothing about real speech)" * record.prepared.synthetic
-    )
+        title, caveat = f"Test scores on {printable(test.corpus)}", "the model learned from synthetic voices"
+        if test.speakers_left_out:
+            title += f", without {counted(test.speakers_left_out, 'speaker')} heard in training"
+    else:
+        speakers = "unseen speakers" if record.prepared.unseen_speakers else "speakers that training has SEEN"
+        title, caveat = f"Test scores on {speakers}", "synthetic voices: these say nothing about real speech"
+    return f"{title} ({caveat})" if record.prepared.synthetic else title

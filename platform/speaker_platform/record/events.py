@@ -1,4 +1,4 @@
-"""The lines of a journal. Changing what one means, or removing a field, needs a new format and a migration."""
+"""The lines of a journal. Any change needs a new format, and one that is not an addition needs a migration too."""
 
 from typing import Annotated, Any, Literal
 
@@ -6,9 +6,8 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from speaker_platform.record.settings import Budget, SearchSettings
 from speaker_trainers.features.origin import FeatureOrigin
-from speaker_trainers.inference.stored_calibration import StoredCalibration
 
-JOURNAL_FORMAT = 1
+JOURNAL_FORMAT = 2
 EndState = Literal["complete", "pruned", "failed"]
 
 
@@ -150,7 +149,7 @@ class Chosen(_Event):
     held_out: dict[str, float]
     # The same on the validation speakers alone, which every protocol holds out.
     validation: dict[str, float]
-    calibration: dict[str, StoredCalibration]
+    calibration: dict[str, dict[str, Any]]
 
 
 class Tested(_Event):
@@ -160,6 +159,11 @@ class Tested(_Event):
     model: str
     # Empty for the search's own test split, else the other corpus.
     corpus: str = ""
+    # For another corpus: where it lay, a digest of the clips and labels that were scored, and how many of its speakers
+    # were not scored because the model had heard them. Format 1 has none of these.
+    data: dict[str, str] = {}
+    data_fingerprint: str = ""
+    speakers_left_out: int = 0
     scores: dict[str, dict[str, Any]]
 
 
@@ -177,6 +181,14 @@ class Registered(_Event):
     version: str
     champion: bool
     explanation: str
+
+
+class Unregistered(_Event):
+    """The user deleted the model's version. Its weights stay with the search, so it can be registered again."""
+
+    event: Literal["unregistered"] = "unregistered"
+    model: str
+    version: str
 
 
 class Withdrawn(_Event):
@@ -207,6 +219,7 @@ Event = (
     | Tested
     | Evaluated
     | Registered
+    | Unregistered
     | Withdrawn
     | Closed
 )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -97,6 +98,8 @@ class Journal:
     def append(self, event: events.Event) -> None:
         # Reading first and last keeps `record` equal to the file, even after an interrupt or a full disk.
         self._reader.read()
+        if self.record.created.format < events.JOURNAL_FORMAT:
+            self._raise_format()
         with self.folder.journal.open("r+b") as file:
             file.truncate(self._reader.position)
             file.seek(self._reader.position)
@@ -105,6 +108,20 @@ class Journal:
             if not isinstance(event, _EXPENDABLE):
                 os.fsync(file.fileno())
         self._reader.read()
+
+    def _raise_format(self) -> None:
+        """Makes an older release say that the journal is newer, instead of misreading the lines that are to come.
+
+        Only the digit is overwritten, so a crash cannot tear the line, and a reader that follows it keeps its place.
+        """
+        with self.folder.journal.open("r+b") as file:
+            digit = re.search(rb'"format": ?(\d)', file.readline())
+            assert digit
+            file.seek(digit.start(1))
+            file.write(str(events.JOURNAL_FORMAT).encode())
+            file.flush()
+            os.fsync(file.fileno())
+        self.record.created.format = events.JOURNAL_FORMAT
 
     def note(self, text: str) -> None:
         if text not in self.record.notes:

@@ -11,7 +11,8 @@ from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.origin import FeatureOrigin
 from speaker_trainers.tasks.targets import Target
 
-MODEL_FORMAT = 1
+# Of `model.json` and `ensemble.json` alike.
+MODEL_FORMAT = 2
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 Stored = TypeVar("Stored", bound=BaseModel)
@@ -45,13 +46,13 @@ class ModelDescription(BaseModel):
 
     @classmethod
     def load(cls, folder: Path) -> "ModelDescription":
-        return read_versioned(cls, folder / DESCRIPTION_FILE, MODEL_FORMAT)
+        return read_versioned(cls, folder / DESCRIPTION_FILE)
 
 
-def read_versioned(kind: type[Stored], path: Path, newest_format: int) -> Stored:
+def read_versioned(kind: type[Stored], path: Path) -> Stored:
     try:
         content = json.loads(path.read_bytes())
-        if content["format"] > newest_format:
+        if content["format"] > MODEL_FORMAT:
             raise UnreadableModel(f"{path} has model format {content['format']}, from a newer release: upgrade")
         return kind.model_validate(content)
     except (ValueError, KeyError, TypeError) as error:

@@ -5,15 +5,14 @@ Its folder holds `ensemble.json`, each member under `members/N`, and their encod
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from speaker_trainers.inference.description import ModelDescription, read_versioned
-from speaker_trainers.inference.stored_calibration import StoredCalibration
+from speaker_trainers.inference.description import MODEL_FORMAT, ModelDescription, read_versioned
 from speaker_trainers.tasks.targets import Target
 
-ENSEMBLE_FORMAT = 1
 ENSEMBLE_FILE = "ensemble.json"
 
 # Per task, [clips, outputs]: class probabilities, or one column in the label's units.
@@ -23,10 +22,10 @@ Outputs = dict[str, np.ndarray]
 class Ensemble(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    format: int = ENSEMBLE_FORMAT
+    format: int = MODEL_FORMAT
     targets: dict[str, Target]
     shares: list[dict[str, float]]
-    calibration: dict[str, StoredCalibration]
+    calibration: dict[str, dict[str, Any]]
     # Whether it was trained on generated voices, and so says nothing about real ones.
     synthetic: bool
 
@@ -44,7 +43,7 @@ class Ensemble(BaseModel):
 
     @classmethod
     def load(cls, folder: Path) -> "Ensemble":
-        return read_versioned(cls, folder / ENSEMBLE_FILE, ENSEMBLE_FORMAT)
+        return read_versioned(cls, folder / ENSEMBLE_FILE)
 
 
 def blend(outputs: Sequence[Outputs], shares: Sequence[Mapping[str, float]]) -> Outputs:
