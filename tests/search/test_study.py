@@ -1,7 +1,9 @@
 """The real Optuna study, fed by a journal."""
 
 import math
+import statistics
 
+import optuna
 import pytest
 from optuna.trial import TrialState
 
@@ -9,7 +11,9 @@ from speaker_platform.record import events
 from speaker_platform.record.settings import SearchSettings
 from speaker_platform.record.state import SearchRecord, ranked
 from speaker_platform.search.selection.finalists import affordable
+from speaker_platform.search.trials.keeping import KEPT_WEIGHTS, outranked_by_ending
 from speaker_platform.search.trials.stage import StageRun
+from speaker_platform.search.trials.view import view_of
 from speaker_platform.spaces.library import load_space
 
 SPACE = """
@@ -143,7 +147,91 @@ def test_trial_without_the_objectives_task_ranks_last():
         search.report(trial := search.start(), [0.5], **metrics)
         search.end(trial)
     assert [trial.number for trial in ranked(search.stage.trials)] == [1, 0]
-    assert search.stage.study.optuna.best_trial.number == 1
+
+
+def hard_and_easy(config):
+    """Gender alone is always easier, and is best at a learning rate that is worst for both tasks."""
+    exponent = math.log10(config["training"]["learning_rate"])
+    return 0.5 + abs(exponent + 4) if len(config["tasks"]) == 2 else 0.01 * abs(exponent + 1)
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "tasks: {only: {choice: [gender, all]}}",
+        "one_of: {single: {tasks: {only: gender}}, both: {}}",
+        "one_of: {mlp: {one_of: {single: {tasks: {only: gender}}, both: {}}}, cnn: {model: {backbone: cnn}}}",
+    ],
+)
+def test_an_easier_task_neither_takes_the_budget_nor_misleads_the_sampler(choice):
+    search = Search(f"training: {{learning_rate: {{log_uniform: [1e-5, 1]}}}}\n{choice}", tasks=("age", "gender"))
+    search.run(50, hard_and_easy)
+    search.rebuild()
+    search.run(50, hard_and_easy)
+    trials = search.stage.trials
+    assert trials[0].start.whole
+    assert sum(trial.start.whole for trial in trials[-20:]) == 14
+    for tasks, best in ((("age", "gender"), -4), (("gender",), -1)):
+        rates = [trial.start.config["training"]["learning_rate"] for trial in trials if trial.tasks == tasks]
+        assert statistics.median(map(math.log10, rates[-15:])) == pytest.approx(best, abs=0.7)
+
+
+def test_an_easier_task_neither_prunes_nor_outranks_nor_evicts_a_trial_that_can_win():
+    search = Search("training: {epochs: 10}\ntasks: {only: {choice: [gender, all]}}", tasks=("age", "gender"))
+    evicted = set()
+    for number in range(60):
+        trial = search.start()
+        assert not search.report(trial, [(0.9 if trial.start.whole else 0.1) - number / 1000] * 5)
+        search.end(trial)
+        evicted.update(outranked_by_ending(trial, search.record))
+    both, gender = search.record.leaderboards()
+    assert both == search.record.contenders() and {trial.tasks for trial in gender} == {("gender",)}
+    assert ranked(search.stage.trials) == both + gender
+    assert evicted == {*both[KEPT_WEIGHTS:], *gender[KEPT_WEIGHTS:]}
+
+
+def test_single_tasks_take_turns_in_a_ranking():
+    search = Search(
+        "search: {sampler: grid}\nmodel: {width: {choice: [8, 16]}}\ntasks: {only: {choice: [age, gender]}}",
+        tasks=("age", "gender"),
+    )
+    search.run(4, lambda config: config["model"]["width"] / (1 if "age" in config["tasks"] else 100))
+    order = [(trial.tasks, trial.start.config["model"]["width"]) for trial in ranked(search.stage.trials)]
+    assert order == [(("age",), 8), (("gender",), 8), (("age",), 16), (("gender",), 16)]
+
+
+def test_optuna_reads_a_views_history_and_no_other():
+    study, x = optuna.create_study(), optuna.distributions.FloatDistribution(0, 1)
+    for best in (0.1, 0.9):
+        for step in range(40):
+            # Those that are best at 0.9 have the lower values, so they would lead the whole study.
+            value = abs(step / 40 - best) - best
+            study.add_trial(
+                optuna.trial.create_trial(
+                    params={"x": step / 40}, distributions={"x": x}, value=value, intermediate_values={1: value}
+                )
+            )
+    study.ask().report(0.0, 1)
+    running, view = study.trials[-1], view_of(study, study.trials[:40])
+    tpe, median = optuna.samplers.TPESampler(seed=0), optuna.pruners.MedianPruner()
+    for history, best in ((study, 0.9), (view, 0.1)):
+        proposals = [tpe.sample_relative(history, running, {"x": x})["x"] for _ in range(9)]
+        assert statistics.median(proposals) == pytest.approx(best, abs=0.15)
+    assert (median.prune(study, running), median.prune(view, running)) == (True, False)
+
+
+def test_tune_still_tells_whether_a_trial_waits_for_an_actor():
+    from ray.tune.execution.tune_controller import TuneController
+    from ray.tune.experiment import Trial
+
+    from speaker_platform.search.trials.tune_internals import is_any_trial_waiting_for_an_actor
+
+    # Making a controller in the usual way would start Ray.
+    controller, trial = TuneController.__new__(TuneController), Trial("relay", stub=True)
+    controller._live_trials = {trial}
+    assert is_any_trial_waiting_for_an_actor(controller)
+    trial.set_status(Trial.RUNNING)
+    assert not is_any_trial_waiting_for_an_actor(controller)
 
 
 def test_finalists_that_are_trained_already_cost_nothing():

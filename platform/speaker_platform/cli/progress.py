@@ -12,10 +12,11 @@ from rich.table import Table
 from rich.text import Text
 
 from speaker_platform.cli.values import clock
+from speaker_platform.corpora.text import counted
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import JournalReader
 from speaker_platform.record.naming import describe
-from speaker_platform.record.state import SearchRecord, ranked
+from speaker_platform.record.state import SearchRecord
 from speaker_platform.reports.rendering import format_metric
 
 _REFRESH_SECONDS = 0.5
@@ -67,15 +68,18 @@ def follow(folder: SearchFolder, stream: TextIO, wait_for_end: Callable[[float],
 
 
 def leaderboard(record: SearchRecord, rows: int = 5) -> Table | Text:
-    best = (record.contenders() or ranked(record.trials.values()))[:rows]
-    if not best:
+    """The best trials that can win or, while there is none, the best of one set of tasks."""
+    if not (boards := record.leaderboards()):
         return Text()
+    best, title = boards[0][:rows], "Validation scores"
+    if not record.has_every_task(best[0]):
+        title += f", {' and '.join(best[0].tasks)} only"
     shown = [name for name in best[0].metrics if name == best[0].objective or name.endswith(("_mae", "_accuracy"))]
-    table = Table("trial", "model", box=None, pad_edge=False, title="Validation scores", title_justify="left")
+    table = Table("trial", "model", box=None, pad_edge=False, title=title, title_justify="left")
     for name in shown:
         table.add_column(name.replace("_", " "), justify="right")
     for trial in best:
-        values = (format_metric(name, trial.metrics[name]) if name in trial.metrics else "" for name in shown)
+        values = (format_metric(name, trial.metrics[name]) for name in shown)
         table.add_row(str(trial.number), describe(trial.start.config), *values)
     return table
 
@@ -83,7 +87,7 @@ def leaderboard(record: SearchRecord, rows: int = 5) -> Table | Text:
 def _announcements(record: SearchRecord) -> Iterator[str]:
     if (opened := record.opened) and not record.closed:
         trials, seconds = opened.budget.trials, opened.budget.seconds
-        limits = [f"{trials} trial{'s' * (trials != 1)}"] if trials else []
+        limits = [counted(trials, "trial")] if trials else []
         if seconds:
             limits.append(f"about {seconds / 60:.3g} minutes" if seconds >= 120 else f"about {seconds:.0f} seconds")
         tasks = ", ".join(record.settings.tasks)
@@ -118,7 +122,8 @@ def _seconds_left(record: SearchRecord, elapsed: float) -> float | None:
 
 
 def _leader(record: SearchRecord) -> str:
-    for best in record.contenders()[: not record.closed]:
-        score = format_metric(best.objective, best.metrics[best.objective])
-        return f" | best: trial {best.number} ({describe(best.start.config)}), {best.objective} {score}"
-    return ""
+    if record.closed or not (contenders := record.contenders()):
+        return ""
+    best = contenders[0]
+    score = format_metric(best.objective, best.metrics[best.objective])
+    return f" | best: trial {best.number} ({describe(best.start.config)}), {best.objective} {score}"

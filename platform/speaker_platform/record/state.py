@@ -1,8 +1,10 @@
 """A search as its journal tells it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 from speaker_platform.record import events
 from speaker_platform.record.settings import Budget, SearchSettings
@@ -10,14 +12,29 @@ from speaker_trainers.features.origin import FeatureOrigin
 from speaker_trainers.tasks.objective import RELATIVE_ERROR, cost
 
 OUT_OF_TIME = "out of time"
+# Tasks in alphabetical order. Only trials with the same tasks have scores that can be ranked.
+TaskSet = tuple[str, ...]
+
+
+class Family(NamedTuple):
+    """Trials that differ only in their hyperparameters.
+
+    A trial is pruned against its family, each family keeps its best weights, and finalists come from several.
+    """
+
+    branches: tuple[str, ...]
+    backbone: str | None
+    encoder: str | None
+    tasks: TaskSet
 
 
 @dataclass(eq=False)
 class TrialRecord:
+    """One trial: how it started, its metrics at each epoch so far, and how it ended, if it has."""
+
     start: events.TrialStarted
+    # The search's, unless the trial lacks that one's task.
     objective: str
-    # False if it lacks the task of the search's objective, and so is judged by another.
-    comparable: bool
     curve: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int | None = None
     end: events.TrialEnded | None = None
@@ -31,7 +48,7 @@ class TrialRecord:
         return self.end.state if self.end else "running"
 
     @property
-    def is_barren(self) -> bool:
+    def produced_no_result(self) -> bool:
         """Whether it came to nothing by itself: it failed, or was too large to be trained."""
         return self.end is not None and self.end.reason != OUT_OF_TIME and (self.state == "failed" or not self.curve)
 
@@ -47,6 +64,15 @@ class TrialRecord:
     @property
     def branches(self) -> list[str]:
         return [value for name, value in self.start.choices.items() if name.endswith("one_of")]
+
+    @cached_property
+    def tasks(self) -> TaskSet:
+        return tuple(sorted(self.start.config["tasks"]))
+
+    @cached_property
+    def family(self) -> Family:
+        model, features = self.start.config["model"], self.start.config["features"]
+        return Family(tuple(self.branches), model.get("backbone"), features.get("encoder"), self.tasks)
 
     def add_epochs(self, first: int, curve: list[dict[str, float]]) -> None:
         """Epochs repeated after a checkpoint replace the earlier attempt's."""
@@ -65,15 +91,27 @@ def objective_of(settings: SearchSettings, trained_tasks: Iterable[str]) -> str:
     return settings.objective if has_task else RELATIVE_ERROR
 
 
+def rankings(trials: Iterable[TrialRecord]) -> list[list[TrialRecord]]:
+    """Those that ended with a result, best first, in a list for each set of tasks. The largest set comes first."""
+    by_tasks: dict[TaskSet, list[TrialRecord]] = defaultdict(list)
+    for trial in trials:
+        if trial.end and trial.end.weights_bytes:
+            by_tasks[trial.tasks].append(trial)
+    return [
+        sorted(by_tasks[tasks], key=lambda trial: (trial.cost, trial.number))
+        for tasks in sorted(by_tasks, key=lambda tasks: (-len(tasks), tasks))
+    ]
+
+
 def ranked(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
-    """Those that ended with a result, best first."""
-    return sorted(
-        (trial for trial in trials if trial.end and trial.end.weights_bytes),
-        key=lambda trial: (not trial.comparable, trial.cost, trial.number),
-    )
+    """The rankings in one list. Trials with more tasks come first, and sets of as many tasks take turns."""
+    places = {trial: place for ranking in rankings(trials) for place, trial in enumerate(ranking)}
+    return sorted(places, key=lambda trial: (-len(trial.tasks), places[trial]))
 
 
 class SearchRecord:
+    """The state of a search, built by applying its journal's events in order."""
+
     def __init__(self, created: events.Created) -> None:
         self.created = created
         self.name, self.settings = created.name, created.settings
@@ -89,7 +127,9 @@ class SearchRecord:
         self.activity = ""
         self.trials: dict[int, TrialRecord] = {}
         self.models: dict[str, events.Chosen] = {}
+        # The latest test of each model on each corpus.
         self.tests: list[events.Tested] = []
+        self.test_uses = 0
         self.evaluations: list[events.Evaluated] = []
         self.registrations: list[events.Registered] = []
         self._spent_budget: Budget | None = None
@@ -115,8 +155,7 @@ class SearchRecord:
                 self.feature_origin = event.origin
             case events.TrialStarted():
                 self._spent_budget = None
-                objective = objective_of(self.settings, event.config["tasks"])
-                self.trials[event.number] = TrialRecord(event, objective, objective == self.settings.objective)
+                self.trials[event.number] = TrialRecord(event, objective_of(self.settings, event.config["tasks"]))
             case events.Epochs():
                 self.trials[event.number].add_epochs(event.first, event.curve)
             case events.TrialEnded():
@@ -126,17 +165,19 @@ class SearchRecord:
             case events.Chosen():
                 self.models[event.model] = event
             case events.Tested():
+                if earlier := self.test_of(event.model, event.corpus):
+                    self.tests.remove(earlier)
                 self.tests.append(event)
+                self.test_uses += 1
             case events.Evaluated():
                 self.evaluations.append(event)
+                self.test_uses += len(event.scores)
             case events.Registered():
                 self.registrations.append(event)
+            case events.Unregistered():
+                self.registrations = [each for each in self.registrations if each.model != event.model]
             case events.Closed():
                 self.closed = event
-
-    @property
-    def test_uses(self) -> int:
-        return len(self.tests) + sum(len(each.scores) for each in self.evaluations)
 
     def wants_trials(self, budget: Budget) -> bool:
         return budget != self._spent_budget
@@ -145,11 +186,20 @@ class SearchRecord:
         states = Counter(trial.state for trial in self.trials.values())
         return {state: states[state] for state in ("complete", "pruned", "failed")}
 
+    def has_every_task(self, trial: TrialRecord) -> bool:
+        return len(trial.tasks) == len(self.settings.tasks)
+
+    def leaderboards(self) -> list[list[TrialRecord]]:
+        """A ranking for each set of tasks that has a result. The contenders' comes first."""
+        boards = []
+        for trials in rankings(self.trials.values()):
+            on_all_rows = [trial for trial in trials if trial.start.whole]
+            boards.append(on_all_rows or trials)
+        return boards
+
     def contenders(self) -> list[TrialRecord]:
         """The trials that can win, best first. One that saw only a subset can if the budget allowed no other."""
-        trials = ranked(
-            each for each in self.trials.values() if len(each.start.config["tasks"]) == len(self.settings.tasks)
-        )
+        trials = ranked(each for each in self.trials.values() if self.has_every_task(each))
         return [trial for trial in trials if trial.start.whole] or trials
 
     def pareto_front(self) -> list[TrialRecord]:

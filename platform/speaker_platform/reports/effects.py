@@ -32,7 +32,7 @@ class Effects:
     def __init__(self, record: SearchRecord) -> None:
         self._record, self._objective = record, record.settings.objective
         ended = [trial for trial in record.trials.values() if trial.state in ("complete", "pruned") and trial.curve]
-        ended = [trial for trial in ended if len(trial.start.config["tasks"]) == len(record.settings.tasks)]
+        ended = [trial for trial in ended if record.has_every_task(trial)]
         self.trials = [trial for trial in ended if trial.start.whole] or ended
         self._settings = searched_settings(self.trials)
         self._metrics = pd.DataFrame([trial.metrics for trial in self.trials])

@@ -31,7 +31,7 @@ def write_report(folder: SearchFolder, record: SearchRecord, page: Path) -> list
         winner=winner,
         tests=tests,
         test=test,
-        leaders=record.contenders()[:_LEADERS],
+        leaderboards=[trials[:_LEADERS] for trials in record.leaderboards()],
         describe=describe,
         effects=Effects(record),
         fewest_for_importance=FEWEST_FOR_IMPORTANCE,

@@ -10,7 +10,7 @@ from mlflow.entities import Metric, Param, RunTag, ViewType
 from speaker_platform.record.naming import describe, parameters
 from speaker_platform.record.state import SearchRecord, TrialRecord
 from speaker_platform.tracking.store import Store
-from speaker_platform.tracking.views import save_views
+from speaker_platform.tracking.views import CAN_WIN_TAG, save_views
 from speaker_trainers.tasks.objective import RELATIVE_ERROR
 
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED", "stopped": "KILLED"}
@@ -21,6 +21,8 @@ _LONGEST_TAG = 4000
 
 @dataclass
 class _Copy:
+    """What MLflow is known to have of a trial."""
+
     run_id: str
     state: str
     epochs: int = 0
@@ -58,7 +60,8 @@ class SearchRuns:
                     if deleted:
                         self.client.restore_run(self.parent_id)
                 else:
-                    arrived = tags["state"] if _STATUS[tags["state"]] == run.info.status else ""
+                    is_complete = _STATUS[tags["state"]] == run.info.status and CAN_WIN_TAG in tags
+                    arrived = tags["state"] if is_complete else ""
                     self._trials[int(tags["trial"])] = _Copy(run.info.run_id, "deleted" if deleted else arrived)
             if not (token := page.token):
                 return
@@ -73,16 +76,16 @@ class SearchRuns:
         metrics = [
             Metric(name if name == "train_loss" else f"val_{name}", value, started + epoch, epoch + 1)
             for epoch in range(copy.epochs, len(trial.curve))
-            for name, value in trial.curve[epoch].items()
+            for name, value in self._comparable(trial, trial.curve[epoch]).items()
             if _is_charted(name, trial.objective)
         ]
-        tags = {"state": state}
+        tags = {"state": state, CAN_WIN_TAG: str(trial.start.whole).lower()}
         if trial.end:
-            summary = {
-                name: value for name, value in trial.metrics.items() if name not in ("train_loss", "learning_rate")
-            }
+            best = self._comparable(trial, trial.metrics)
+            summary = {name: value for name, value in best.items() if name not in ("train_loss", "learning_rate")}
             summary |= {"epochs_run": len(trial.curve), "seconds": trial.end.seconds}
-            summary |= {} if trial.best_epoch is None else {"best_epoch": trial.best_epoch + 1}
+            if trial.best_epoch is not None:
+                summary["best_epoch"] = trial.best_epoch + 1
             metrics += [Metric(name, value, started, 0) for name, value in summary.items()]
             tags |= {"reason": trial.end.reason, "node": trial.end.node}
         self._log(copy.run_id, metrics, {} if copy.epochs else parameters(trial.start.config), tags)
@@ -91,6 +94,12 @@ class SearchRuns:
         elif state != "running":
             self.client.set_terminated(copy.run_id, _STATUS[state], _ms((trial.end or self._record.last).at))
         copy.state, copy.epochs = state, len(trial.curve)
+
+    def _comparable(self, trial: TrialRecord, metrics: dict[str, float]) -> dict[str, float]:
+        """A mean over fewer tasks is another metric: under the same name, the easiest task would head every sort."""
+        if self._record.has_every_task(trial):
+            return metrics
+        return {name: value for name, value in metrics.items() if name != RELATIVE_ERROR}
 
     def _create(self, trial: TrialRecord) -> _Copy:
         tags = {
@@ -112,7 +121,10 @@ class SearchRuns:
 
     def _update_parent(self) -> None:
         record, settings = self._record, self._record.settings
-        if self._parent_state == (state := (record.opened, record.prepared, record.closed, record.test_uses)):
+        kinds_of_trial = {trial.start.whole for trial in record.trials.values()}
+        # The views change once there are both trials that can win and trials that cannot.
+        state = (record.opened, record.prepared, record.closed, record.test_uses, len(kinds_of_trial) > 1)
+        if self._parent_state == state:
             return
         params: dict[str, Any] = {
             "corpus": settings.corpus["name"],

@@ -10,6 +10,8 @@ from speaker_platform.record.state import SearchRecord
 from speaker_platform.reports.effects import searched_settings
 from speaker_trainers.tasks.objective import is_maximised
 
+# On each trial's run: whether it trains every task on every training clip.
+CAN_WIN_TAG = "can_win"
 _VIEW_TAG = "mlflow.sharedViewState."
 _BEFORE_ANY_TRIAL = ("backbone", "features", "learning_rate", "duration")
 _MOST_SETTINGS, _MOST_AXES = 12, 7
@@ -18,15 +20,20 @@ _WORKFLOW = {"workflowType": "machine_learning"}
 
 
 def save_views(client: MlflowClient, experiment: str, record: SearchRecord) -> None:
-    """One of this search's trials, best first, and one of all the experiment's searches."""
+    """One of this search's trials, best first, and one of all the experiment's searches.
+
+    Trials that cannot win were scored on other tasks or clips than the rest, so they get a view of their own, unranked.
+    """
     objective, classes = record.settings.objective, record.prepared.classes if record.prepared else {}
     headlines = [f"{task}_{'accuracy' if names else 'mae'}" for task, names in classes.items()]
     settings = searched_settings(list(record.trials.values()))
     shown = list(settings) or list(_BEFORE_ANY_TRIAL)
     # Parallel coordinates drop a run that lacks one of the axes.
     axes = [name for name in shown if name not in settings or settings[name].notna().all()][:_MOST_AXES]
+    own_trials = f"tags.kind = 'trial' and tags.search_id = '{record.created.id}'"
+    has_both_kinds = len({trial.start.whole for trial in record.trials.values()}) > 1
     trials = {
-        "searchFilter": f"tags.kind = 'trial' and tags.search_id = '{record.created.id}'",
+        "searchFilter": f"{own_trials} and tags.{CAN_WIN_TAG} = 'true'" if has_both_kinds else own_trials,
         "orderByKey": f"metrics.`{objective}`",
         "orderByAsc": not is_maximised(objective),
         **_columns(metrics=[objective, *headlines], params=shown[:_MOST_SETTINGS], tags=["state", "data"]),
@@ -40,10 +47,14 @@ def save_views(client: MlflowClient, experiment: str, record: SearchRecord) -> N
             tags=["data", "test_speakers"],
         ),
     }
-    for key, name, view in (
-        (record.created.id, f"Trials of {record.name}", trials),
-        ("searches", "Searches", searches),
-    ):
+    views = [(record.created.id, f"Trials of {record.name}", trials), ("searches", "Searches", searches)]
+    if has_both_kinds:
+        others = {
+            "searchFilter": f"{own_trials} and tags.{CAN_WIN_TAG} = 'false'",
+            **_columns(metrics=headlines, params=["tasks", *shown[:_MOST_SETTINGS]], tags=["stage", "state", "data"]),
+        }
+        views.append((f"{record.created.id}-others", f"Other trials of {record.name}", others))
+    for key, name, view in views:
         envelope = {"name": name, "createdAt": round(record.created.at * 1000), "state": json.dumps(view)}
         client.set_experiment_tag(experiment, _VIEW_TAG + key, json.dumps(envelope))
 
@@ -51,7 +62,9 @@ def save_views(client: MlflowClient, experiment: str, record: SearchRecord) -> N
 def latest_pages(client: MlflowClient) -> dict[str, str]:
     """Where the latest search's trials and its own run are, below the UI's address. Empty if there is none."""
     experiments = [each.experiment_id for each in client.search_experiments()]
-    found = experiments and client.search_runs(experiments, "tags.kind = 'search'", max_results=1)
+    # On a shared server, other people's runs may have a tag `kind` too.
+    ours = "tags.kind = 'search' and tags.search_id LIKE '%'"
+    found = experiments and client.search_runs(experiments, ours, max_results=1)
     if not found:
         return {}
     runs, view = f"/#/experiments/{found[0].info.experiment_id}/runs", found[0].data.tags["search_id"]

@@ -41,7 +41,8 @@ class HeldOut:
         for task in self.targets:
             order: list[int] = []
             for candidate in sorted(self.outputs, key=lambda each: self._loss(task, self.outputs[each][task])):
-                order += [candidate] * has_room({*shares, *order, candidate})
+                if has_room({*shares, *order, candidate}):
+                    order.append(candidate)
             sums = np.cumsum([self.outputs[candidate][task] for candidate in order], axis=0)
             size = 1 + int(np.argmin([self._loss(task, total / n) for n, total in enumerate(sums, 1)]))
             for candidate in order[:size]:

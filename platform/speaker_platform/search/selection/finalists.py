@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from speaker_platform.record.state import SearchRecord, TrialRecord
+from speaker_platform.record.state import Family, SearchRecord, TrialRecord
 from speaker_platform.search.fits import FOLDS, Fit
 from speaker_trainers.tasks.objective import RELATIVE_ERROR
 
@@ -28,6 +28,8 @@ _OVERHEAD_SECONDS = 0.15
 
 @dataclass(frozen=True)
 class Finalists:
+    """The trials to cross-validate, and what that will cost."""
+
     trials: list[TrialRecord]
     # Of one slot's time, for their folds and one refit each.
     seconds: float
@@ -45,16 +47,16 @@ def in_order_of_promise(record: SearchRecord) -> list[TrialRecord]:
     """In turn the best overall, at each task, of a family, and of the second family: ensembles gain from variety."""
     trials = record.pareto_front() if len(record.settings.objectives) > 1 else record.contenders()
     trials = [trial for trial in trials if trial.start.whole] or trials
-    families: dict[tuple[str, ...], list[TrialRecord]] = defaultdict(list)
+    families: dict[Family, list[TrialRecord]] = defaultdict(list)
     for trial in trials:
-        families[tuple(trial.branches)].append(trial)
+        families[trial.family].append(trial)
     by_family = [members[0] for members in families.values()]
     runners_up = [trial for members in list(families.values())[1:2] for trial in members[1:_OF_A_FAMILY_IN_A_ROW]]
     by_task = (_best_at(task, trials) for task in record.settings.tasks)
     turns = itertools.zip_longest(trials[:_LEADERS], *by_task, by_family, runners_up)
     ordered = dict.fromkeys(trial for turn in turns for trial in turn if trial)
-    places: dict[tuple[str, ...], Iterator[int]] = defaultdict(itertools.count)
-    return sorted(ordered, key=lambda trial: next(places[tuple(trial.branches)]) // _OF_A_FAMILY_IN_A_ROW)
+    places: dict[Family, Iterator[int]] = defaultdict(itertools.count)
+    return sorted(ordered, key=lambda trial: next(places[trial.family]) // _OF_A_FAMILY_IN_A_ROW)
 
 
 def _best_at(task: str, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
@@ -69,7 +71,9 @@ def affordable(
     # Inherited weights have seen the rows that a fold would hold out.
     for trial in (trial for trial in candidates if trial.start.inherits is None):
         folds = sum(not is_trained(Fit(trial.number, f"fold{n}")) for n in range(FOLDS))
-        costs[trial] = fit_seconds(trial) * folds + refit_seconds(trial) * (not is_trained(Fit(trial.number, "all")))
+        costs[trial] = fit_seconds(trial) * folds
+        if not is_trained(Fit(trial.number, "all")):
+            costs[trial] += refit_seconds(trial)
     begun = [trial for trial in costs if is_trained(Fit(trial.number, "fold0"))]
     if not begun and not (candidates and candidates[0] in costs and costs[candidates[0]] <= seconds):
         return Finalists([], 0.0)

@@ -11,15 +11,14 @@ from speaker_platform.record import events
 from speaker_platform.record.state import OUT_OF_TIME, TrialRecord, ranked
 from speaker_platform.search.fits import Fit, Fits
 from speaker_platform.search.trials.allowance import Allowance, allowance
+from speaker_platform.search.trials.keeping import outranked_by_ending
 from speaker_platform.search.trials.stage import StageRun
 from speaker_platform.search.workers.messages import Progress
 from speaker_platform.search.workers.pool import Placement
 from speaker_platform.spaces.space import Space
 
-# Per stage and family. Any other trial can be trained again from its config and seed.
-KEPT_WEIGHTS = 10
 _FAILURES_BEFORE_GIVING_UP = 12
-_BARREN_TRIALS_BEFORE_GIVING_UP = 50
+_EMPTY_TRIALS_BEFORE_GIVING_UP = 50
 
 
 @dataclass
@@ -32,6 +31,8 @@ class _Running:
 
 
 class TrialDirector:
+    """Runs a search's stages within its budget. Tune calls `tend`, `start_next` and `report` until `is_done`."""
+
     def __init__(self, space: Space, fits: Fits, most_trials: float, deadline: Callable[[], float]) -> None:
         """`deadline` is when trials must end, on the journal's clock. It may move as their cost becomes known."""
         self._space, self._fits, self._most_trials, self._deadline = space, fits, most_trials, deadline
@@ -49,6 +50,7 @@ class TrialDirector:
         return not (self._running or self._waiting or self._may_start() or self._has_next_stage())
 
     def tend(self) -> None:
+        """Keeps the workers up, cuts short the trials whose time is over, and moves on from a finished stage."""
         unstarted = min(self._most_trials - len(self._record.trials), self.pool.slots)
         self.pool.tend(int(max(1, unstarted + len(self._running) + len(self._waiting))))
         now, stage_end = self._journal.elapsed(), self._allowance().seconds
@@ -64,6 +66,7 @@ class TrialDirector:
             self._enter(self._stage_index + 1)
 
     def start_next(self, name: str) -> Placement | None:
+        """Places a trial on a free worker, under Tune's `name` for it. None if no trial can start now."""
         while (self._waiting or self._may_start()) and (worker := self.pool.free_worker()):
             now, deadline = self._journal.elapsed(), self._fair_deadline()
             trial = self._waiting.popleft() if self._waiting else self._new_trial()
@@ -122,20 +125,18 @@ class TrialDirector:
         self._journal.append(events.TrialEnded.model_validate({"number": trial.number, **outcome}))
         self._stage.study.tell(trial)
         self._has_result = self._has_result or bool(self._record.contenders())
-        family = ranked(each for each in self._stage.trials if each.branches == trial.branches)
-        in_models = {member.trial for model in self._record.models.values() for member in model.members}
-        for outranked in family[KEPT_WEIGHTS : KEPT_WEIGHTS + 1] + [trial] * (trial in family[KEPT_WEIGHTS:]):
-            for path in () if outranked.number in in_models else self._journal.folder.fit(outranked.number):
+        for outranked in outranked_by_ending(trial, self._record):
+            for path in self._journal.folder.fit(outranked.number):
                 path.unlink(missing_ok=True)
         if not self._has_result and self._is_hopeless():
             raise all_failed(self._record.trials.values())
 
     def _is_hopeless(self) -> bool:
         """Trials that are too large end at once, so only the earliest count. A grid has an end of its own."""
-        earliest = itertools.islice(self._record.trials.values(), _BARREN_TRIALS_BEFORE_GIVING_UP)
-        all_barren = sum(trial.is_barren for trial in earliest) == _BARREN_TRIALS_BEFORE_GIVING_UP
+        earliest = itertools.islice(self._record.trials.values(), _EMPTY_TRIALS_BEFORE_GIVING_UP)
+        all_empty = sum(trial.produced_no_result for trial in earliest) == _EMPTY_TRIALS_BEFORE_GIVING_UP
         has_failed = self._record.counts()["failed"] >= _FAILURES_BEFORE_GIVING_UP
-        return has_failed or (all_barren and math.isinf(self._stage.points_left))
+        return has_failed or (all_empty and math.isinf(self._stage.points_left))
 
     def _enter(self, index: int) -> None:
         self._stage_index = index

@@ -1,12 +1,15 @@
 """Early stopping of trials that trail their peers."""
 
+import math
+
 import optuna
 from optuna.trial import FrozenTrial
 
-from speaker_platform.search.trials.view import StudyView
+from speaker_platform.search.trials.view import view_of
 
 # Trials report at tenths of their epochs, so that short and long ones are compared at the same point of their schedule.
 STEPS = 10
+# The user attribute that holds a trial's family.
 FAMILY = "family"
 
 
@@ -18,11 +21,11 @@ class FamilyPruner(optuna.pruners.BasePruner):
 
     def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
         family = trial.user_attrs[FAMILY]
-        peers = StudyView(study, lambda trials: [each for each in trials if each.user_attrs.get(FAMILY) == family])
-        return self._median.prune(peers, trial)
+        peers = [each for each in study.get_trials(deepcopy=False) if each.user_attrs.get(FAMILY) == family]
+        return self._median.prune(view_of(study, peers), trial)
 
 
 def curve_steps(costs: list[float], epochs: int) -> dict[int, float]:
     """The best cost so far at each step that the curve has passed."""
-    ends = {step: -(-step * epochs // STEPS) for step in range(1, STEPS)}
+    ends = {step: math.ceil(step * epochs / STEPS) for step in range(1, STEPS)}
     return {step: min(costs[:end]) for step, end in ends.items() if end <= len(costs) and end < epochs}

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from speaker_platform.record import events
-from speaker_platform.record.state import SearchRecord, TrialRecord, ranked
+from speaker_platform.record.state import SearchRecord, TaskSet, TrialRecord, ranked
+from speaker_platform.search.trials.sharing import Choices, TaskSets, deciding_tasks, owed_branch
 from speaker_platform.search.trials.study import Study
 from speaker_platform.spaces.distributions import Choice, Distribution, Fixed
 from speaker_platform.spaces.plan import Stage
@@ -18,10 +19,6 @@ from speaker_platform.spaces.space import ALL_TASKS, ONLY_TASK, Choose, Point, S
 from speaker_trainers.config import TrialConfig
 
 PARENT = "parent"
-# The part of a TPE stage that is divided equally among the outermost branches. The sampler spends the rest.
-_GUARANTEED_SHARE = 0.6
-# Trials that come to nothing take no time, so a branch of them would be owed its share for ever.
-_BARREN_TRIALS_TO_FORFEIT = 5
 
 
 def derive_seed(*numbers: int) -> int:
@@ -29,6 +26,8 @@ def derive_seed(*numbers: int) -> int:
 
 
 class StageRun:
+    """The state of one stage, rebuilt from the record. The caller adds each trial that it starts to `trials`."""
+
     def __init__(self, space: Space, stage: Stage, record: SearchRecord) -> None:
         self.stage, self._record, self._trial_seed = stage, record, space.plan.trial_seed
         self._scopes = [space.stage_scopes[stage.name]] if stage.start_from else space.lineages(stage)[0]
@@ -41,7 +40,8 @@ class StageRun:
         self.study = Study(stage, settings.objectives, seed, self._draw, self._fork.name if self._fork else None)
         for trial in self.trials:
             self.study.replay(trial)
-        self._grid: list[dict[str, Any]] | None = None
+        self._task_sets = TaskSets(self._draw_tasks)
+        self._grid: list[Choices] | None = None
         only = self._scopes[-1].fields.get(("tasks", ONLY_TASK))
         is_for_another_task = isinstance(only, Fixed) and only.value not in (*settings.tasks, ALL_TASKS)
         if is_for_another_task or self.lacks_parents:
@@ -61,11 +61,12 @@ class StageRun:
             turns: dict[Any, Iterator[int]] = defaultdict(itertools.count)
             self._grid.sort(key=lambda choices: next(turns[self._fork and choices[self._fork.name]]))
             # However soon it ends, there is then a model for every task.
-            whole = next((each for each in self._grid if self._trains_every_task(each)), self._grid[0])
+            every_task = tuple(sorted(self._record.settings.tasks))
+            whole = next((each for each in self._grid if self._tasks_of(each) == every_task), self._grid[0])
             self._grid.sort(key=lambda choices: choices is not whole)
 
-    def _trains_every_task(self, choices: dict[str, Any]) -> bool:
-        return len(self._draw(lambda each: choices[each.name]).config["tasks"]) == len(self._record.settings.tasks)
+    def _tasks_of(self, choices: Choices) -> TaskSet:
+        return tuple(sorted(self._draw_tasks(lambda each: choices[each.name]).config["tasks"]))
 
     @property
     def inherited(self) -> list[int]:
@@ -79,8 +80,8 @@ class StageRun:
     def next_trial(self, *, elapsed: float | None, is_subset: bool) -> events.TrialStarted:
         """With `elapsed`, branches share time; without, they share trials."""
         number, settings = len(self._record.trials), self._record.settings
-        fixed = self._grid.pop(0) if self._grid else self._owed_branch(elapsed)
-        choices, point = self.study.ask(number, fixed)
+        tasks, fixed = self._next_fixed_choices(elapsed)
+        choices, point = self.study.ask(number, fixed, tasks)
         parent, inherits = self._parents.get(choices.get(PARENT, -1), (None, False))
         try:
             config = TrialConfig.model_validate(point.config).model_dump(mode="json")
@@ -116,25 +117,29 @@ class StageRun:
             scopes = [self._inheritance[parent.number], *scopes]
         return draw(scopes, self._record.settings.tasks, choose)
 
-    def _owed_branch(self, elapsed: float | None) -> dict[str, Any]:
-        """Each outermost branch starts from its typical point, and is never starved by an early favourite."""
-        if self.stage.sampler != "tpe" or (fork := self._fork) is None:
-            return {}
-        used: dict[str, list[float]] = {branch: [] for branch in fork.values}
-        for trial in self.trials:
-            spent = 1.0 if elapsed is None else trial.end.seconds if trial.end else elapsed - trial.start.elapsed
-            used[trial.start.choices[fork.name]].append(spent)
-        fruitful = {trial.start.choices[fork.name] for trial in self.trials if not trial.is_barren}
-        used = {name: each for name, each in used.items() if name in fruitful or len(each) < _BARREN_TRIALS_TO_FORFEIT}
-        if not used:
-            return {}
-        neediest = min(used, key=lambda branch: (bool(used[branch]), sum(used[branch])))
-        if not used[neediest]:
-            return self._typical_point({fork.name: neediest})
-        is_owed = sum(used[neediest]) < _GUARANTEED_SHARE * sum(map(sum, used.values())) / len(used)
-        return {fork.name: neediest} if is_owed else {}
+    def _draw_tasks(self, choose: Choose) -> Point:
+        """A point whose tasks are right, drawn with as few choices as decide them."""
+        scopes = [deciding_tasks(scope) for scope in self._scopes]
+        return draw(scopes, self._record.settings.tasks, choose)
 
-    def _typical_point(self, chosen: dict[str, Any]) -> dict[str, Any]:
+    def _next_fixed_choices(self, elapsed: float | None) -> tuple[TaskSet, Choices]:
+        """The next trial's tasks, and those of its choices that are not left to the sampler."""
+        if self._grid:
+            point = self._grid.pop(0)
+            return self._tasks_of(point), point
+        tasks = self._task_sets.next_set(self.trials, elapsed)
+        peers = [trial for trial in self.trials if trial.tasks == tasks]
+        fixed = self._task_sets.next_route(tasks, peers)
+        if self.stage.sampler != "tpe" or (fork := self._fork) is None:
+            return tasks, fixed
+        if fork.name not in fixed and (branch := owed_branch(fork, peers, elapsed)) is not None:
+            fixed[fork.name] = branch
+        is_first_of_branch = fork.name in fixed and all(
+            trial.start.choices[fork.name] != fixed[fork.name] for trial in peers
+        )
+        return tasks, self._typical_point(fixed) if is_first_of_branch else fixed
+
+    def _typical_point(self, chosen: Choices) -> Choices:
         self._draw(lambda distribution: chosen.setdefault(distribution.name, _typical_value(distribution)))
         return chosen
 

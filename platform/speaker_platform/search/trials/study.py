@@ -1,6 +1,5 @@
 """The Optuna study of one stage. It lives in memory and is rebuilt from the journal."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,18 +7,20 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from speaker_platform.record.state import TrialRecord
+from speaker_platform.record.state import TaskSet, TrialRecord
 from speaker_platform.search.trials.pruning import FAMILY, FamilyPruner, curve_steps
-from speaker_platform.search.trials.sampling import BranchwiseTpe
+from speaker_platform.search.trials.sampling import TASKS, BranchwiseTpe
 from speaker_platform.spaces.distributions import Choice, Distribution
 from speaker_platform.spaces.plan import Stage
 from speaker_platform.spaces.space import Choose, Point
-from speaker_trainers.tasks.objective import cost
+from speaker_trainers.tasks.objective import RELATIVE_ERROR, cost
 
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
 class Study:
+    """Proposes a stage's trials and decides which to prune. Trials go by their numbers in the journal."""
+
     def __init__(
         self, stage: Stage, objectives: list[str], seed: int, drawing: Callable[[Choose], Point], fork: str | None
     ) -> None:
@@ -34,19 +35,20 @@ class Study:
         self._open: dict[int, optuna.Trial] = {}
         self._reported: dict[int, int] = {}
 
-    def ask(self, number: int, fixed: Mapping[str, Any]) -> tuple[dict[str, Any], Point]:
-        """The sampler chooses whatever `fixed` leaves open."""
+    def ask(self, number: int, fixed: Mapping[str, Any], tasks: TaskSet) -> tuple[dict[str, Any], Point]:
+        """A new trial's choices and config. The sampler fills in what `fixed` leaves open, from trials of `tasks`."""
         if fixed:
             self.optuna.enqueue_trial(dict(fixed))
         trial = self._open[number] = self.optuna.ask()
+        trial.set_user_attr(TASKS, tasks)
         point = self._drawing(lambda distribution: _suggest(trial, distribution))
-        trial.set_user_attr(FAMILY, _family(point.config))
         return trial.params, point
 
     def replay(self, trial: TrialRecord) -> None:
+        """Adds a trial from the journal."""
         choices = trial.start.choices
         if trial.end is None:
-            self.ask(trial.number, choices)
+            self.ask(trial.number, choices, trial.tasks)
             return
         distributions = {}
 
@@ -54,7 +56,7 @@ class Study:
             distributions[distribution.name] = _to_optuna(distribution)
             return choices[distribution.name]
 
-        family = _family(self._drawing(recall).config)
+        self._drawing(recall)
         state, values = self._outcome(trial)
         self.optuna.add_trial(
             optuna.trial.create_trial(
@@ -62,7 +64,7 @@ class Study:
                 values=values,
                 params=choices,
                 distributions=distributions,
-                user_attrs={FAMILY: family},
+                user_attrs={TASKS: trial.tasks, FAMILY: trial.family},
                 intermediate_values=self._steps(trial),
             )
         )
@@ -71,10 +73,13 @@ class Study:
         """Also reports the steps that the trial has passed since the last call."""
         reported = self._reported.get(trial.number, 0)
         new_steps = {step: value for step, value in self._steps(trial).items() if step > reported}
+        running = self._open[trial.number]
+        if not reported:
+            running.set_user_attr(FAMILY, trial.family)
         for step, value in new_steps.items():
-            self._open[trial.number].report(value, step)
+            running.report(value, step)
             self._reported[trial.number] = step
-        return bool(new_steps) and self._prunes and self._open[trial.number].should_prune()
+        return bool(new_steps) and self._prunes and running.should_prune()
 
     def tell(self, trial: TrialRecord) -> None:
         state, values = self._outcome(trial)
@@ -84,18 +89,15 @@ class Study:
     def _outcome(self, trial: TrialRecord) -> tuple[TrialState, list[float] | None]:
         if trial.state != "complete":
             return _STATES[trial.state], None
-        costs = [cost(trial.metrics, name) if name in trial.metrics else math.inf for name in self._objectives]
-        return TrialState.COMPLETE, costs
+        # A trial without an objective's task is only ever compared with others that lack it too.
+        names = [name if name in trial.metrics else RELATIVE_ERROR for name in self._objectives]
+        return TrialState.COMPLETE, [cost(trial.metrics, name) for name in names]
 
     def _steps(self, trial: TrialRecord) -> dict[int, float]:
         if len(self._objectives) > 1:
             return {}
         costs = [cost(epoch, trial.objective) for epoch in trial.curve]
         return curve_steps(costs, trial.start.config["training"].get("epochs", 1))
-
-
-def _family(config: Mapping[str, Any]) -> str:
-    return f"{config['model'].get('backbone')} {config['features'].get('encoder')} {sorted(config['tasks'])}"
 
 
 def _to_optuna(distribution: Distribution) -> BaseDistribution:

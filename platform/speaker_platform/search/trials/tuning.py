@@ -11,6 +11,7 @@ from ray.tune.search import Searcher
 
 from speaker_platform.search.trials.director import TrialDirector
 from speaker_platform.search.trials.relay import Relay
+from speaker_platform.search.trials.tune_internals import is_any_trial_waiting_for_an_actor
 from speaker_platform.search.workers.messages import Progress
 
 
@@ -48,7 +49,7 @@ class _Scheduler(_Directed, FIFOScheduler):
             return self.CONTINUE
         # Tune gives a freed actor to a trial whose own is still starting, and kills that one. With trials shorter
         # than an actor's start this would repeat for ever, so an ended trial keeps its actor until none is waited for.
-        if any(other.status == "PENDING" for other in tune_controller.get_live_trials()):
+        if is_any_trial_waiting_for_an_actor(tune_controller):
             self.ending.add(trial.trial_id)
             return self.CONTINUE
         self.ending.discard(trial.trial_id)
