@@ -98,7 +98,7 @@ def test_a_streamed_wav_with_no_length_is_not_truncated():
         (encode(np.zeros(8000), "WAV"), "silent"),
         (encode(np.full(8000, 0.2), "WAV"), "silent"),
         (encode(np.append(sweep(), np.nan), "WAV", subtype="FLOAT"), "non-finite"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "undecodable"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer.*git lfs pull"),
         (b"RIFF" + bytes(2000), "undecodable"),
         (np.random.default_rng(0).bytes(20_000), "undecodable"),
     ],
@@ -111,9 +111,9 @@ def test_bad_audio_gives_its_reason(tmp_path, content, reason):
 
 
 def test_missing_files_and_segments_give_their_reason(tmp_path):
-    with pytest.raises(UnusableAudio, match="missing"):
+    with pytest.raises(FileNotFoundError):
         decode(tmp_path / "absent.wav")
-    with pytest.raises(UnusableAudio, match="unreadable"):
+    with pytest.raises(IsADirectoryError):
         decode(tmp_path)
     with pytest.raises(UnusableAudio, match="past the end"):
         decode(encode(sweep(), "WAV"), start=1, end=5)

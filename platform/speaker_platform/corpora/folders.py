@@ -2,15 +2,25 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from speaker_platform.corpora.text import printable, some
+from speaker_platform.corpora.text import counted, printable, some
 from speaker_platform.errors import PlatformError
+from speaker_trainers.audio.decoding import is_decodable
 
-AUDIO_ENDINGS = (".wav", ".sph", ".flac", ".mp3", ".ogg", ".opus", ".m4a")
+# Those that corpora are published with.
+_USUAL_ENDINGS = (".wav", ".sph", ".flac", ".mp3", ".ogg", ".opus", ".m4a")
+# A file with one of these is meant as audio, so if it cannot be decoded that is reported.
+AUDIO_ENDINGS = (
+    *_USUAL_ENDINGS,
+    *(".aac", ".ac3", ".aif", ".aifc", ".aiff", ".amr", ".ape", ".au", ".awb", ".caf", ".gsm", ".m4b", ".mka", ".mp2"),
+    *(".mpga", ".nist", ".oga", ".rf64", ".shn", ".spx", ".w64", ".wave", ".weba", ".wma", ".wv", ".wv1", ".wv2"),
+    *(".3ga", ".3gp", ".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".webm", ".wmv"),
+)
 _STRAY = re.compile(r"\.|~\$|(__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information|lost\+found)$")
 _LABEL_FILE_DEPTH = 4
 
@@ -27,6 +37,32 @@ def files_by_depth(root: Path) -> Iterator[list[str]]:
                     entries += [entry for entry in listing if not _STRAY.match(entry.name)]
         folders = sorted(entry.path for entry in entries if entry.is_dir())
         yield sorted(entry.path for entry in entries if not entry.is_dir())
+
+
+def audio_files(folder: Path) -> tuple[list[str], list[str]]:
+    """The audio files in a folder and below it, known by their ending or else by content, and the other files."""
+    audio: list[str] = []
+    others: list[str] = []
+    for file in sorted(file for level in files_by_depth(folder) for file in level):
+        if file.lower().endswith(AUDIO_ENDINGS) or _holds_audio(Path(file)):
+            audio.append(file)
+        else:
+            others.append(file)
+    return audio, others
+
+
+def _holds_audio(file: Path) -> bool:
+    try:
+        # Opening a pipe or a device could wait for ever.
+        return file.is_file() and is_decodable(file)
+    except OSError:
+        return False
+
+
+def describe_passed_over(files: Sequence[str]) -> str:
+    endings = Counter(Path(file).suffix.lower() or "with no ending" for file in files)
+    kinds = some((f"{count:,} {ending}" for ending, count in endings.most_common()), 5)
+    return f"Passed over {counted(len(files), 'file')} in which no audio was recognized: {kinds}."
 
 
 def find_files(root: Path, pattern: str, depth: int = _LABEL_FILE_DEPTH) -> list[Path]:
@@ -54,17 +90,18 @@ def require_file(root: Path, name: str) -> Path:
 def find_audio(root: Path, pattern: str, example: str) -> pd.DataFrame:
     """A row for each audio file whose path ends in `pattern` plus its endings: `path` and the named groups.
 
-    Of files that match alike, as SA1.WAV and its converted copy SA1.WAV.wav do, the first is taken.
+    Of files that match alike, as SA1.WAV and its converted copy SA1.WAV.wav do, the first is taken. One with a usual
+    ending goes before the others, such as the video that it was taken from.
     """
     name = re.compile(rf"/{pattern}(\.\w+)+$", re.IGNORECASE)
     rows: dict[tuple[str, ...], dict[str, str]] = {}
-    for files in files_by_depth(root):
-        for file in files:
-            if file.lower().endswith(AUDIO_ENDINGS) and (match := name.search(file)):
-                if re.search(r"[\udc80-\udcff]", file):
-                    raise PlatformError(f"{printable(file)}: the name is not UTF-8. Rename it.")
-                groups = match.groupdict(default="")
-                rows.setdefault(tuple(part.lower() for part in groups.values()), {"path": file, **groups})
+    files = [file for level in files_by_depth(root) for file in level if file.lower().endswith(AUDIO_ENDINGS)]
+    for file in sorted(files, key=lambda file: not file.lower().endswith(_USUAL_ENDINGS)):
+        if match := name.search(file):
+            if re.search(r"[\udc80-\udcff]", file):
+                raise PlatformError(f"{printable(file)}: the name is not UTF-8. Rename it.")
+            groups = match.groupdict(default="")
+            rows.setdefault(tuple(part.lower() for part in groups.values()), {"path": file, **groups})
     if not rows:
         raise PlatformError(f"{root}: no audio files laid out like {example}. Is the corpus unpacked there?")
     return pd.DataFrame(list(rows.values()))

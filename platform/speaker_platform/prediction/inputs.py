@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from speaker_platform.corpora.corpus import SEGMENT_COLUMNS
-from speaker_platform.corpora.folders import AUDIO_ENDINGS, files_by_depth
+from speaker_platform.corpora.folders import audio_files
 from speaker_platform.corpora.labels import is_blank, parse_number
 from speaker_platform.corpora.readers import own_table
 from speaker_platform.corpora.readers.reader import Source
@@ -59,9 +59,9 @@ def _as_text(path: str) -> str:
 
 
 def _audio_files(folder: Path) -> list[str]:
-    files = sorted(file for level in files_by_depth(folder) for file in level if file.lower().endswith(AUDIO_ENDINGS))
+    files, _ = audio_files(folder)
     if not files:
-        raise PlatformError(f"{printable(str(folder))} holds no audio files ({', '.join(AUDIO_ENDINGS)})")
+        raise PlatformError(f"{printable(str(folder))} holds no audio files")
     return files
 
 

@@ -1,23 +1,32 @@
 """Short-time spectra in NumPy, so that preparation need not import torch."""
 
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 import numpy as np
 import scipy.fft
 
+from speaker_trainers.audio.pieces import collect, release
 from speaker_trainers.config import Extraction
 
 WINDOW_SECONDS = 0.025
 HOP_SECONDS = 0.010
 POWER_FLOOR = 1e-10
 _FRAMES_AT_ONCE = 128
+# More than the two minutes that a model hears at a time.
+_FRAMES_OF_A_PIECE = 12_800
 _WEAKEST_FILTER = 0.25
 
 
-def power_spectrogram(samples: np.ndarray, rate: int, fft_size: int, width: int | None = None) -> np.ndarray:
+def power_spectrogram(
+    samples: np.ndarray, rate: int, fft_size: int, width: int | None = None, wanted: range | None = None
+) -> np.ndarray:
     """[frames, fft_size / 2 + 1], from Hamming windows of `width` samples, or 25 ms, centred on each hop."""
     width, hop = width or int(rate * WINDOW_SECONDS), int(rate * HOP_SECONDS)
-    padded = np.pad(samples, ((width + 1) // 2, width // 2))
+    wanted = wanted or _all_frames(samples, rate)
+    first = wanted[0] * hop - (width + 1) // 2
+    last = wanted[-1] * hop + width // 2
+    padded = np.pad(samples[max(first, 0) : last], (max(-first, 0), max(last - len(samples), 0)))
     frames = np.lib.stride_tricks.sliding_window_view(padded, width)[::hop]
     window = np.hamming(width + 1)[:-1].astype(np.float32)
     power = np.empty((len(frames), fft_size // 2 + 1), np.float32)
@@ -29,6 +38,10 @@ def power_spectrogram(samples: np.ndarray, rate: int, fft_size: int, width: int 
         np.square(pairs, out=pairs)
         np.add(pairs[:, ::2], pairs[:, 1::2], out=power[start : start + len(part)])
     return power
+
+
+def _all_frames(samples: np.ndarray, rate: int) -> range:
+    return range(len(samples) // int(rate * HOP_SECONDS) + 1)
 
 
 def smallest_fft_size(rate: int) -> int:
@@ -60,11 +73,30 @@ class Signal:
         self.samples, self.rate = samples, rate
         self.power = cache(partial(power_spectrogram, samples, rate))
 
+    def from_power(
+        self, compute: Callable[[np.ndarray], np.ndarray], fft_size: int, width: int | None = None
+    ) -> np.ndarray:
+        """What `compute` makes of the power spectrogram, frame by frame.
+
+        A long clip goes through it in pieces, and the result is then float16, as it will be stored.
+        """
+        frames = _all_frames(self.samples, self.rate)
+        if len(frames) <= _FRAMES_OF_A_PIECE:
+            return compute(self.power(fft_size, width))
+
+        def pieces() -> Iterator[np.ndarray]:
+            for first in frames[::_FRAMES_OF_A_PIECE]:
+                wanted = frames[first : first + _FRAMES_OF_A_PIECE]
+                yield compute(power_spectrogram(self.samples, self.rate, fft_size, width, wanted)).astype(np.float16)
+                release(self.samples)
+
+        return collect(pieces())
+
 
 def log_spectrogram(signal: Signal, extraction: Extraction) -> np.ndarray:
-    return decibels(signal.power(smallest_fft_size(signal.rate)))
+    return signal.from_power(decibels, smallest_fft_size(signal.rate))
 
 
 def log_mel(signal: Signal, extraction: Extraction) -> np.ndarray:
     fft_size, filters = mel_filters(signal.rate, extraction.mel_bins)
-    return decibels(signal.power(fft_size) @ filters)
+    return signal.from_power(lambda power: decibels(power @ filters), fft_size)

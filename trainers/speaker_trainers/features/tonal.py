@@ -12,15 +12,26 @@ _LOWEST_BAND_HZ, _MOST_BANDS = 200, 6
 
 
 def chroma(signal: Signal, extraction: Extraction) -> np.ndarray:
-    # Speech has no tuning to estimate.
-    return librosa.feature.chroma_stft(S=signal.power(_WINDOW, _WINDOW).T, sr=signal.rate, tuning=0.0).T
+    return signal.from_power(lambda power: _chroma(power, signal.rate).T, _WINDOW, _WINDOW)
 
 
 def tonnetz(signal: Signal, extraction: Extraction) -> np.ndarray:
-    return librosa.feature.tonnetz(chroma=chroma(signal, extraction).T).T
+    def compute(power: np.ndarray) -> np.ndarray:
+        return librosa.feature.tonnetz(chroma=_chroma(power, signal.rate)).T
+
+    return signal.from_power(compute, _WINDOW, _WINDOW)
 
 
 def contrast(signal: Signal, extraction: Extraction) -> np.ndarray:
     bands = min(_MOST_BANDS, int(np.log2(signal.rate / 2 / _LOWEST_BAND_HZ) + 0.9))
-    magnitudes = np.sqrt(signal.power(_WINDOW, _WINDOW)).T
-    return librosa.feature.spectral_contrast(S=magnitudes, sr=signal.rate, fmin=_LOWEST_BAND_HZ, n_bands=bands).T
+
+    def compute(power: np.ndarray) -> np.ndarray:
+        magnitudes = np.sqrt(power).T
+        return librosa.feature.spectral_contrast(S=magnitudes, sr=signal.rate, fmin=_LOWEST_BAND_HZ, n_bands=bands).T
+
+    return signal.from_power(compute, _WINDOW, _WINDOW)
+
+
+def _chroma(power: np.ndarray, rate: int) -> np.ndarray:
+    # Speech has no tuning to estimate.
+    return librosa.feature.chroma_stft(S=power.T, sr=rate, tuning=0.0)

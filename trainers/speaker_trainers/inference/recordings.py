@@ -1,7 +1,5 @@
 """Outputs for recordings of any length, with only a few minutes of audio in memory at a time."""
 
-import itertools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from speaker_trainers.audio.decoding import Audio, NoSound, UnusableAudio, decode
+from speaker_trainers.audio.decoding import Audio, decode_windows
+from speaker_trainers.audio.faults import NoSound, UnusableAudio, reason_for
 from speaker_trainers.inference.ensemble import Outputs
 from speaker_trainers.inference.profiler import Profiler
 from speaker_trainers.training.job import Diverged
@@ -55,23 +54,26 @@ class Heard:
 
 def windows(recording: Recording) -> Iterator[Audio]:
     """Silent windows are passed over. Raises UnusableAudio, perhaps after some have been yielded."""
-    has_sound, reason, is_open = False, "", recording.end is None
-    for number in itertools.count():
-        if recording.longest is not None and number * WINDOW_SECONDS >= recording.longest:
-            raise RecordingTooLong(f"a recording is longer than the limit of {recording.longest} seconds")
-        start = (recording.start or 0.0) + number * WINDOW_SECONDS
-        end = min(start + WINDOW_SECONDS, math.inf if recording.end is None else recording.end)
-        try:
-            # Many formats do not state their length, so the end is found by running into it.
-            window = decode(recording.source, start=start, end=end, channel=recording.channel, may_end_early=is_open)
-            goes_on = window.goes_on
-        except NoSound as nothing:
-            window, goes_on, reason = None, nothing.goes_on, reason or str(nothing)
-        if window:
-            has_sound = True
-            yield window
-        if end == recording.end or not goes_on:
-            break
+    has_sound, reason = False, ""
+    decoded = decode_windows(
+        recording.source, WINDOW_SECONDS, start=recording.start, end=recording.end, channel=recording.channel
+    )
+    try:
+        for number, window in enumerate(decoded):
+            if recording.longest is not None and number * WINDOW_SECONDS >= recording.longest:
+                raise RecordingTooLong(f"a recording is longer than the limit of {recording.longest} seconds")
+            try:
+                window.require_sound()
+            except NoSound as nothing:
+                reason = reason or str(nothing)
+            else:
+                has_sound = True
+                yield window
+    # Nothing here is remembered, so a failure that may pass is that recording's reason too, and spares the others.
+    except OSError as error:
+        raise UnusableAudio(reason_for(error)) from None
+    except MemoryError:
+        raise UnusableAudio("not enough memory to read it") from None
     if not has_sound:
         raise UnusableAudio(reason)
 

@@ -1,16 +1,21 @@
 """Entries of wav.scp. A piped one is shell code from whoever made the corpus, so it runs only on request."""
 
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
+import pandas as pd
 import xxhash
 
+from speaker_platform.corpora.folders import absolute_paths
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.files import write_atomically
+from speaker_trainers.audio.decoding import is_decodable
 
+_COMMAND_NOT_FOUND = 127
 _FILE = r"(?P<file>[\w./+@][\w./+@-]*)"
-# Commands that only change a file's format. The file is read directly instead.
+# Commands that only change a file's format. The file is read directly instead, if it can be.
 _CONVERSIONS = [
     re.compile(rf"(\S*/)?{command}\s*\|")
     for command in [
@@ -31,6 +36,10 @@ def resolve_entry(entry: str, scp: Path, source: Source) -> tuple[str, str, str]
         return entry.strip('"'), "", ""
     for conversion in _CONVERSIONS:
         if match := conversion.fullmatch(entry):
+            if source.request.run_pipes and (file := _needing_conversion(match["file"], scp)):
+                # The command runs in the working directory, which need not be where a relative path starts.
+                command = entry[: match.start("file")] + shlex.quote(file) + entry[match.end("file") :]
+                return _run(command.removesuffix("|"), scp, source)
             channel = match.groupdict().get("channel")
             return match["file"], str(int(channel) - 1) if channel else "", ""
     if not source.request.run_pipes:
@@ -38,9 +47,20 @@ def resolve_entry(entry: str, scp: Path, source: Source) -> tuple[str, str, str]
     return _run(entry.removesuffix("|"), scp, source)
 
 
+def _needing_conversion(listed: str, scp: Path) -> str | None:
+    """The file's absolute path, if it is there and in a format that is not read, such as LDC's compressed calls."""
+    file = Path(absolute_paths(pd.Series([listed], dtype=str), scp)[0])
+    try:
+        return str(file) if file.is_file() and not is_decodable(file) else None
+    except OSError:
+        return None  # Reported when the audio is checked.
+
+
 def _run(command: str, scp: Path, source: Source) -> tuple[str, str, str]:
     """Runs every time: nothing tells which files a command reads, so no earlier output can be trusted."""
     result = subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    if result.returncode == _COMMAND_NOT_FOUND:
+        return str(scp), "", "its command in wav.scp names a program that was not found; install it, or add it to PATH"
     if result.returncode:
         return str(scp), "", f"its command in wav.scp failed with status {result.returncode}"
     output = source.home.corpora / "piped" / f"{xxhash.xxh3_128_hexdigest(result.stdout)}.wav"

@@ -1,0 +1,104 @@
+"""What a file's header says that neither decoding library will tell."""
+
+import re
+from collections.abc import Iterator
+
+from speaker_trainers.audio.faults import UnusableAudio
+from speaker_trainers.audio.source import SourceFile
+
+# A program that streams a file writes a size near 2 or 4 GB in place of the one that it does not know yet.
+_UNKNOWN_SIZE = 0x7E000000
+_UNKNOWN_LONG_SIZE = 1 << 62
+_MP3_IN_WAV = b"\x55\x00"
+_WAVE64_DATA = b"data\xf3\xac\xd3\x11"
+_MOST_CHUNKS = 100
+_CHUNK_OR_TAG = re.compile(rb"\0?(ID3|TAG|APET|LIST|RIFF|id3 )")
+
+
+def refuse_by_first_bytes(first: bytes) -> None:
+    """Names the files that users take for audio and that have a remedy of their own."""
+    if not first:
+        raise UnusableAudio("empty file")
+    if first.startswith(b"version https://git-lfs."):
+        raise UnusableAudio("Git LFS pointer (fetch the audio with `git lfs pull`)")
+    if first.startswith(b"NIST") and b"law,embedded-shorten" in first:
+        raise UnusableAudio("shorten-compressed mu-law SPHERE (convert it with sph2pipe)")
+
+
+def is_cut_short(present: int, promised: int) -> bool:
+    return present < 0.99 * promised and promised < _UNKNOWN_SIZE
+
+
+def settle_wav_size(file: SourceFile, first: bytes) -> None:
+    """Refuses a WAV file that is shorter than it says, and supplies the size that its recorder never wrote."""
+    if first.startswith(b"RIFF"):
+        _settle_size(file, first)
+    elif first.startswith(b"RF64"):
+        if _is_unknown_long_size(file, first[20:28]):
+            for name, start, _ in _chunks(file):
+                if name == b"data":
+                    file.replace(28, (file.size - start).to_bytes(8, "little"))
+    elif first.startswith(b"riff") and _is_unknown_long_size(file, first[16:24]) and _WAVE64_DATA in first:
+        chunk = first.index(_WAVE64_DATA)
+        file.replace(chunk + 16, (file.size - chunk).to_bytes(8, "little"))
+
+
+def holds_mp3(file: SourceFile, first: bytes) -> bool:
+    """Whether this is a WAV file with MP3 inside."""
+    if not first.startswith(b"RIFF"):
+        return False
+    start = next((start for name, start, _ in _chunks(file) if name == b"fmt "), None)
+    return start is not None and file.read_at(start, 2) == _MP3_IN_WAV
+
+
+def mp3_states_length(file: SourceFile) -> bool:
+    """Without a first frame that states it, FFmpeg's length is a guess from the bit rate."""
+    tag = file.read_at(0, 10)
+    first_frame = 0
+    if tag.startswith(b"ID3"):
+        first_frame = 10 + sum(byte << 7 * (3 - place) for place, byte in enumerate(tag[6:]))
+    return re.search(b"Xing|Info|VBRI", file.read_at(first_frame, 64)) is not None
+
+
+def _chunks(file: SourceFile) -> Iterator[tuple[bytes, int, int]]:
+    """The name, the content's start and the size of each chunk of a WAV file, up to that of the samples."""
+    position = 12
+    for _ in range(_MOST_CHUNKS):
+        header = file.read_at(position, 8)
+        if len(header) < 8:
+            return
+        name, size = header[:4], int.from_bytes(header[4:], "little")
+        yield name, position + 8, size
+        if name == b"data":
+            return
+        position += 8 + size + size % 2
+
+
+def _settle_size(file: SourceFile, first: bytes) -> None:
+    for name, start, size in _chunks(file):
+        if name != b"data":
+            continue
+        present = file.size - start
+        if is_cut_short(present, size):
+            raise UnusableAudio("truncated")
+        # Some recorders leave a size of 0, and some that of their first buffer, here and for the whole file.
+        ends_with_data = int.from_bytes(first[4:8], "little") + 8 <= start + size + 1
+        if present > 2 * size and (size == 0 or ends_with_data) and _holds_samples(file, start + size):
+            file.replace(start - 4, min(present, 0xFFFFFFFF).to_bytes(4, "little"))
+
+
+def _holds_samples(file: SourceFile, start: int) -> bool:
+    """Whether the rest of the file is neither a tag nor the zeros that pad it to a disk's block."""
+    rest = file.read_at(start, 1 << 16)
+    is_padding = start + len(rest) == file.size and not any(rest)
+    return not is_padding and not _CHUNK_OR_TAG.match(rest)
+
+
+def _is_unknown_long_size(file: SourceFile, field: bytes) -> bool:
+    """Wave64 and RF64, the forms for over 4 GB, state the whole file's size in 64 bits. Refuses a shorter file."""
+    size = int.from_bytes(field, "little")
+    if size == 0 or size >= _UNKNOWN_LONG_SIZE:
+        return True
+    if file.size < 0.99 * size:
+        raise UnusableAudio("truncated")
+    return False

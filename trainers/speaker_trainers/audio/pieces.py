@@ -1,0 +1,46 @@
+"""Arrays as long as a recording of hours, of which only a piece is in memory at a time."""
+
+import mmap
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+
+import numpy as np
+
+# Over four minutes at 16 kHz. Nearly every clip is a single piece.
+PIECE_SAMPLES = 1 << 22
+_MOST_BYTES_IN_MEMORY = 64 << 20
+
+
+def collect(pieces: Iterable[np.ndarray]) -> np.ndarray:
+    """The pieces end to end. A long result is mapped from a temporary file, which goes when the array does."""
+    rest, held, size = iter(pieces), [], 0
+    for piece in rest:
+        held.append(piece)
+        size += piece.nbytes
+        if size > _MOST_BYTES_IN_MEMORY:
+            break
+    else:
+        return np.ascontiguousarray(held[0]) if len(held) == 1 else np.concatenate(held)
+    with tempfile.TemporaryFile() as file:
+        for piece in chain(held, rest):
+            file.write(np.ascontiguousarray(piece).data)
+        file.flush()
+        mapped = mmap.mmap(file.fileno(), 0)
+    row = held[0].shape[1:]
+    rows = len(mapped) // (held[0].itemsize * int(np.prod(row)))
+    return np.ndarray((rows, *row), held[0].dtype, buffer=mapped)
+
+
+def in_pieces(samples: np.ndarray) -> Iterator[np.ndarray]:
+    """At least one piece. They are equally long, so that the last is never too short to work on."""
+    count = max(-(-samples.size // PIECE_SAMPLES), 1)
+    for start, stop in pairwise(len(samples) * number // count for number in range(count + 1)):
+        yield samples[start:stop]
+        release(samples)
+
+
+def release(array: np.ndarray) -> None:
+    """Gives back the memory that reading a result of `collect` took. Its values stay as they are."""
+    if isinstance(array.base, mmap.mmap):
+        array.base.madvise(mmap.MADV_DONTNEED)

@@ -1,0 +1,71 @@
+"""The bytes of one recording, as the decoding libraries read them."""
+
+import errno
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class SourceFile:
+    """A file that keeps a failure to read it for later, since the libraries would take one for the file's end.
+
+    It has no name, from whose ending FFmpeg would guess the format.
+    """
+
+    def __init__(self, file: io.BufferedIOBase) -> None:
+        self._file, self.tell = file, file.tell
+        self.size = file.seek(0, os.SEEK_END)
+        self.failure: BaseException | None = None
+        self._replaced: dict[int, int] = {}
+
+    def replace(self, offset: int, content: bytes) -> None:
+        """Readers see these bytes in place of the file's own. Nothing is written."""
+        self._replaced.update(enumerate(content, offset))
+
+    def readinto(self, buffer: bytearray) -> int:
+        try:
+            count = self._file.readinto(buffer)
+        except BaseException as error:  # Ctrl-C too would be lost in a library's callback.
+            self.failure = error
+            return 0
+        for offset, byte in self._replaced.items():
+            if 0 <= (place := offset - self.tell() + count) < count:
+                memoryview(buffer)[place] = byte
+        return count
+
+    def read(self, size: int) -> bytes:
+        try:
+            buffer = bytearray(size)
+            return bytes(memoryview(buffer)[: self.readinto(buffer)])
+        except MemoryError as error:
+            self.failure = error
+            return b""
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        """-1 for a place that no file has, which a damaged header may ask for."""
+        try:
+            return self._file.seek(offset, whence)
+        except (ValueError, OverflowError):
+            return -1
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.EOVERFLOW):
+                self.failure = error
+            return -1
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        self.seek(offset)
+        return self.read(size)
+
+
+@contextmanager
+def open_source(source: Path | bytes) -> Iterator[SourceFile]:
+    """If a read failed, that failure is raised in place of whatever was made of the bytes that did arrive."""
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as opened:
+        file = SourceFile(opened)
+        try:
+            yield file
+        finally:
+            if file.failure:
+                raise file.failure from None
