@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from speaker_platform.corpora.corpus import SEGMENT_COLUMNS
-from speaker_platform.corpora.folders import audio_files
+from speaker_platform.corpora.folders import audio_files, describe_passed_over
 from speaker_platform.corpora.labels import is_blank, parse_number
 from speaker_platform.corpora.readers import own_table
 from speaker_platform.corpora.readers.reader import Source
@@ -18,6 +18,7 @@ from speaker_platform.corpora.tables import SPREADSHEET_ENDINGS
 from speaker_platform.corpora.text import fold, printable
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
+from speaker_trainers.audio.faults import reason_for
 
 TABLE_ENDINGS = (".csv", ".tsv", ".parquet", *SPREADSHEET_ENDINGS)
 
@@ -39,30 +40,49 @@ class Clip:
         return {"path": _as_text(self.path), **{name: each for name, each in given.items() if each not in ("", None)}}
 
 
-def find_clips(paths: Sequence[str | Path], home: Home, *, per_speaker: bool = False) -> list[Clip]:
+@dataclass(frozen=True)
+class Inputs:
+    """The clips to predict, and the other files of the folders that were named."""
+
+    clips: list[Clip]
+    passed_over: list[str]
+
+    @property
+    def note(self) -> str:
+        return describe_passed_over(self.passed_over) if self.passed_over else ""
+
+
+def find_inputs(paths: Sequence[str | Path], home: Home, *, per_speaker: bool = False) -> Inputs:
     """With `per_speaker`, a file that no table gives a speaker belongs to the folder that it lies in."""
-    clips = []
+    clips, passed_over = [], []
     for given in paths:
         path = Path(given).expanduser()
         if path.suffix.lower() in TABLE_ENDINGS and not path.is_dir():
             clips += _from_table(path, home, per_speaker)
-            continue
-        for file in _audio_files(path) if path.is_dir() else [str(path)]:
-            speaker = _as_text(str(Path(file).absolute().parent)) if per_speaker else ""
-            clips.append(Clip(file, speaker, problem=_file_problem(file)))
-    return clips
+        elif path.is_dir():
+            files, others = audio_files(path)
+            if not files:
+                note = describe_passed_over(others) if others else ""
+                raise PlatformError(f"{printable(str(path))} holds no audio files. {note}".strip())
+            clips += [_from_file(file, per_speaker) for file in files]
+            passed_over += others
+        else:
+            clips.append(_from_file(str(path), per_speaker))
+    return Inputs(clips, passed_over)
+
+
+def find_clips(paths: Sequence[str | Path], home: Home, *, per_speaker: bool = False) -> list[Clip]:
+    return find_inputs(paths, home, per_speaker=per_speaker).clips
+
+
+def _from_file(file: str, per_speaker: bool) -> Clip:
+    speaker = _as_text(str(Path(file).absolute().parent)) if per_speaker else ""
+    return Clip(file, speaker, problem=_file_problem(file))
 
 
 def _as_text(path: str) -> str:
     """A file's name need not be UTF-8, but every output is."""
     return os.fsencode(path).decode(errors="backslashreplace")
-
-
-def _audio_files(folder: Path) -> list[str]:
-    files, _ = audio_files(folder)
-    if not files:
-        raise PlatformError(f"{printable(str(folder))} holds no audio files")
-    return files
 
 
 def _file_problem(file: str) -> str:
@@ -72,7 +92,7 @@ def _file_problem(file: str) -> str:
     try:
         return "" if Path(file).is_file() else "not a file" if Path(file).exists() else "missing file"
     except OSError as error:
-        return f"unreadable file ({error.strerror})"
+        return reason_for(error)
 
 
 def _from_table(path: Path, home: Home, per_speaker: bool) -> list[Clip]:

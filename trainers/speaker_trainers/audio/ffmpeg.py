@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain, groupby
+from typing import Any
 
 import av
 import numpy as np
@@ -151,15 +152,16 @@ def _gathered(frames: Iterator[av.AudioFrame], rate: int, enough: int | None) ->
             frame.pts = None
             waiting.write(frame)
             if waiting.samples >= size or (enough is not None and done + waiting.samples >= enough):
-                yield (block := _as_floats(waiting.read(), rate))
+                yield (block := _take_floats(waiting, rate))
                 done += len(block)
         if waiting.samples:
-            yield (block := _as_floats(waiting.read(), rate))
+            yield (block := _take_floats(waiting, rate))
             done += len(block)
 
 
-def _as_floats(frame: av.AudioFrame, rate: int) -> np.ndarray:
-    """[frames, channels], with full scale at 1."""
+def _take_floats(waiting: av.AudioFifo, rate: int) -> np.ndarray:
+    """Empties the queue into [frames, channels], with full scale at 1."""
+    frame: Any = waiting.read()
     kind, channels = np.dtype(_SAMPLE_TYPES[frame.format.packed.name]), frame.layout.nb_channels
     if frame.format.is_planar:
         block = np.stack([np.frombuffer(plane, kind, frame.samples) for plane in frame.planes]).T
