@@ -11,3 +11,8 @@ class Unresumable(PlatformError):
 
 class Refused(Unresumable):
     """The search stays as it was before this command."""
+
+
+def last_line(error: BaseException) -> str:
+    """The cause of an error from another process, without the traceback that Ray puts before it."""
+    return str(error).strip().rpartition("\n")[2].rstrip(".")

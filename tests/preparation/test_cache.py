@@ -13,7 +13,7 @@ from speaker_platform.preparation.cache import ClipCache
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_trainers.audio.decoding import decode
 from speaker_trainers.config import AudioConfig, Extraction
-from speaker_trainers.features.extraction import extract
+from speaker_trainers.features.extraction import extract, origin_of
 from trainers.voices import voice
 
 MEL = Extraction(audio=AudioConfig(), kind="mel", mel_bins=24)
@@ -37,7 +37,7 @@ def audio(tmp_path):
 
 def cache_of(audio, home, extraction=MEL):
     clips = pd.DataFrame({"path": sorted(map(str, audio.iterdir())), "start": np.nan, "end": np.nan, "channel": np.nan})
-    return ClipCache(clips, [extraction], home)
+    return ClipCache(clips, [extraction], home, origin_of([extraction], "float32"))
 
 
 def prepare(audio, home, extraction=MEL):

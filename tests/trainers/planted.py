@@ -102,7 +102,11 @@ def train(jobs, fold, store, *, checkpoint=None, graphs=True):
         while device.is_busy:
             for key, trial in device.advance():
                 training = trial.training
-                results[key] |= {"curve": training.curve, "error": trial.error}
+                results[key] |= {
+                    "curve": training.curve,
+                    "error": trial.error,
+                    "capture_failure": trial.capture_failure,
+                }
                 if trial.finished:
                     results[key]["weights"] = training.best_weights()
                     results[key]["outputs"] = validated[training].get(training.best_epoch, {})

@@ -7,10 +7,12 @@ import torch
 import transformers
 
 from speaker_trainers.config import AudioConfig, Extraction, TrialConfig
-from speaker_trainers.features import encoding
+from speaker_trainers.features import encoder_inputs
 from speaker_trainers.features.encoder_files import EncoderFiles
-from speaker_trainers.features.encoders import load_layers
-from speaker_trainers.features.extraction import extract, identity
+from speaker_trainers.features.encoder_inputs import EncoderSettings
+from speaker_trainers.features.encoders import open_encoder
+from speaker_trainers.features.encoders.encoder import Layers
+from speaker_trainers.features.extraction import extract, extract_all, identity, origin_of
 from speaker_trainers.features.front_end import EncoderOutputs
 from speaker_trainers.features.pretrained import WeightsUnavailable
 from speaker_trainers.inference.description import UnreadableModel
@@ -29,14 +31,6 @@ def encoder(request, tmp_path_factory):
 def whisper(tmp_path):
     tiny_encoder(tmp_path / "whisper", "whisper")
     return str(tmp_path / "whisper")
-
-
-@pytest.fixture
-def in_float32(monkeypatch):
-    monkeypatch.setattr(encoding, "has_bfloat16", lambda device: False)
-    encoding._loaded.cache_clear()
-    yield
-    encoding._loaded.cache_clear()
 
 
 def frames_of(name, layer=None):
@@ -72,7 +66,7 @@ def reference_layers(model, samples):
     return torch.cat([*outputs.hidden_states[:-1], outputs.last_hidden_state]).numpy()
 
 
-def test_layers_and_their_statistics_match_transformers(encoder, in_float32):
+def test_layers_and_their_statistics_match_transformers(encoder):
     name, model = encoder
     clip = voice(1.0)
     expected = reference_layers(model, clip.samples)
@@ -89,36 +83,46 @@ def test_layers_and_their_statistics_match_transformers(encoder, in_float32):
 
 
 @pytest.mark.parametrize("name", ["openai/whisper-tiny", "facebook/wav2vec2-base-960h"])
-def test_published_weights_match_transformers(name, in_float32):
+def test_published_weights_match_transformers(name):
     clip, files = voice(0.5), EncoderFiles(published(name))
     expected = reference_layers(transformers.AutoModel.from_pretrained(files.folder), clip.samples)
     (frames,) = extract(clip, [frames_of(name, 4)])
     np.testing.assert_allclose(frames, expected[4], rtol=5e-3, atol=5e-3)
 
 
-def test_whisper_in_bfloat16_stays_close_to_float32(monkeypatch):
-    extraction, found = statistics_of(published("openai/whisper-tiny")), {}
-    for bfloat16 in (True, False):
-        monkeypatch.setattr(encoding, "has_bfloat16", lambda device, answer=bfloat16: answer)
-        encoding._loaded.cache_clear()
-        found[bfloat16] = np.concatenate([extract(clip, [extraction])[0] for clip in CLIPS[:4]]).astype(float)
-    encoding._loaded.cache_clear()
-    assert 0 < np.std(found[True] - found[False]) < 0.05 * np.std(found[False] - found[False].mean(axis=0))
+def test_whisper_in_bfloat16_stays_close_to_float32():
+    extractions = [statistics_of(published("openai/whisper-tiny"))]
+    found = {
+        precision: np.array(extract_all(CLIPS[:4], extractions, EncoderSettings(precision=precision)), float)
+        for precision in ("bfloat16", "float32")
+    }
+    assert (
+        0
+        < np.std(found["bfloat16"] - found["float32"])
+        < 0.05 * np.std(found["float32"] - found["float32"].mean(axis=0))
+    )
 
 
-def test_tuned_layers_continue_the_cached_one_and_ignore_padding(encoder, in_float32):
+def test_tuned_layers_continue_the_cached_one_and_ignore_padding(encoder):
     name, _ = encoder
     first, last = (torch.tensor(each).float() for each in extract(CLIPS[1], [frames_of(name, 1), frames_of(name, 3)]))
     padded = torch.cat([first, torch.full((5, ENCODER_WIDTH), 9.0)])[None]
     mask = (torch.arange(padded.shape[1]) < len(first)).float()[None, :, None]
-    outputs = load_layers(EncoderFiles(name), 1, 3, pretrained=True).train()(padded, mask)
+    outputs = open_encoder(EncoderFiles(name)).tail(1, 3, pretrained=True).train()(padded, mask)
     torch.testing.assert_close(outputs[0, : len(first)], last, rtol=0.02, atol=0.02)
 
 
 def test_encoder_runs_once_per_window_and_no_deeper_than_needed(whisper, monkeypatch):
-    runs, run = [], encoding.FrozenEncoder.__call__
-    monkeypatch.setattr(encoding.FrozenEncoder, "__call__", lambda *given: runs.append(given[2]) or run(*given))
-    monkeypatch.setattr(encoding, "_LONGEST_WINDOW", 8_000)
+    runs, run = [], Layers._run
+
+    def count_layers(*given):
+        runs.append(0)
+        for output in run(*given):
+            runs[-1] += 1
+            yield output
+
+    monkeypatch.setattr(Layers, "_run", count_layers)
+    monkeypatch.setattr(encoder_inputs, "_LONGEST_WINDOW", 8_000)
 
     extract(voice(0.4), [frames_of(whisper, 1), frames_of(whisper, 2)])
     assert runs == [2]
@@ -147,11 +151,22 @@ def test_a_cut_encoder_gives_the_span_of_layers_asked_for(whisper):
     np.testing.assert_array_equal(read.view(2, -1), whole.reshape(-1, 2, ENCODER_WIDTH)[1:3, 0])
 
 
-def test_identity_follows_the_weights_and_not_their_folder(whisper, tmp_path):
-    before = identity(statistics_of(whisper))
-    assert identity(statistics_of(str(shutil.copytree(whisper, tmp_path / "moved")))) == before
+def test_identity_follows_the_weights_and_the_precision_and_not_the_folder(whisper, tmp_path):
+    def identity_of(name, precision="float32"):
+        return identity(statistics_of(name), origin_of([statistics_of(name)], precision))
+
+    before = identity_of(whisper)
+    assert identity_of(str(shutil.copytree(whisper, tmp_path / "moved"))) == before
+    assert identity_of(whisper, "bfloat16") != before
     tiny_encoder(whisper, "whisper", seed=1)
-    assert identity(statistics_of(whisper)) != before
+    assert identity_of(whisper) != before
+
+
+def test_other_weights_than_the_expected_ones_make_no_features(whisper):
+    settings = EncoderSettings(fingerprints=origin_of([statistics_of(whisper)], "float32").encoders)
+    tiny_encoder(whisper, "whisper", seed=1)
+    with pytest.raises(WeightsUnavailable, match="not those that the search began with"):
+        extract_all(CLIPS[:1], [statistics_of(whisper)], settings)
 
 
 @pytest.mark.parametrize(

@@ -71,15 +71,15 @@ def test_speakers_are_normalised_over_all_their_clips():
     np.testing.assert_allclose(second, read(config_of("speaker"), clips)[1], atol=1e-4)
 
 
-def test_prediction_repeats_per_speaker_validation_given_the_speakers():
+def test_validation_normalises_each_clip_by_itself_as_prediction_of_one_file_does():
     job = job_of("cnn", features={"normalize": "speaker"}, training={"epochs": 2})
     (result,) = train([job], FOLD, store := store_of(CLIPS))
     model, rows = (
         TrainedModel(ModelDescription(config=job.config, targets=FOLD.targets), result["weights"]),
         FOLD.validation,
     )
-    np.testing.assert_allclose(model.outputs_rows(store, rows, FOLD.speakers[rows])["age"], result["outputs"]["age"])
-    assert not np.allclose(model.outputs_rows(store, rows)["age"], result["outputs"]["age"])
+    np.testing.assert_allclose(model.outputs_rows(store, rows)["age"], result["outputs"]["age"])
+    assert not np.allclose(model.outputs_rows(store, rows, FOLD.speakers[rows])["age"], result["outputs"]["age"])
     with pytest.raises(ValueError, match="30 clips need as many speakers"):
         model.outputs_rows(store, rows, FOLD.speakers)
 

@@ -67,4 +67,4 @@ def test_a_file_cut_short_is_named(tmp_path):
     store = store_on_disk(tmp_path)
     (tmp_path / "3.frames").write_bytes(b"")
     (result,) = train([job_of("cnn")], FOLD, store)
-    assert isinstance(result["error"], OSError) and "3.frames" in str(result["error"])
+    assert issubclass(result["error"].kind, OSError) and "3.frames" in str(result["error"])

@@ -8,7 +8,7 @@ import torch
 
 from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.config import TrialConfig
-from speaker_trainers.features.extraction import extract
+from speaker_trainers.features.extraction import extract, origin_of
 from speaker_trainers.features.ragged import Ragged
 from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.tasks.targets import Target
@@ -63,5 +63,6 @@ def take_steps(config, *, epochs=1, initial_weights=None, checkpoint=None):
     fold = voice_fold(config.tasks)
     (result,) = train([Job(config, 0, initial_weights=initial_weights)], fold, voice_store(), checkpoint=checkpoint)
     if result["error"]:
-        raise result["error"]
-    return ModelDescription(config=config, targets=fold.targets), result
+        raise result["error"].kind(result["error"].message)
+    origin = origin_of(config.extractions(), "float32")
+    return ModelDescription(config=config, targets=fold.targets, feature_origin=origin), result

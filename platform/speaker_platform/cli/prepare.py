@@ -23,8 +23,9 @@ def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.search.planning import plan_search
     from speaker_platform.search.pretrained import left_out_lines, unavailable_branches
     from speaker_platform.search.request import SearchRequest
-    from speaker_platform.search.workers.runtime import configure_ray, ray_session
+    from speaker_platform.search.workers.runtime import configure_ray
     from speaker_platform.spaces.checks import needed_extractions
+    from speaker_trainers.features.extraction import origin_of
 
     home, limits = Home.from_environment(), hardware(arguments)
     plan = plan_search(SearchRequest(corpus_request(arguments), space=arguments.space, tasks=arguments.tasks), home)
@@ -32,13 +33,21 @@ def run(arguments: argparse.Namespace) -> None:
     for line in left_out_lines(dropped):
         print(line)
     extractions = needed_extractions(plan.space.without(dropped), plan.corpus.tasks)
-    cache = ClipCache(plan.corpus.clips, extractions, home)
-    if batches := cache.missing_batches():
-        configure_ray()
-        with output_to(home.cache / "prepare.log") as terminal, ray_session(limits, uuid.uuid4().hex) as files:
-            fill(
-                batches, files, lambda line: print(line, file=terminal, flush=True), cpus=limits.cpus, gpus=limits.gpus
-            )
+    configure_ray()
+    home.cache.mkdir(exist_ok=True)
+    with output_to(home.cache / "prepare.log") as terminal:
+        # Ray is imported here, once it is configured and cannot reach the terminal.
+        from speaker_platform.search.workers.cluster_access import ClusterAccess
+
+        def say(line: str) -> None:
+            print(line, file=terminal, flush=True)
+
+        with ClusterAccess(limits, uuid.uuid4().hex, say) as cluster:
+            uses_encoder = any(each.uses_encoder for each in extractions)
+            origin = origin_of(extractions, cluster.devices.precision() if uses_encoder else "float32")
+            cache = ClipCache(plan.corpus.clips, extractions, home, origin)
+            if batches := cache.missing_batches():
+                fill(batches, cluster.files, say, cluster.devices.for_preparation(batches))
     corpus = keep_usable(plan.corpus, cache.checks())
     print(*corpus.notes, sep="\n", end="\n" * bool(corpus.notes))
     decoded = sum(batch.size for batch in batches)

@@ -1,6 +1,5 @@
 """Spreads many clips over the cores of this machine, or of the cluster that RAY_ADDRESS names, with Ray Data."""
 
-import pickle
 import shutil
 import tempfile
 import uuid
@@ -13,7 +12,7 @@ from typing import Any
 
 import filelock
 
-from speaker_platform.errors import PlatformError
+from speaker_platform.errors import PlatformError, last_line
 from speaker_platform.files import digest_file
 from speaker_platform.prediction.hearing import hear, load_profiler
 from speaker_platform.prediction.inputs import Clip
@@ -29,25 +28,25 @@ _FEWEST_TASKS = 64
 
 def hear_with_ray(folder: Path, clips: Sequence[Clip]) -> list[Heard]:
     configure_ray()
-    import ray.data
+    import ray
+
+    from speaker_platform.preparation.ray_data import as_row, cpu_tasks, dataset_of, item_of, without_renting_machines
 
     heard: dict[int, Heard] = {}
     with tempfile.TemporaryDirectory() as scratch, ray_session(Hardware(), uuid.uuid4().hex) as files:
         archive = _archived(folder, Path(scratch))
-        context = ray.data.DataContext.get_current()
-        context.enable_progress_bars = context.print_on_execution_start = False
 
         def run(row: dict[str, Any]) -> dict[str, Any]:
-            batch = pickle.loads(row["batch"])
+            batch = item_of(row)
             results = hear(_profiler(folder if files.are_here else _unpacked(archive, files)), [*batch.values()], files)
-            return {"heard": pickle.dumps(dict(zip(batch, results, strict=True)))}
+            return as_row(dict(zip(batch, results, strict=True)))
 
-        batches = [{"batch": pickle.dumps(batch)} for batch in _batches(clips)]
         try:
-            for row in ray.data.from_items(batches, override_num_blocks=len(batches)).map(run).iter_rows():
-                heard |= pickle.loads(row["heard"])
+            with without_renting_machines():
+                for row in dataset_of(list(_batches(clips))).map(run, compute=cpu_tasks(None)).iter_rows():
+                    heard |= item_of(row)
         except ray.exceptions.RayError as error:
-            raise PlatformError(f"prediction stopped: {str(error).strip().splitlines()[-1]}") from error
+            raise PlatformError(f"prediction stopped: {last_line(error)}") from error
     return [heard[number] for number in range(len(clips))]
 
 

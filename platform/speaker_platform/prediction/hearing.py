@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from speaker_platform.errors import PlatformError
+from speaker_platform.gpus import verdicts_folder
 from speaker_platform.prediction.inputs import Clip
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_trainers.inference.description import UnreadableModel
@@ -14,7 +15,7 @@ from speaker_trainers.inference.recordings import Heard, Recording, listen
 
 def load_profiler(folder: Path, name: str) -> Profiler:
     try:
-        return Profiler(folder)
+        return Profiler(folder, verdicts_folder())
     except UnreadableModel as error:
         raise PlatformError(f"{name}: {error}") from error
 

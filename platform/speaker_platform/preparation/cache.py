@@ -12,6 +12,8 @@ from speaker_platform.preparation.batches import Batch, Clip
 from speaker_platform.preparation.keys import identify
 from speaker_platform.preparation.shards import FeatureIndex, Table
 from speaker_trainers.config import Extraction
+from speaker_trainers.features.encoder_inputs import EncoderSettings
+from speaker_trainers.features.origin import FeatureOrigin
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 16, 512
 _BATCHES_WANTED = 24
@@ -19,10 +21,15 @@ _BATCHES_TO_GROW = 12
 
 
 class ClipCache:
-    def __init__(self, clips: pd.DataFrame, extractions: Sequence[Extraction], home: Home) -> None:
+    """The cache as one corpus sees it: what it lacks, and once that is made, each clip's check and features."""
+
+    def __init__(
+        self, clips: pd.DataFrame, extractions: Sequence[Extraction], home: Home, origin: FeatureOrigin
+    ) -> None:
+        self._settings = EncoderSettings(precision=origin.precision, fingerprints=origin.encoders)
         self._clips = clips[["path", "start", "end", "channel"]].join(identify(clips, home))
         self._checks = Table.of_checks(home)
-        self._features = {extraction: Table.of_features(home, extraction) for extraction in extractions}
+        self._features = {extraction: Table.of_features(home, extraction, origin) for extraction in extractions}
         self._found: dict[Extraction, pd.DataFrame] = {}
 
     def missing_batches(self) -> list[Batch]:
@@ -41,7 +48,7 @@ class ClipCache:
             if count == next_batch:
                 # The first are small, so that the speed and the size of the rest are known early.
                 next_batch += min(size, _SMALLEST_BATCH + count // _BATCHES_TO_GROW)
-                batches.append(Batch({}, self._checks, self._features))
+                batches.append(Batch({}, self._checks, self._features, self._settings))
             start, end, channel = (None if pd.isna(clip[name]) else clip[name] for name in ("start", "end", "channel"))
             missing = tuple(extraction for extraction, lacking in lacks.items() if lacking[row])
             work = Clip(clip["key"], start, end, None if channel is None else int(channel), checked[row], missing)

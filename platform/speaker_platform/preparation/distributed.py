@@ -1,49 +1,95 @@
-"""Runs batches over the cluster with Ray Data."""
+"""Runs batches over the cluster with Ray Data: CPU tasks decode, and one actor for each GPU runs the encoders."""
 
-import pickle
-import sys
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from typing import Any
 
 import ray.data
 
-from speaker_platform.errors import PlatformError
-from speaker_platform.preparation.batches import Batch
+from speaker_platform.errors import PlatformError, last_line
+from speaker_platform.gpus import own_gpu_verdict
+from speaker_platform.preparation.batches import Batch, Done
 from speaker_platform.preparation.head_files import HeadFiles
+from speaker_platform.preparation.ray_data import as_row, cpu_tasks, dataset_of, item_of, without_renting_machines
+from speaker_platform.preparation.resources import Resources
 from speaker_trainers.features.pretrained import WeightsUnavailable
 
-# Decoding is still done on CPUs, so several processes share each GPU.
-_ACTORS_PER_GPU = 4
+Row = dict[str, Any]
+# Passed on as results, because Ray would wrap them in a traceback.
+_USER_ERRORS = (PlatformError, OSError, WeightsUnavailable)
+# One is encoded while the next arrives.
+_PARCELS_PER_GPU = 2
 
 
-def _prepare(row: dict[str, Any], files: HeadFiles) -> dict[str, Any]:
-    batch = pickle.loads(row["batch"])
+@dataclass(frozen=True)
+class _Stopped:
+    reason: str
+
+
+def _prepare(row: Row, files: HeadFiles) -> Row:
     try:
-        return {"clips": batch.size, "bytes": batch.run(files), "error": ""}
-    except (PlatformError, OSError, WeightsUnavailable) as error:
-        return {"clips": 0, "bytes": 0, "error": str(error)}
+        return as_row(item_of(row).run(files))
+    except _USER_ERRORS as error:
+        return as_row(_Stopped(str(error)))
 
 
-class _Preparer:
-    def __call__(self, row: dict[str, Any], files: HeadFiles) -> dict[str, Any]:
-        return _prepare(row, files)
+def _decode(row: Row, files: HeadFiles) -> Iterator[Row]:
+    try:
+        yield from map(as_row, item_of(row).decode(files))
+    except _USER_ERRORS as error:
+        yield as_row(_Stopped(str(error)))
 
 
-def run_batches(
-    batches: Sequence[Batch], files: HeadFiles, *, cpus: int | None, gpus: int | None
-) -> Generator[tuple[int, int], None, None]:
-    """Yields the clips and the bytes of each batch as it is done. Encoders run on the GPUs that are free."""
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = context.print_on_execution_start = False
-    work = ray.data.from_items([{"batch": pickle.dumps(batch)} for batch in batches], override_num_blocks=len(batches))
-    devices = int(ray.available_resources().get("GPU", 0)) if any(batch.uses_encoder for batch in batches) else 0
-    if devices := min(devices, devices if gpus is None else gpus):
-        # Actors, because they end with the work and so leave the GPU's memory to training.
-        actors = ray.data.ActorPoolStrategy(min_size=1, max_size=min(devices * _ACTORS_PER_GPU, cpus or sys.maxsize))
-        done = work.map(_Preparer, fn_args=[files], compute=actors, num_cpus=1, num_gpus=1 / _ACTORS_PER_GPU)
+class _Encode:
+    """An actor, because it ends with the work and so leaves its GPU's memory to training."""
+
+    def __init__(self) -> None:
+        self._device = own_gpu_verdict().device
+
+    def __call__(self, row: Row, files: HeadFiles) -> Row:
+        if isinstance(parcel := item_of(row), _Stopped):
+            return row
+        try:
+            return as_row(parcel.encode(files, self._device))
+        except _USER_ERRORS as error:
+            return as_row(_Stopped(str(error)))
+
+
+def run_batches(batches: Sequence[Batch], files: HeadFiles, resources: Resources) -> Generator[Done, None, None]:
+    """Yields each piece of the work as it is done."""
+    work, tasks = dataset_of(batches), cpu_tasks(resources.cpus)
+    if resources.gpus:
+        # Actors that wait for a GPU are what makes an autoscaling cluster start one.
+        actors = ray.data.ActorPoolStrategy(
+            size=min(resources.gpus, len(batches)), max_tasks_in_flight_per_actor=_PARCELS_PER_GPU
+        )
+        parcels = work.flat_map(_decode, fn_args=[files], compute=tasks, num_cpus=1)
+        results = parcels.map(_Encode, fn_args=[files], compute=actors, num_cpus=0, num_gpus=1)
     else:
-        done = work.map(_prepare, fn_args=[files], compute=ray.data.TaskPoolStrategy(size=cpus))
-    for block in done.iter_batches(batch_size=None, prefetch_batches=0):
-        for error in filter(None, block["error"]):
-            raise PlatformError(f"preparation stopped: {error}")
-        yield int(block["clips"].sum()), int(block["bytes"].sum())
+        results = work.map(_prepare, fn_args=[files], compute=tasks)
+    try:
+        with without_renting_machines():
+            for result in _while_machines_can_come(results, resources):
+                if isinstance(result, _Stopped):
+                    raise PlatformError(f"preparation stopped: {result.reason}")
+                yield result
+    except ray.exceptions.RayError as error:
+        raise PlatformError(f"preparation stopped: {last_line(error)}") from error
+
+
+def _while_machines_can_come(results: ray.data.Dataset, resources: Resources) -> Iterator[Any]:
+    """Ray Data would wait for ever for a machine that cannot start, so it is read from a thread."""
+    blocks = iter(results.iter_batches(batch_size=None, prefetch_batches=0))
+    thread = ThreadPoolExecutor(1)
+    try:
+        while True:
+            coming = thread.submit(next, blocks, None)
+            while not wait([coming], timeout=1).done:
+                resources.wait.waiting()
+            resources.wait.satisfied()
+            if (block := coming.result()) is None:
+                return
+            yield from (item_of({"item": item}) for item in block["item"])
+    finally:
+        thread.shutdown(wait=False)

@@ -9,12 +9,15 @@ from contextlib import closing
 from speaker_platform.errors import PlatformError
 from speaker_platform.preparation.batches import Batch
 from speaker_platform.preparation.head_files import HeadFiles
+from speaker_platform.preparation.resources import Resources
 
 # The first batches include start-up, and workers finish together, so speed is judged only after a while.
 _SECONDS_TO_JUDGE_SPEED = 15.0
 
 
 class TooSlow(Exception):
+    """At the speed so far, preparation would overrun its time."""
+
     def __init__(self, seconds_left: float, clips_per_second: float) -> None:
         self.seconds_left, self.clips_per_second = seconds_left, clips_per_second
 
@@ -23,9 +26,7 @@ def fill(
     batches: Sequence[Batch],
     files: HeadFiles,
     say: Callable[[str], None],
-    *,
-    cpus: int | None,
-    gpus: int | None,
+    resources: Resources,
     most_seconds: float = math.inf,
 ) -> None:
     """Stops early, keeping what is done, if the rest will not fit on the disk or in `most_seconds`."""
@@ -34,8 +35,8 @@ def fill(
 
     total, done, written = sum(batch.size for batch in batches), 0, 0
     started, first = time.monotonic(), None
-    say(f"Preparing {total:,} clips")
-    with closing(run_batches(batches, files, cpus=cpus, gpus=gpus)) as results:
+    say(f"Preparing {total:,} clips" + (", with the encoders on GPUs" if resources.gpus else ""))
+    with closing(run_batches(batches, files, resources)) as results:
         for clips, size in results:
             now, done, written = time.monotonic(), done + clips, written + size
             first = first or (now, done)

@@ -24,6 +24,7 @@ from speaker_platform.preparation.head_files import HeadFiles
 from speaker_trainers.config import Extraction
 from speaker_trainers.features.extraction import EXTRACTION_VERSION, identity
 from speaker_trainers.features.frame_file import FrameFile
+from speaker_trainers.features.origin import FeatureOrigin
 from speaker_trainers.features.ragged import Ragged
 
 CACHE_FORMAT = 1
@@ -49,6 +50,8 @@ def _hold(table: Path) -> int:
 
 @dataclass(frozen=True)
 class Table:
+    """One folder of the cache: rows of one kind, found by their clips' keys."""
+
     folder: Path
 
     @classmethod
@@ -63,8 +66,8 @@ class Table:
         return cls.named(home, f"checks-{EXTRACTION_VERSION}")
 
     @classmethod
-    def of_features(cls, home: Home, extraction: Extraction) -> "Table":
-        settings = json.dumps([EXTRACTION_VERSION, identity(extraction)], sort_keys=True)
+    def of_features(cls, home: Home, extraction: Extraction, origin: FeatureOrigin) -> "Table":
+        settings = json.dumps(identity(extraction, origin), sort_keys=True)
         table = cls.named(home, f"{extraction.kind}-{digest(settings.encode())[:16]}")
         write_atomically(table.folder / ABOUT_FILE, extraction.model_dump_json(exclude_defaults=True).encode())
         return table

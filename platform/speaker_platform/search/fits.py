@@ -45,6 +45,8 @@ class Fit:
 
 
 class Fits:
+    """Trains and scores a search's fits on its workers, and finds their stored weights."""
+
     def __init__(self, journal: Journal, folds: Folds, plan: SearchPlan, open_pool: Callable[[], WorkerPool]) -> None:
         self.journal, self.folds, self._plan, self._open_pool = journal, folds, plan, open_pool
         self._trials = journal.record.trials
@@ -70,7 +72,11 @@ class Fits:
 
     def description(self, fit: Fit) -> ModelDescription:
         config, targets = self._config(fit), self._fold(fit).targets
-        return ModelDescription(config=config, targets={task: targets[task] for task in config.tasks})
+        return ModelDescription(
+            config=config,
+            targets={task: targets[task] for task in config.tasks},
+            feature_origin=self.journal.record.feature_origin,
+        )
 
     def weights(self, fit: Fit) -> bytes | None:
         return read_sealed(self.journal.folder.fit(fit.name).weights)
@@ -97,12 +103,8 @@ class Fits:
     def outputs(
         self, requests: Sequence[tuple[Fit, np.ndarray]], pool: WorkerPool | None = None, speakers: Any = None
     ) -> list[Outputs]:
-        """For rows of this corpus, unless another's pool and speakers are given."""
-        speakers = self.folds.speakers if speakers is None else speakers
-        arguments = [
-            (self.description(fit), self.journal.folder.fit(fit.name).weights, rows, speakers[rows])
-            for fit, rows in requests
-        ]
+        """For rows of this corpus, unless another's pool is given. Each clip is scored on its own."""
+        arguments = [(self.description(fit), self.journal.folder.fit(fit.name).weights, rows) for fit, rows in requests]
         return predict_all(pool or self.pool, arguments)
 
     def _config(self, fit: Fit) -> TrialConfig:

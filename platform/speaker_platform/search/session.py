@@ -3,9 +3,8 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
 
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.corpora.text import counted
@@ -14,19 +13,21 @@ from speaker_platform.errors import PlatformError, Refused
 from speaker_platform.home import Home
 from speaker_platform.preparation.cache import ClipCache
 from speaker_platform.preparation.filling import fill
-from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.preparation.shards import FeatureIndex
 from speaker_platform.record import events
 from speaker_platform.record.journal import Journal
+from speaker_platform.search.feature_origin import origin_for, pin_origin
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.folds import Folds
 from speaker_platform.search.snapshot import pin_corpus
+from speaker_platform.search.workers.cluster_access import ClusterAccess
 from speaker_platform.search.workers.pool import WorkerPool
-from speaker_platform.search.workers.runtime import Hardware, ray_session
+from speaker_platform.search.workers.runtime import Hardware
 from speaker_platform.spaces.plan import SearchPlan
 from speaker_platform.tracking.mirror import Mirror
 from speaker_platform.tracking.store import Store
 from speaker_trainers.config import Extraction
+from speaker_trainers.features.origin import FeatureOrigin
 from speaker_trainers.features.pretrained import WeightsUnavailable
 
 Features = dict[Extraction, FeatureIndex]
@@ -38,8 +39,8 @@ class Session:
     def __init__(self, journal: Journal, home: Home, hardware: Hardware) -> None:
         self.journal, self.home, self.store = journal, home, Store(home)
         self.mirror = Mirror(self.store, journal.folder)
-        self._hardware = hardware
-        self._resources = ExitStack()
+        self._cluster = ClusterAccess(hardware, journal.record.created.id, journal.note, journal)
+        self._origin: FeatureOrigin | None = None
         self._pools: list[WorkerPool] = []
 
     @contextmanager
@@ -52,7 +53,7 @@ class Session:
 
         self.mirror.start()
         try:
-            with self._resources:
+            with self._cluster:
                 yield
         except BaseException as error:
             with suppress(OSError, PlatformError):
@@ -65,26 +66,22 @@ class Session:
         finally:
             self.mirror.stop()
 
-    @cached_property
-    def files(self) -> HeadFiles:
-        self.journal.doing("Starting Ray")
-        return self._resources.enter_context(ray_session(self._hardware, self.journal.record.created.id))
-
     def prepare(
         self, corpus: Corpus, extractions: Sequence[Extraction], most_seconds: float = math.inf
     ) -> tuple[Corpus, Features]:
         """The usable part of the corpus, with its features in the cache."""
-        self.journal.doing(f"Checking {len(corpus.clips):,} clips against the cache")
         try:
-            cache = ClipCache(corpus.clips, extractions, self.home)
+            self._origin = origin_for(self.journal.record, extractions, lambda: self._cluster.devices.precision())
+            self.journal.doing(f"Checking {len(corpus.clips):,} clips against the cache")
+            cache = ClipCache(corpus.clips, extractions, self.home, self._origin)
         except WeightsUnavailable as error:
             raise PlatformError(str(error)) from error
         if batches := cache.missing_batches():
             # Preparation and training take turns with the devices.
             for pool in self._pools:
                 pool.close()
-            files, started, cpus, gpus = self.files, time.monotonic(), self._hardware.cpus, self._hardware.gpus
-            fill(batches, files, self.journal.doing, cpus=cpus, gpus=gpus, most_seconds=most_seconds)
+            resources, started = self._cluster.devices.for_preparation(batches), time.monotonic()
+            fill(batches, self._cluster.files, self.journal.doing, resources, most_seconds)
             decoded = counted(sum(batch.size for batch in batches), "clip")
             self.journal.note(f"Decoded {decoded} into the cache in {time.monotonic() - started:.0f} s.")
         # The journal has fixed the tasks, so one that the audio cannot support is an error, not something to drop.
@@ -103,6 +100,8 @@ class Session:
     ) -> Fits:
         """For the search's own corpus."""
         pin_corpus(self.journal, corpus, dropped_branches, sample_clips)
+        assert self._origin
+        pin_origin(self.journal, self._origin)
         return Fits(self.journal, Folds(corpus), plan, self.pool_opener(features))
 
     def pool_opener(self, features: Features) -> Callable[[], WorkerPool]:
@@ -111,9 +110,9 @@ class Session:
 
         def open_pool() -> WorkerPool:
             if not opened:
-                opened.append(WorkerPool(features, self.files, self._hardware, self.journal))
+                opened.append(WorkerPool(features, self._cluster.files, self._cluster.devices, self.journal))
                 self._pools += opened
-                self._resources.callback(opened[0].close)
+                self._cluster.callback(opened[0].close)
             for other in self._pools:
                 if other is not opened[0]:
                     other.close()

@@ -3,39 +3,58 @@
 import json
 import re
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors
 import safetensors.numpy
 
 from speaker_trainers.config import Extraction
+from speaker_trainers.devices.verdict import Precision
 from speaker_trainers.features.pretrained import CONFIG_FILE, PREPROCESSOR_FILE, TENSOR_FILE, WeightsUnavailable, fetch
 
-# Per model type, a tensor whose name shows the encoder's prefix in a checkpoint of any larger model.
-_LANDMARKS = {
-    "whisper": "conv1.weight",
-    **dict.fromkeys(("wav2vec2", "wavlm", "hubert"), "feature_projection.projection.weight"),
+
+@dataclass(frozen=True)
+class Family:
+    """What must be known of a family of encoders without loading torch."""
+
+    # `module:Class` in the package `encoders`.
+    implementation: str
+    # A tensor whose name shows the encoder's prefix in a checkpoint of any larger model.
+    landmark: str = "feature_projection.projection.weight"
+    depth_setting: str = "num_hidden_layers"
+    # A model may be served in float32, so 16 bits are only for a family whose numbers hardly change with them.
+    tolerates_16_bits: bool = False
+
+
+# By the `model_type` in their config.
+FAMILIES = {
+    "whisper": Family("whisper:Whisper", "conv1.weight", "encoder_layers", tolerates_16_bits=True),
+    "wav2vec2": Family("wav2vec2:Wav2Vec2"),
+    "wavlm": Family("wav2vec2:WavLM"),
+    "hubert": Family("wav2vec2:Wav2Vec2"),
 }
 _LAYER = re.compile(r"(?:encoder\.)?layers\.(\d+)\.")
 
 
 class EncoderFiles:
-    """Layers are counted from 1. Layer 0 is the input of the first."""
+    """The config and weights of one encoder. Layers are counted from 1. Layer 0 is the input of the first."""
 
     def __init__(self, name: str) -> None:
         self.folder = fetch(name)
         try:
             self.config = json.loads((self.folder / CONFIG_FILE).read_bytes())
-            self.family = self.config.get("model_type")
-            if self.family not in _LANDMARKS:
-                raise ValueError(f"its model type is {self.family}, not one of {', '.join(_LANDMARKS)}")
-            self.depth: int = self.config["encoder_layers" if self.family == "whisper" else "num_hidden_layers"]
+            self.model_type = self.config.get("model_type")
+            if self.model_type not in FAMILIES:
+                raise ValueError(f"its model type is {self.model_type}, not one of {', '.join(FAMILIES)}")
+            self.family = FAMILIES[self.model_type]
+            self.depth: int = self.config[self.family.depth_setting]
             with safetensors.safe_open(self.folder / TENSOR_FILE, "np") as file:
                 keys = file.keys()
                 types = {file.get_slice(key).get_dtype() for key in keys}
             if "BF16" in types:
                 raise ValueError("its weights are in bfloat16; save them in float32 or float16")
-            landmark = _LANDMARKS[self.family]
+            landmark = self.family.landmark
             self._prefix = next(key for key in keys if key.endswith(landmark)).removesuffix(landmark)
         except (OSError, ValueError, KeyError, StopIteration, safetensors.SafetensorError) as error:
             reason = str(error) or "its weights are of another model"
@@ -51,6 +70,9 @@ class EncoderFiles:
     @property
     def held_layers(self) -> int:
         return max(self._layer_of_name.values())
+
+    def precision_given(self, fastest: Precision) -> Precision:
+        return fastest if self.family.tolerates_16_bits else "float32"
 
     def cached_layers(self, extraction: Extraction) -> range:
         if extraction.layer is None:

@@ -1,8 +1,8 @@
-"""Runs a frozen encoder over one clip of any length."""
+"""Runs a frozen encoder over windows of audio: one by one on a CPU, and in padded, masked batches on a GPU."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, groupby, islice
 
 import numpy as np
 import torch
@@ -10,82 +10,157 @@ from torch import Tensor, nn
 
 from speaker_trainers.config import Extraction
 from speaker_trainers.config.features import ENCODER_RATE, ENCODER_STATISTICS
+from speaker_trainers.devices.arithmetic import exact_arithmetic
+from speaker_trainers.devices.memory import is_out_of_memory
+from speaker_trainers.devices.verdict import Precision
 from speaker_trainers.features.encoder_files import EncoderFiles
-from speaker_trainers.features.encoders import load_encoder
+from speaker_trainers.features.encoder_inputs import EncoderInput, EncoderSettings, Window
+from speaker_trainers.features.encoders import open_encoder
 from speaker_trainers.features.pretrained import WeightsUnavailable, fingerprint
-from speaker_trainers.precision import has_bfloat16
 
-# Attention costs the square of a window's length.
-_LONGEST_WINDOW = 15 * ENCODER_RATE
-_SHORTEST_WINDOW = ENCODER_RATE // 10
-# Statistics have settled after two minutes, so a longer clip is sampled.
-_WINDOWS_FOR_STATISTICS = 8
-_LARGEST = torch.finfo(torch.float16).max
+# A batch is padded to a multiple of this, so that a GPU's libraries plan for only a few shapes.
+_BUCKET_SAMPLES = ENCODER_RATE // 2
+_LARGEST = float(np.finfo(np.float16).max)
+
+# For each of a window's extractions: its frames, or [layers, mean and variance, width].
+_Outputs = dict[Extraction, np.ndarray]
 
 
 class FrozenEncoder:
-    def __init__(self, name: str) -> None:
-        self.files = EncoderFiles(name)
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        stem, layers = load_encoder(self.files)
-        self.stem, self.layers = stem.to(self.device), layers.to(self.device)
-        # A model may be served without bfloat16, and only Whisper's numbers hardly change with it.
-        self.bfloat16 = self.files.family == "whisper" and has_bfloat16(self.device)
-        for module in self.layers.modules():
-            # Once, rather than by autocast for every clip. The sums between layers stay in float32.
-            if self.bfloat16 and isinstance(module, nn.Linear):
-                module.bfloat16()
+    """An encoder on a device. Beyond rounding, a window's outputs do not depend on the others in its batch."""
+
+    def __init__(self, name: str, device: torch.device, precision: Precision) -> None:
+        self.files, self.device = EncoderFiles(name), device
+        encoder = open_encoder(self.files)
+        stem, layers = encoder.frozen()
+        self._dtype: torch.dtype = getattr(torch, self.files.precision_given(precision))
+        for module in layers.modules():
+            # Once, rather than by autocast for every batch. The sums between layers stay in float32.
+            if isinstance(module, nn.Linear):
+                module.to(self._dtype)
+        self._stem, self._layers = stem.to(device), layers.to(device)
+        self._batch_samples = encoder.batch_seconds * ENCODER_RATE
+
+    def run(self, windows: Sequence[Window]) -> list[_Outputs]:
+        results: dict[int, _Outputs] = {}
+        for numbers, samples in self._batches(windows):
+            results.update(zip(numbers, self._run_within_memory([windows[n] for n in numbers], samples), strict=True))
+        return [results[number] for number in range(len(windows))]
+
+    def _batches(self, windows: Sequence[Window]) -> Iterator[tuple[list[int], int]]:
+        """The places in `windows` of each batch, and the samples that it is padded to."""
+        if self.device.type == "cpu":
+            # A CPU's matrix products are no faster for a batch, so padding would only cost time.
+            yield from (([number], len(window.samples)) for number, window in enumerate(windows))
+            return
+        padded = [-(-len(window.samples) // _BUCKET_SAMPLES) * _BUCKET_SAMPLES for window in windows]
+        for samples, bucket in groupby(sorted(range(len(windows)), key=padded.__getitem__), padded.__getitem__):
+            while batch := list(islice(bucket, self._batch_samples // samples)):
+                yield batch, samples
+
+    def _run_within_memory(self, windows: Sequence[Window], samples: int) -> list[_Outputs]:
+        try:
+            return self._run_batch(windows, samples)
+        except RuntimeError as error:
+            if len(windows) == 1 or not is_out_of_memory(str(error)):
+                raise
+        half = len(windows) // 2
+        return self._run_within_memory(windows[:half], samples) + self._run_within_memory(windows[half:], samples)
 
     @torch.inference_mode()
-    def __call__(self, samples: np.ndarray, deepest: int) -> Tensor:
-        """[layers from 0 to `deepest`, frames, width]."""
+    def _run_batch(self, windows: Sequence[Window], samples: int) -> list[_Outputs]:
+        spans = {each: self.files.cached_layers(each) for window in windows for each in window.extractions}
+        deepest = max(span[-1] for span in spans.values())
         if deepest > self.files.held_layers:
             raise WeightsUnavailable(f"the encoder in {self.files.folder} lacks the weights of layer {deepest}")
-        inputs = self.stem.inputs(samples).to(self.device)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            x = self.stem(inputs)
-            outputs = [x, *islice(self.layers.outputs(x), deepest)]
-        return torch.cat(outputs).float()
+        lengths = np.array([len(window.samples) for window in windows])
+        counts = self._stem.frames(lengths)
+        parts: dict[Extraction, list[Tensor]] = {each: [] for each in spans}
+        with exact_arithmetic(self.device):
+            layers, mask = self._layer_outputs(windows, samples, lengths)
+            for number, x in enumerate(islice(layers, deepest + 1)):
+                for each in (each for each, span in spans.items() if number in span):
+                    parts[each].append(_moments(x, mask) if each.kind == ENCODER_STATISTICS else _halved(x))
+        results: list[_Outputs] = [{} for _ in windows]
+        for each, per_layer in parts.items():
+            is_statistics = each.kind == ENCODER_STATISTICS
+            batch = torch.stack(per_layer, dim=1) if is_statistics else torch.cat(per_layer, dim=2)
+            for result, window, values, count in zip(results, windows, batch.cpu().numpy(), counts, strict=True):
+                if each in window.extractions:
+                    result[each] = values if is_statistics else values[:count]
+        return results
+
+    def _layer_outputs(
+        self, windows: Sequence[Window], samples: int, lengths: np.ndarray
+    ) -> tuple[Iterator[Tensor], Tensor | None]:
+        """Layer 0 and onwards, each [clips, frames, width], and the mask of real frames if any are padding."""
+        packed = torch.from_numpy(self._stem.pack([window.samples for window in windows], samples)).to(self.device)
+        is_padded = bool((lengths < samples).any())
+        with self._autocast():
+            x = self._stem(packed, torch.from_numpy(lengths).to(self.device) if is_padded else None)
+        mask = None
+        if is_padded:
+            counts = torch.from_numpy(self._stem.frames(lengths)).to(self.device)
+            mask = (torch.arange(x.shape[1], device=self.device) < counts[:, None]).float()[:, :, None]
+        return chain([x], self._with_autocast(self._layers.outputs(x, mask))), mask
+
+    def _with_autocast(self, outputs: Iterator[Tensor]) -> Iterator[Tensor]:
+        """Only while a layer runs, so that what the caller does with its output is in float32."""
+        while True:
+            with self._autocast():
+                x = next(outputs, None)
+            if x is None:
+                return
+            yield x
+
+    def _autocast(self) -> torch.autocast:
+        is_reduced = self._dtype != torch.float32
+        return torch.autocast(self.device.type, self._dtype if is_reduced else None, enabled=is_reduced)
+
+
+def _moments(x: Tensor, mask: Tensor | None) -> Tensor:
+    """[clips, mean and variance, width], over real frames."""
+    x = x.float()
+    shares = x.new_full((len(x), 1, x.shape[1]), 1 / x.shape[1]) if mask is None else (mask / mask.sum(1, True)).mT
+    mean = shares @ x
+    return torch.cat([mean, shares @ (x - mean).square_()], dim=1)
+
+
+def _halved(x: Tensor) -> Tensor:
+    return x.float().clamp(-_LARGEST, _LARGEST).half()
 
 
 @lru_cache(maxsize=4)
-def _loaded(name: str, weights: str) -> FrozenEncoder:
+def _loaded(name: str, weights: str, device: str, precision: Precision) -> FrozenEncoder:
     """`weights` only keys the cache, for a folder that is written again."""
-    return FrozenEncoder(name)
+    return FrozenEncoder(name, torch.device(device), precision)
 
 
-def encode(name: str, samples: np.ndarray, extractions: Sequence[Extraction]) -> list[np.ndarray]:
-    encoder = _loaded(name, fingerprint(name))
-    layers = {each: encoder.files.cached_layers(each) for each in extractions}
-    samples = np.pad(samples, (0, max(0, _SHORTEST_WINDOW - len(samples))))
-    windows = np.array_split(samples, -(-len(samples) // _LONGEST_WINDOW))
-    sampled = set(np.linspace(0, len(windows) - 1, _WINDOWS_FOR_STATISTICS).round().tolist())
-    parts: dict[Extraction, list[Tensor]] = {each: [] for each in extractions}
-    for number, window in enumerate(windows):
-        wanted = [each for each in parts if each.kind != ENCODER_STATISTICS or number in sampled]
-        if not wanted:
-            continue
-        outputs = encoder(window, max(layers[each][-1] for each in wanted))
-        for each in wanted:
-            chosen = outputs[layers[each].start : layers[each].stop]
-            if each.kind == ENCODER_STATISTICS:
-                mean = chosen.mean(dim=1, keepdim=True)
-                parts[each].append(torch.cat([mean, (chosen - mean).square_().mean(dim=1, keepdim=True)], dim=1))
-            else:
-                parts[each].append(_stored(chosen.transpose(0, 1).flatten(1)))
-    return [
-        (_statistics(parts[each]) if each.kind == ENCODER_STATISTICS else torch.cat(parts[each])).numpy()
-        for each in extractions
-    ]
+def encode(inputs: Sequence[EncoderInput], settings: EncoderSettings) -> list[dict[Extraction, np.ndarray]]:
+    """For each input, its float16 [frames, width] features by extraction."""
+    results: dict[int, dict[Extraction, np.ndarray]] = {}
+    for name in dict.fromkeys(each.encoder for each in inputs):
+        source = settings.source_of(name)
+        encoder = _loaded(source, fingerprint(source), settings.device, settings.precision)
+        own = {number: each for number, each in enumerate(inputs) if each.encoder == name}
+        outputs = iter(encoder.run([window for each in own.values() for window in each.windows]))
+        for number, each in own.items():
+            results[number] = _joined(list(islice(outputs, len(each.windows))))
+    return [results[number] for number in range(len(inputs))]
 
 
-def _statistics(windows: Sequence[Tensor]) -> Tensor:
-    """From each window's [layers, mean and variance, width]. The windows are equally long."""
-    means, variances = torch.stack(list(windows)).unbind(dim=2)
-    mean = means.mean(dim=0)
-    deviation = (variances + (means - mean).square()).mean(dim=0).sqrt()
-    return _stored(torch.cat([mean, deviation], dim=1).reshape(1, -1))
+def _joined(windows: Sequence[_Outputs]) -> dict[Extraction, np.ndarray]:
+    """The first window has every extraction."""
+    features = {}
+    for each in windows[0]:
+        parts = [window[each] for window in windows if each in window]
+        features[each] = _statistics(parts) if each.kind == ENCODER_STATISTICS else np.concatenate(parts)
+    return features
 
 
-def _stored(values: Tensor) -> Tensor:
-    return values.clamp(-_LARGEST, _LARGEST).half().cpu()
+def _statistics(windows: Sequence[np.ndarray]) -> np.ndarray:
+    """One row, of each layer's mean and then its deviation. The windows are equally long."""
+    means, variances = np.moveaxis(np.stack(windows), 2, 0)
+    mean = means.mean(axis=0)
+    deviation = np.sqrt((variances + (means - mean) ** 2).mean(axis=0))
+    return np.hstack([mean, deviation]).reshape(1, -1).clip(-_LARGEST, _LARGEST).astype(np.float16)

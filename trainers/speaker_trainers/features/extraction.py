@@ -1,7 +1,7 @@
-"""The cached part of features. The cache and a registered model both get theirs from `extract`."""
+"""The cached part of features. The cache and a registered model both get theirs from here."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 import numpy as np
@@ -9,12 +9,16 @@ import numpy as np
 from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.audio.preprocessing import preprocess
 from speaker_trainers.config import Extraction
+from speaker_trainers.devices.verdict import Precision
+from speaker_trainers.features.encoder_files import EncoderFiles
+from speaker_trainers.features.encoder_inputs import EncoderInput, EncoderSettings
+from speaker_trainers.features.origin import FeatureOrigin
 from speaker_trainers.features.pretrained import fingerprint
 from speaker_trainers.features.spectral import Signal, log_mel, log_spectrogram
 from speaker_trainers.features.tonal import chroma, contrast, tonnetz
 
-# Part of every cache key: raise it when decoding or `extract` gives other numbers for the same settings.
-EXTRACTION_VERSION = 1
+# Part of every cache key: raise it when decoding or extraction gives other numbers for the same settings.
+EXTRACTION_VERSION = 2
 
 EXTRACTORS: dict[str, Callable[[Signal, Extraction], np.ndarray]] = {
     "spectrogram": log_spectrogram,
@@ -25,24 +29,50 @@ EXTRACTORS: dict[str, Callable[[Signal, Extraction], np.ndarray]] = {
 }
 
 
-def identity(extraction: Extraction) -> dict[str, object]:
-    """Everything besides the audio that decides the result. Fetches an encoder's weights, to tell which they are."""
-    weights = {"encoder": fingerprint(extraction.encoder)} if extraction.uses_encoder else {}
-    return extraction.model_dump(mode="json") | weights
+def origin_of(extractions: Iterable[Extraction], precision: Precision) -> FeatureOrigin:
+    """What would make these features now. Fetches each encoder's weights, to tell which they are."""
+    encoders = {each.encoder: fingerprint(each.encoder) for each in extractions if each.uses_encoder}
+    return FeatureOrigin(extraction_version=EXTRACTION_VERSION, precision=precision, encoders=encoders)
 
 
-def extract(audio: Audio, extractions: Sequence[Extraction]) -> list[np.ndarray]:
-    """One float16 [frames, width] array per extraction."""
+def identity(extraction: Extraction, origin: FeatureOrigin) -> dict[str, object]:
+    """Everything besides the audio that decides the result."""
+    facts: dict[str, object] = extraction.model_dump(mode="json") | {"version": origin.extraction_version}
+    if extraction.uses_encoder:
+        facts["encoder"] = origin.encoders[extraction.encoder]
+        facts["precision"] = EncoderFiles(extraction.encoder).precision_given(origin.precision)
+    return facts
+
+
+def begin_extraction(
+    audio: Audio, extractions: Sequence[Extraction]
+) -> tuple[dict[Extraction, np.ndarray], list[EncoderInput]]:
+    """The part that needs no torch: the spectral features, and what `encode` must be given for the others."""
     signal = cache(lambda config, alteration: Signal(preprocess(audio, config, alteration), config.sample_rate))
     features: dict[Extraction, np.ndarray] = {}
     sharing_a_run: dict[tuple[Signal, str], list[Extraction]] = defaultdict(list)
     for each in extractions:
+        source = signal(each.audio, each.alteration)
         if each.uses_encoder:
-            sharing_a_run[signal(each.audio, each.alteration), each.encoder].append(each)
+            sharing_a_run[source, each.encoder].append(each)
         else:
-            features[each] = EXTRACTORS[each.kind](signal(each.audio, each.alteration), each)
-    for (source, encoder), group in sharing_a_run.items():
+            features[each] = np.ascontiguousarray(EXTRACTORS[each.kind](source, each), np.float16)
+    return features, [EncoderInput.of(source.samples, group) for (source, _), group in sharing_a_run.items()]
+
+
+def extract_all(
+    clips: Sequence[Audio], extractions: Sequence[Extraction], settings: EncoderSettings
+) -> list[list[np.ndarray]]:
+    """For each clip, one float16 [frames, width] array per extraction."""
+    begun = [begin_extraction(clip, extractions) for clip in clips]
+    if waiting := [(features, each) for features, inputs in begun for each in inputs]:
         from speaker_trainers.features.encoding import encode  # Spectral features do without torch.
 
-        features |= zip(group, encode(encoder, source.samples, group), strict=True)
-    return [np.ascontiguousarray(features[each], np.float16) for each in extractions]
+        for (features, _), encoded in zip(waiting, encode([each for _, each in waiting], settings), strict=True):
+            features.update(encoded)
+    return [[features[each] for each in extractions] for features, _ in begun]
+
+
+def extract(audio: Audio, extractions: Sequence[Extraction]) -> list[np.ndarray]:
+    """Of one clip, on the CPU and in float32."""
+    return extract_all([audio], extractions, EncoderSettings())[0]

@@ -1,10 +1,8 @@
 """What made a set of features, besides the audio and the settings. Light, because reading a journal imports it."""
 
-from typing import Literal
-
 from pydantic import BaseModel, ConfigDict
 
-Precision = Literal["float32", "bfloat16"]
+from speaker_trainers.devices.verdict import Precision
 
 
 class FeatureOrigin(BaseModel):

@@ -8,8 +8,12 @@ import safetensors.torch
 import torch
 
 from speaker_trainers.audio.decoding import Audio
+from speaker_trainers.devices.arithmetic import exact_arithmetic
+from speaker_trainers.devices.checking import process_verdict
+from speaker_trainers.devices.verdict import Level, cpu_precision
 from speaker_trainers.features.encoder_files import EncoderFiles
-from speaker_trainers.features.extraction import extract
+from speaker_trainers.features.encoder_inputs import EncoderSettings
+from speaker_trainers.features.extraction import extract_all
 from speaker_trainers.features.pretrained import WeightsUnavailable
 from speaker_trainers.features.ragged import Ragged
 from speaker_trainers.inference.description import WEIGHTS_FILE, ModelDescription, UnreadableModel
@@ -23,6 +27,8 @@ Speakers = Sequence[str] | Sequence[int] | np.ndarray | None
 
 
 class TrainedModel:
+    """One trained network with its front end."""
+
     def __init__(self, description: ModelDescription, weights: bytes, encoder: Path | None = None) -> None:
         """`encoder` is a folder to use in place of the config's encoder."""
         self.description = description
@@ -46,11 +52,23 @@ class TrainedModel:
         except WeightsUnavailable as error:
             raise UnreadableModel(f"{folder} is damaged: {error}") from error
 
-    def features(self, clips: Sequence[Audio]) -> FrameStore:
-        """One row per clip. Models with the same extractions can share it."""
+    def features(self, clips: Sequence[Audio], verdicts: Path | None = None) -> FrameStore:
+        """One row per clip. Models with the same extractions can share it.
+
+        An encoder runs on the GPU if that passes the self-check, whose verdict is remembered in the folder `verdicts`.
+        """
         keys, extractions = self.description.config.extractions(), self._local_config.extractions()
-        per_clip = [dict(zip(keys, extract(clip, extractions), strict=True)) for clip in clips]
+        settings = self._encoder_settings(verdicts) if extractions[0].uses_encoder else EncoderSettings()
+        per_clip = [dict(zip(keys, each, strict=True)) for each in extract_all(clips, extractions, settings)]
         return FrameStore(lambda extraction: Ragged.of([each[extraction] for each in per_clip]), torch.device("cpu"))
+
+    def _encoder_settings(self, verdicts: Path | None) -> EncoderSettings:
+        """In the precision that it was trained with if this device is fast in that, else in float32."""
+        device, fastest = "cpu", cpu_precision()
+        if torch.cuda.is_available() and (verdict := process_verdict(verdicts)).level != Level.CPU:
+            device, fastest = "cuda", verdict.precision
+        origin = self.description.feature_origin
+        return EncoderSettings(device, fastest if origin is None or origin.precision == fastest else "float32")
 
     def outputs_rows(self, store: FrameStore, rows: np.ndarray, speakers: Speakers = None) -> dict[str, np.ndarray]:
         """Per task, [clips, outputs]: class probabilities, or one column in the label's units."""
@@ -65,7 +83,8 @@ class TrainedModel:
             network.load_state_dict(self._weights)
             self._network = network
         names = None if speakers is None else np.asarray(speakers)
-        return Evaluation(Inputs(config, self._network.to(store.device), store, rows, names), targets).outputs()
+        with exact_arithmetic(store.device):
+            return Evaluation(Inputs(config, self._network.to(store.device), store, rows, names), targets).outputs()
 
     def outputs(self, clips: Sequence[Audio], speakers: Speakers = None) -> dict[str, np.ndarray]:
         return self.outputs_rows(self.features(clips), np.arange(len(clips)), speakers)

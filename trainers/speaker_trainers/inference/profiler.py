@@ -14,7 +14,10 @@ from speaker_trainers.training.frames import FrameStore
 
 
 class Profiler:
-    def __init__(self, folder: Path) -> None:
+    """A registered model, loaded from its folder. `verdicts` is where the GPU's self-check may be remembered."""
+
+    def __init__(self, folder: Path, verdicts: Path | None = None) -> None:
+        self._verdicts = verdicts
         self.ensemble = Ensemble.load(folder)
         self._members = [TrainedModel.load(Ensemble.member_folder(folder, n)) for n in range(len(self.ensemble.shares))]
 
@@ -24,7 +27,7 @@ class Profiler:
         outputs = []
         for member in self._members:
             if (extractions := member.description.config.extractions()) not in stores:
-                stores[extractions] = member.features(clips)
+                stores[extractions] = member.features(clips, self._verdicts)
             outputs.append(member.outputs_rows(stores[extractions], np.arange(len(clips)), speakers))
         return blend(outputs, self.ensemble.shares)
 

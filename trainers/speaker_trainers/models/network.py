@@ -105,8 +105,9 @@ class Network(nn.Module):
 
 
 def _tuned_layers(config: TrialConfig, pretrained: bool) -> nn.Module:
-    from speaker_trainers.features.encoders import load_layers  # Importing transformers takes seconds.
+    from speaker_trainers.features.encoders import open_encoder  # Importing transformers takes seconds.
 
     files = EncoderFiles(config.features.encoder)
     (cached,) = files.cached_layers(config.extractions()[0])
-    return load_layers(files, cached, min(config.features.layer_within_depth, files.depth), pretrained=pretrained)
+    last = min(config.features.layer_within_depth, files.depth)
+    return open_encoder(files).tail(cached, last, pretrained=pretrained)

@@ -9,6 +9,7 @@ from torch import Tensor
 from speaker_trainers.tasks.targets import Target
 from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.job import Diverged
+from speaker_trainers.training.lanes import Pause
 from speaker_trainers.training.windows import evaluated
 
 _SUMMARIES_AT_ONCE = 4096
@@ -22,17 +23,17 @@ class Evaluation:
         self.windows, self.windows_per_row = evaluated(inputs.config, inputs.lengths, inputs.rows)
         self._kept: tuple[Tensor, Tensor] | None = None
 
-    def prepare_for_repeats(self) -> Iterator[bool]:
+    def prepare_for_repeats(self) -> Iterator[Pause]:
         self._kept = yield from self.inputs.keep(self.windows)
 
-    def run(self) -> Generator[bool, None, dict[str, np.ndarray]]:
+    def run(self) -> Generator[Pause, None, dict[str, np.ndarray]]:
         """Per task, [rows, outputs]: class probabilities, or one column in the label's units."""
         network = self.inputs.network.eval()
         batches = []
         for x, mask in self._batches():
             with torch.no_grad():
                 batches.append(network(x, mask, settled=True))
-            yield False
+            yield Pause.UNTIL_IDLE
         outputs = {}
         firsts = self.windows_per_row.cumsum() - self.windows_per_row
         for task, config in self.inputs.config.tasks.items():

@@ -24,9 +24,10 @@ _LENGTH_STEP = 32
 
 
 class Frames(Protocol):
+    """One extraction of a corpus, as a device reads it."""
+
     width: int
     lengths: np.ndarray
-    resident: bool
 
     def gather(self, rows: Tensor, starts: Tensor, counts: Tensor, frames: int) -> Tensor:
         """[rows, frames, width] on the device. What lies past a row's count is finite and meaningless."""
@@ -37,8 +38,6 @@ class Frames(Protocol):
 
 class StreamedFrames:
     """Reads each batch from the shards, so a corpus need not fit in memory and processes share the page cache."""
-
-    resident = False
 
     def __init__(self, ragged: Ragged) -> None:
         self.ragged, self.width, self.lengths = ragged, ragged.width, ragged.length
@@ -53,8 +52,6 @@ class StreamedFrames:
 
 class ResidentFrames:
     """Holds every frame on the device, so that gathering can be part of a graph."""
-
-    resident = True
 
     def __init__(self, ragged: Ragged, device: torch.device) -> None:
         self.width, self.lengths = ragged.width, ragged.length

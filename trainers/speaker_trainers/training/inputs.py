@@ -1,6 +1,6 @@
 """What one network reads for given windows of given rows."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -10,7 +10,8 @@ from speaker_trainers.config import TrialConfig
 from speaker_trainers.features.front_end import pad_with_silence
 from speaker_trainers.models.moments import masked_moments
 from speaker_trainers.models.network import Network
-from speaker_trainers.training.frames import FrameStore, gather_batch
+from speaker_trainers.training.frames import Frames, FrameStore, gather_batch
+from speaker_trainers.training.lanes import Pause
 from speaker_trainers.training.normalization import divisor, group_moments
 from speaker_trainers.training.windows import cropped
 
@@ -48,9 +49,9 @@ class Inputs:
         if config.features.normalize == "speaker":
             self._measure_speakers(rows if speakers is None else speakers)
 
-    def __call__(self, batch: Tensor) -> tuple[Tensor, Tensor]:
-        """The network's input and mask for a [3, clips] batch of windows."""
-        x, mask = self._features(batch)
+    def __call__(self, batch: Tensor, sources: Sequence[Frames] | None = None) -> tuple[Tensor, Tensor]:
+        """The network's input and mask for a [3, clips] batch of windows. `sources` stand in for the store's."""
+        x, mask = self._features(batch, sources or self.sources)
         normalize = self.config.features.normalize
         if normalize == "speaker":
             speakers = self._speaker_of_row[batch[0] % self.corpus_rows]
@@ -74,7 +75,7 @@ class Inputs:
         for batch in self.batches(windows):
             yield self.network.settle(*self(batch))
 
-    def keep(self, windows: np.ndarray) -> Generator[bool, None, tuple[Tensor, Tensor] | None]:
+    def keep(self, windows: np.ndarray) -> Generator[Pause, None, tuple[Tensor, Tensor] | None]:
         """`settled` for all windows at once, where that spares each epoch real work and fits in memory."""
         if not self.network.has_frozen_start and (self.config.summary is None or self.config.features.tuned_layers):
             return None
@@ -87,7 +88,7 @@ class Inputs:
                 kept = x.new_empty((count, *x.shape[1:])), mask.new_empty((count, *mask.shape[1:]))
             kept[0][done : done + len(x)], kept[1][done : done + len(x)] = x, mask
             done += len(x)
-            yield False
+            yield Pause.UNTIL_IDLE
         return kept
 
     @torch.no_grad()
@@ -102,9 +103,9 @@ class Inputs:
         self.network.standardize.mean.copy_(mean[0])
         self.network.standardize.deviation.copy_(deviation[0])
 
-    def _features(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+    def _features(self, batch: Tensor, sources: Sequence[Frames]) -> tuple[Tensor, Tensor]:
         trim = not self._pads and not self.config.model.reads_images
-        cached, mask = gather_batch(self.sources, batch, self.frames, trim=trim)
+        cached, mask = gather_batch(sources, batch, self.frames, trim=trim)
         if self._pads:
             cached, mask = pad_with_silence(self.config, cached, mask), torch.ones_like(mask)
         return self.network.front_end(cached, mask), mask
@@ -116,5 +117,5 @@ class Inputs:
         of_row[self.rows] = numbers
         self._speaker_of_row = torch.from_numpy(of_row).to(self.device)
         windows = self.batches(cropped(self.config, self.lengths, self.rows))
-        batches = ((*self._features(each), self._speaker_of_row[each[0]]) for each in windows)
+        batches = ((*self._features(each, self.sources), self._speaker_of_row[each[0]]) for each in windows)
         self._speaker_means, self._speaker_divisors = group_moments(batches, len(distinct))

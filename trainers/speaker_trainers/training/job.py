@@ -47,3 +47,18 @@ class TooLarge(Exception):
 
 class Diverged(Exception):
     """The loss or the outputs are no longer finite."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What ended a trial. The exception is not kept, since its traceback would keep the trial's tensors and graph."""
+
+    kind: type[Exception]
+    message: str
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        return cls(type(error), str(error))
+
+    def __str__(self) -> str:
+        return f"{self.kind.__name__}: {self.message}"[:1000]

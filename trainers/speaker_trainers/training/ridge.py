@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from speaker_trainers.tasks.losses import TaskLoss, TotalLoss
 from speaker_trainers.training.inputs import Inputs
+from speaker_trainers.training.lanes import Pause
 from speaker_trainers.training.windows import cropped
 
 # A class is fitted as 0, or as this times the number of classes. That is linear discriminant analysis's scale for a
@@ -20,7 +21,7 @@ _ROWS_AT_ONCE = 2048
 Batches = Callable[[], Iterator[tuple[Tensor, Tensor, Tensor]]]
 
 
-def fit_ridge(inputs: Inputs, losses: TotalLoss) -> Generator[bool, None, float]:
+def fit_ridge(inputs: Inputs, losses: TotalLoss) -> Generator[Pause, None, float]:
     """Sets the network's heads, and returns the share of the training labels' variance that they leave."""
     heads = inputs.network.eval().heads
     assert heads.linear is not None
@@ -53,7 +54,7 @@ def _truth(task: TaskLoss, rows: Tensor) -> Tensor:
     return functional.one_hot(labels, classes) * (_LOGIT_PER_CLASS * classes) if classes else labels[:, None]
 
 
-def _solve(batches: Batches, rows: int, penalty: float) -> Generator[bool, None, tuple[Tensor, Tensor, Tensor]]:
+def _solve(batches: Batches, rows: int, penalty: float) -> Generator[Pause, None, tuple[Tensor, Tensor, Tensor]]:
     """Over rows or over features, whichever are fewer, so that memory stops growing with the corpus."""
     sums = [((weights * x).sum(0), (weights * y).sum(0), weights.sum()) for x, y, weights in batches()]
     x_sum, y_sum, total = (torch.stack(each).sum(0) for each in zip(*sums, strict=True))
@@ -68,7 +69,7 @@ def _solve(batches: Batches, rows: int, penalty: float) -> Generator[bool, None,
             products.addmm_(x.T, x)
             moments.addmm_(x.T, y)
             spread = spread + y.square().sum(0)
-            yield False
+            yield Pause.UNTIL_IDLE
         slopes = _penalised_solve(products, moments, penalty)
     squared_errors = spread - (slopes * (moments + penalty * slopes)).sum(0)
     return slopes, y_mean - x_mean @ slopes, squared_errors / spread.clamp(min=1e-9)

@@ -1,5 +1,6 @@
 """Work for the pool that needs no sampler or pruner: repeats of known configs, and predictions."""
 
+import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import ray
 
-from speaker_platform.errors import PlatformError
+from speaker_platform.errors import PlatformError, last_line
 from speaker_platform.search.workers.capacity import MOST_TRIALS_AT_ONCE
 from speaker_platform.search.workers.follower import Follower
 from speaker_platform.search.workers.messages import Assignment, Progress
@@ -63,15 +64,24 @@ def train_all(
 def predict_all(pool: WorkerPool, requests: Sequence[tuple[Any, ...]]) -> list[dict[str, np.ndarray]]:
     """Each request holds the arguments of `DeviceWorker.predict`."""
     rows = sum(len(request[2]) for request in requests)
+    return _ask_workers(pool, "predict", requests, pool.hang_seconds * (1 + rows / _ROWS_PER_HANG_LIMIT))
+
+
+def run_on_worker(pool: WorkerPool, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function(files, *arguments)` in a worker, where torch is already loaded."""
+    return _ask_workers(pool, "run", [(function, *arguments)], pool.hang_seconds)[0]
+
+
+def _ask_workers(pool: WorkerPool, method: str, requests: Sequence[tuple[Any, ...]], seconds: float) -> list[Any]:
+    """Deals the requests out. If a worker is lost, they are all asked again, of new workers."""
     for _ in range(_PREDICTION_ATTEMPTS):
         while not pool.ready:
             pool.tend(len(requests))
             time.sleep(_TICK_SECONDS)
-        workers = pool.ready
+        methods = itertools.cycle(getattr(worker.actor, method) for worker in pool.ready)
         try:
-            answers = [workers[n % len(workers)].actor.predict.remote(*each) for n, each in enumerate(requests)]
-            return ray.get(answers, timeout=pool.hang_seconds * (1 + rows / _ROWS_PER_HANG_LIMIT))
+            return ray.get([next(methods).remote(*request) for request in requests], timeout=seconds)
         except ray.exceptions.RayError as error:
-            cause = str(error).strip().splitlines()[-1]
+            cause = last_line(error)
             pool.close()
     raise PlatformError(f"the model cannot be scored: {cause}")

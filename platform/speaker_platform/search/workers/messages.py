@@ -11,12 +11,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Assignment:
+    """One fit, as a worker is given it."""
+
     job: "Job"
     # A reference to a Fold in Ray's object store.
     fold: Any
     files: "FitFiles"
     initial_weights: Path | None = None
-    alone: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Progress:
     curve: list[dict[str, float]] = field(default_factory=list)
     end: Literal["complete", "cut", "oversize", "failed", "lost", "fatal"] | None = None
     reason: str = ""
+    # Whether it was lost to a failed capture, which is the fault of CUDA graphs and of no trial.
+    blames_graphs: bool = False
     # Rises as long as the device makes progress.
     pulse: int = 0
     # Of the weights stored at the end, if any were.

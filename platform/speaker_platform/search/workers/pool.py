@@ -4,66 +4,84 @@ import itertools
 import os
 import time
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ray
 
-from speaker_platform.errors import PlatformError
+from speaker_platform.corpora.text import counted
+from speaker_platform.errors import PlatformError, last_line
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.preparation.shards import FeatureIndex
 from speaker_platform.record.folder import FitFiles
 from speaker_platform.record.journal import Journal
-from speaker_platform.search.workers.capacity import MOST_TRIALS_AT_ONCE, WorkerKind, capacity
+from speaker_platform.search.workers.capacity import MOST_TRIALS_AT_ONCE, WorkerKind
+from speaker_platform.search.workers.devices import Devices
 from speaker_platform.search.workers.messages import Assignment, Progress
-from speaker_platform.search.workers.runtime import Hardware
 from speaker_platform.search.workers.worker import DeviceWorker
 from speaker_trainers.config import Extraction
+from speaker_trainers.devices.verdict import LANES_PER_GPU
 
 _RESIZE_SECONDS = 2.0
 _MOST_FAILED_STARTS = 4
-# Longer than a worker takes to start: beyond it, the search is waiting for machines, and its clock stands still.
-_START_SECONDS = 45.0
 
 
 @dataclass(eq=False)
 class Worker:
+    """The driver's view of one DeviceWorker."""
+
     name: str
     actor: Any
     kind: WorkerKind
+    # Its introduction, until that has arrived.
     starting: Any
+    lanes: int = 1
     node_id: str = ""
     address: str = ""
+    # In the order in which they were placed.
     fits: dict[int, Assignment] = field(default_factory=dict)
+    # For each fit that has been sent to it, its answer. The others wait here, so none can be blamed for its faults.
+    receipts: dict[int, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Placement:
+    """One fit's slot on a worker."""
+
     key: int
     worker: Worker
     assignment: Assignment
-    # The worker's answer to being given it.
-    receipt: Any
 
 
 class WorkerPool:
+    """Workers that all read the features of one corpus. They start on demand and are replaced when they break.
+
+    The fits that were running on a worker when it broke become suspects, and run again one at a time. Only a suspect
+    that breaks a worker alone, without having got any further, fails.
+    """
+
     def __init__(
-        self, features: dict[Extraction, FeatureIndex], files: HeadFiles, hardware: Hardware, journal: Journal
+        self, features: dict[Extraction, FeatureIndex], files: HeadFiles, devices: Devices, journal: Journal
     ) -> None:
-        self._features, self._files, self._hardware, self._journal = ray.put(features), files, hardware, journal
+        self._features, self._files, self._devices, self._journal = ray.put(features), files, devices, journal
         self.hang_seconds = float(os.environ.get("PLATFORM_HANG_SECONDS") or 600)
         self._workers: list[Worker] = []
         self._keys = itertools.count()
-        # Fits that were on a worker when it broke, with the number of epochs they had reached.
+        # With the number of epochs that each had reached.
         self._suspects: dict[FitFiles, int] = {}
+        # From each released fit of a GPU, to come: why it ran without a graph, if it did.
+        self._capture_failures: list[Any] = []
         self._failed_starts = 0
         self._resized = 0.0
-        self._last_ready = self._last_tended = time.monotonic()
-        self._capacity = capacity(hardware)
+        self._capacity = devices.capacity()
 
     @property
     def slots(self) -> int:
-        return min(self._capacity.workers * self._capacity.kind.lanes, MOST_TRIALS_AT_ONCE)
+        lanes = self._devices.lanes_per_gpu if self._capacity.kind.device == "cuda" else 1
+        ready = self._wanted_workers()
+        total = sum(worker.lanes for worker in ready) + (self._capacity.workers - len(ready)) * lanes
+        return min(total, MOST_TRIALS_AT_ONCE)
 
     @property
     def ready(self) -> list[Worker]:
@@ -71,61 +89,67 @@ class WorkerPool:
 
     def describe(self) -> str:
         count, kind = self._capacity.workers, self._capacity.kind
-        unit, count = ("GPU", count) if kind.device == "cuda" else ("CPU core", count * kind.cores)
-        return f"{count} {unit}{'s' * (count != 1)}"
+        return counted(count, "GPU") if kind.device == "cuda" else counted(count * kind.cores, "CPU core")
 
     def tend(self, demand: int | None = None) -> None:
         """Call often. `demand` is the most fits that could still run at once."""
         now = time.monotonic()
         if now - self._resized > _RESIZE_SECONDS:
-            self._resized, self._capacity = now, capacity(self._hardware)
+            self._resized, self._capacity = now, self._devices.capacity()
             self._resize(min(self._capacity.workers, demand or self._capacity.workers))
+            self._note_capture_failures(patience=0)
         for worker in list(self._workers):
             if worker.starting is not None and ray.wait([worker.starting], timeout=0)[0]:
                 self._welcome(worker)
         if self.ready:
-            self._last_ready = now
-        elif now - self._last_ready > _START_SECONDS:
-            self._journal.note("Waiting for a free device. This time does not count against the budget.")
-            self._journal.forgive(min(now - self._last_tended, _RESIZE_SECONDS))
-        self._last_tended = now
+            self._devices.satisfied()
+        else:
+            self._devices.waiting("GPU" if self._capacity.kind.device == "cuda" else "CPU")
 
     def free_worker(self) -> Worker | None:
         if sum(len(worker.fits) for worker in self._workers) >= self.slots:
             return None
-        wanted = [worker for worker in self.ready if worker.kind == self._capacity.kind][: self._capacity.workers]
-        free = (worker for worker in wanted if len(worker.fits) < worker.kind.lanes)
+        free = (worker for worker in self._wanted_workers() if len(worker.fits) < worker.lanes)
         return min(free, key=lambda worker: len(worker.fits), default=None)
 
     def place(self, worker: Worker, assignment: Assignment) -> Placement:
-        key, assignment = next(self._keys), replace(assignment, alone=assignment.files in self._suspects)
+        key = next(self._keys)
         worker.fits[key] = assignment
-        return Placement(key, worker, assignment, worker.actor.start.remote(key, assignment))
+        self._send_waiting_fits(worker)
+        return Placement(key, worker, assignment)
 
     def cut(self, placement: Placement) -> None:
-        placement.worker.actor.cut.remote(placement.key)
+        """Stops a fit, keeping its best epoch. It then reports its end as usual."""
+        worker, key = placement.worker, placement.key
+        if key in worker.receipts:
+            worker.actor.cut.remote(key)
+        else:
+            worker.receipts[key] = worker.actor.forget.remote(key, True)
 
     def release(self, placement: Placement, *, is_wanted: bool = True) -> None:
         """Frees its slot, and stops it if it is still training."""
-        del placement.worker.fits[placement.key]
-        placement.worker.actor.forget.remote(placement.key, is_wanted)
+        worker = placement.worker
+        del worker.fits[placement.key]
+        worker.receipts.pop(placement.key, None)
+        answer = worker.actor.forget.remote(placement.key, is_wanted)
+        if worker.kind.device == "cuda":
+            self._capture_failures.append(answer)
+        self._send_waiting_fits(worker)
 
     def settle(self, placement: Placement, progress: Progress, epochs: int) -> Progress:
-        """For a fit that ended. It stays `lost`, to be placed again, unless it broke a worker twice at one point."""
+        """For a fit that ended. A `lost` one stays so, to be placed again, unless it is found to be the culprit."""
         if progress.end == "fatal":
             raise PlatformError(f"a worker cannot use the search's files: {progress.reason}")
         if progress.end != "lost":
             self.release(placement)
             return progress
         worker, files = placement.worker, placement.assignment.files
-        try:
-            ray.get(placement.receipt, timeout=0.1)
-        except ray.exceptions.RayError:
-            # The worker was gone before it got this fit.
+        was_running = _was_started(worker.receipts.get(placement.key))
+        self.dismiss(worker)
+        if progress.blames_graphs:
+            self._devices.graphs_off_because = f"a capture failed, with {progress.reason}"
             return progress
-        finally:
-            self.dismiss(worker)
-        if not any(node["NodeID"] == worker.node_id and node["Alive"] for node in ray.nodes()):
+        if not was_running or not any(node["NodeID"] == worker.node_id and node["Alive"] for node in ray.nodes()):
             return progress
         if self._suspects.get(files, -1) >= epochs:
             return replace(progress, end="failed", reason=f"twice, {progress.reason}")
@@ -139,11 +163,36 @@ class WorkerPool:
             self._resized = 0.0
 
     def close(self) -> None:
+        self._note_capture_failures(patience=1)
         for worker in list(self._workers):
             self.dismiss(worker)
 
+    def _wanted_workers(self) -> list[Worker]:
+        return [worker for worker in self.ready if worker.kind == self._capacity.kind][: self._capacity.workers]
+
+    def _send_waiting_fits(self, worker: Worker) -> None:
+        """In order, but a suspect only when the worker has nothing else, and nothing beside a suspect."""
+        if worker not in self._workers:
+            return
+        for key, assignment in worker.fits.items():
+            if key in worker.receipts:
+                continue
+            together = [worker.fits[sent] for sent in worker.receipts] + [assignment]
+            if len(together) > 1 and any(each.files in self._suspects for each in together):
+                return
+            worker.receipts[key] = worker.actor.start.remote(key, assignment)
+
+    def _note_capture_failures(self, patience: float) -> None:
+        answers = self._capture_failures
+        if answers:
+            arrived, self._capture_failures = ray.wait(answers, num_returns=len(answers), timeout=patience)
+            for answer in arrived:
+                with suppress(ray.exceptions.RayError, OSError):
+                    if cause := ray.get(answer):
+                        self._journal.note(f"A trial ran without a CUDA graph, because its capture failed: {cause}")
+
     def _resize(self, wanted: int) -> None:
-        kind = self._capacity.kind
+        kind, devices = self._capacity.kind, self._devices
         same_kind = sorted(
             (each for each in self._workers if each.kind == kind), key=lambda each: each.starting is not None
         )
@@ -151,20 +200,39 @@ class WorkerPool:
             if not worker.fits and worker not in same_kind[: self._capacity.workers]:
                 self.dismiss(worker)
         for _ in range(wanted - len(same_kind)):
-            name = f"worker-{uuid.uuid4().hex}"
+            name, is_gpu = f"worker-{uuid.uuid4().hex}", kind.device == "cuda"
+            # Each lane's follower keeps a thread waiting.
+            threads = 2 * (LANES_PER_GPU if is_gpu else 1) + 4
             options = ray.remote(DeviceWorker).options(
-                name=name, num_cpus=kind.cores, num_gpus=int(kind.device == "cuda"), max_concurrency=2 * kind.lanes + 4
+                name=name, num_cpus=kind.cores, num_gpus=int(is_gpu), max_concurrency=threads
             )
-            actor = options.remote(self._features, self._files, self._capacity, self._hardware.memory)
-            self._workers.append(Worker(name, actor, kind, actor.node.remote()))
+            actor = options.remote(
+                self._features, self._files, self._capacity, devices.hardware.memory, devices.graphs_off_because
+            )
+            self._workers.append(Worker(name, actor, kind, actor.introduce.remote()))
 
     def _welcome(self, worker: Worker) -> None:
         try:
-            worker.node_id, worker.address = ray.get(worker.starting)
-            worker.starting, self._failed_starts = None, 0
+            worker.node_id, worker.address, verdict = ray.get(worker.starting)
         except ray.exceptions.RayError as error:
             self.dismiss(worker)
             self._failed_starts += 1
             if self._failed_starts >= _MOST_FAILED_STARTS * self._capacity.workers:
                 advice = " To train on CPUs, pass --gpus 0." if worker.kind.device == "cuda" else ""
-                raise PlatformError(f"workers cannot start: {str(error).strip().splitlines()[-1]}.{advice}") from error
+                raise PlatformError(f"workers cannot start: {last_line(error)}.{advice}") from error
+            return
+        worker.starting, self._failed_starts = None, 0
+        if verdict is None:
+            return
+        worker.lanes = verdict.lanes
+        if not self._devices.accept(verdict, worker.actor):
+            self._workers.remove(worker)
+            self._resized = 0.0
+
+
+def _was_started(receipt: Any) -> bool:
+    """Whether a fit reached its worker while that was still whole."""
+    try:
+        return receipt is not None and ray.get(receipt, timeout=0.1) is True
+    except ray.exceptions.RayError:
+        return False

@@ -13,20 +13,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import psutil
 import ray
 
 from speaker_platform.files import read_sealed, seal, write_atomically
+from speaker_platform.gpus import own_gpu_verdict
+from speaker_platform.machine import usable_memory
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.search.workers.messages import Assignment, Progress
-from speaker_trainers.training.job import TooLarge
+from speaker_trainers.devices.verdict import Level, Verdict
+from speaker_trainers.training.job import Failure, TooLarge
 
 if TYPE_CHECKING:
     from speaker_platform.preparation.shards import FeatureIndex
     from speaker_platform.search.workers.capacity import Capacity
     from speaker_trainers.config import Extraction
     from speaker_trainers.inference.description import ModelDescription
-    from speaker_trainers.training.device import Trial
+    from speaker_trainers.training.device import Device, Trial
 
 # A report through Tune costs milliseconds, as an epoch may: epochs are sent together, at most this often.
 _REPORT_SECONDS = 0.25
@@ -41,52 +43,56 @@ _USUAL_SHARE_OF_MEMORY = 0.25
 class _Fit:
     assignment: Assignment
     trial: "Trial | None" = None
-    pulse: int = 0
     started: float = field(default_factory=time.monotonic)
     next_checkpoint: float = field(default_factory=lambda: time.monotonic() + _CHECKPOINT_SECONDS)
     progress: Progress = field(default_factory=Progress)
 
 
 class DeviceWorker:
+    """Trains fits and predicts, on one GPU or a few cores. On a GPU that fails the self-check it stays idle."""
+
     def __init__(
-        self, features: "dict[Extraction, FeatureIndex]", files: HeadFiles, capacity: "Capacity", memory: int | None
+        self,
+        features: "dict[Extraction, FeatureIndex]",
+        files: HeadFiles,
+        capacity: "Capacity",
+        memory: int | None,
+        graphs_off_because: str,
     ) -> None:
-        # Each step frees and takes large tensors. In huge pages, that costs far fewer page faults.
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-        # Imported here, so that the driver, which only names this class, never loads torch.
-        import torch
-
-        from speaker_trainers.training.device import Device
-        from speaker_trainers.training.frames import FrameStore
-
-        kind = capacity.kind
-        usual = math.inf if kind.device == "cuda" else psutil.virtual_memory().total * _USUAL_SHARE_OF_MEMORY
-        torch.set_num_threads(max(1, kind.cores))
-        # A GPU that this build of torch cannot drive then fails the worker's start, not each trial.
-        torch.ones(1, device=kind.device).sum().item()
-        self._files = files
-        store = FrameStore(
-            lambda each: features[each].open(files), torch.device(kind.device), (memory or usual) / capacity.sharing
-        )
-        self._device = Device(store, lanes=kind.lanes)
+        self._files, self._verdict = files, None
         self._fits: dict[int, _Fit] = {}
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._changed = threading.Condition()
         self._forgotten: set[int] = set()
-        self._broken = ""
-        threading.Thread(target=self._drive, daemon=True).start()
+        self._broken: Progress | None = None
+        if capacity.kind.device == "cuda":
+            # Otherwise the lanes' streams share eight queues to the GPU, and hold each other up.
+            os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+            self._verdict = own_gpu_verdict()
+            if graphs_off_because:
+                self._verdict = self._verdict.without_graphs(graphs_off_because)
+        if self._verdict is None or self._verdict.level != Level.CPU:
+            self._device = _open_device(features, files, capacity, memory, self._verdict)
+            threading.Thread(target=self._drive, daemon=True).start()
 
-    def node(self) -> tuple[str, str]:
-        return ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address()
+    def introduce(self) -> tuple[str, str, Verdict | None]:
+        """Its node's ID and address, and the verdict on its GPU if it has one."""
+        return ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address(), self._verdict
 
-    def start(self, key: int, assignment: Assignment) -> None:
+    def start(self, key: int, assignment: Assignment) -> bool:
+        """False if the device was already broken."""
+        if self._broken:
+            return False
         self._fits[key] = _Fit(assignment)
         self._commands.put(lambda: self._guarded(key, self._begin))
+        return True
 
     def cut(self, key: int) -> None:
         self._commands.put(lambda: self._guarded(key, lambda key, fit: self._end(key, fit, "cut")))
 
-    def forget(self, key: int, is_wanted: bool) -> None:
+    def forget(self, key: int, is_wanted: bool) -> str:
+        """Stops a fit. Returns why it ran without a graph, if it should have had one."""
+
         def remove() -> None:
             self._device.remove(key)
             if fit := self._fits.pop(key, None):
@@ -95,60 +101,71 @@ class DeviceWorker:
                     # It may have finished while it was being pruned.
                     self._files.call(Path.unlink, fit.assignment.files.weights, True)
 
+        fit = self._fits.get(key)
         self._commands.put(remove)
         with self._changed:
             self._forgotten.add(key)
             self._changed.notify_all()
+        return fit.trial.capture_failure if fit and fit.trial else ""
 
     def poll(self, key: int, seen: int) -> Progress:
-        """Waits a little for the end, then for any epoch after the first `seen`."""
+        """Waits a little for the end, then for any epoch after the first `seen`. The fit need not have arrived yet."""
 
         def progress() -> Progress:
             if key in self._forgotten:
                 return Progress(end="cut")
             current = fit.progress if (fit := self._fits.get(key)) else Progress()
-            return Progress(end="lost", reason=self._broken) if self._broken and not current.end else current
+            return self._broken if self._broken and not current.end else current
 
         with self._changed:
             self._changed.wait_for(lambda: progress().end, _REPORT_SECONDS)
             self._changed.wait_for(lambda: progress().end or len(progress().curve) > seen, _LONGEST_POLL_SECONDS)
-        latest, pulse = progress(), fit.pulse if (fit := self._fits.get(key)) else 0
+        latest, fit = progress(), self._fits.get(key)
+        # A fit that waits for a lane is not stuck as long as others get on.
+        pulse = fit.trial.turns_taken if fit and fit.trial and fit.trial.training else -self._device.turns_taken
         return replace(latest, first=seen, curve=latest.curve[seen:], pulse=pulse)
 
-    def predict(
-        self, description: "ModelDescription", weights: Path, rows: np.ndarray, speakers: np.ndarray
-    ) -> dict[str, np.ndarray]:
+    def predict(self, description: "ModelDescription", weights: Path, rows: np.ndarray) -> dict[str, np.ndarray]:
         from speaker_trainers.inference.model import TrainedModel
 
-        result: Future[dict[str, np.ndarray]] = Future()
+        def compute() -> dict[str, np.ndarray]:
+            model = TrainedModel(description, self._files.call(read_sealed, weights) or b"")
+            return model.outputs_rows(self._device.store, rows)
+
+        return self._on_device_thread(compute)
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._on_device_thread(lambda: function(self._files, *arguments))
+
+    def _on_device_thread(self, function: Callable[[], Any]) -> Any:
+        result: Future[Any] = Future()
 
         def compute() -> None:
             try:
-                model = TrainedModel(description, self._files.call(read_sealed, weights) or b"")
-                result.set_result(model.outputs_rows(self._device.store, rows, speakers))
+                result.set_result(function())
             except Exception as error:
                 result.set_exception(error)
 
         self._commands.put(compute)
         while not wait([result], _REPORT_SECONDS).done:
             if self._broken:
-                raise RuntimeError(self._broken)
+                raise RuntimeError(self._broken.reason)
         return result.result()
 
     def _drive(self) -> None:
+        from speaker_trainers.training.lanes import BrokenCapture
+
         try:
             while True:
                 while not (self._commands.empty() and self._device.is_busy):
                     self._commands.get()()
-                for fit in list(self._fits.values()):
-                    training = fit.trial and fit.trial.training
-                    fit.pulse += not training or training.lane.is_idle()
                 for key, _ in self._device.advance():
                     self._guarded(key, self._record)
         except Exception as error:
             logging.exception("The device can go no further")
             with self._changed:
-                self._broken = _describe(error)
+                reason = str(Failure.of(error)).partition("\n")[0]
+                self._broken = Progress(end="lost", reason=reason, blames_graphs=isinstance(error, BrokenCapture))
                 self._changed.notify_all()
 
     def _guarded(self, key: int, action: Callable[[int, _Fit], None]) -> None:
@@ -168,18 +185,18 @@ class DeviceWorker:
             job = replace(job, initial_weights=weights)
         # A damaged checkpoint reads as none, and the trial starts over.
         checkpoint = self._files.call(read_sealed, assignment.files.checkpoint)
-        fit.trial = Trial(job, ray.get(assignment.fold), checkpoint, assignment.alone)
+        fit.trial = Trial(job, ray.get(assignment.fold), checkpoint)
         self._device.add(key, fit.trial)
 
     def _record(self, key: int, fit: _Fit) -> None:
         assert fit.trial and fit.trial.training
         training, error = fit.trial.training, fit.trial.error
-        if isinstance(error, OSError):
-            raise error
-        if isinstance(error, TooLarge):
+        if error and issubclass(error.kind, OSError):
+            self._publish(fit, end="fatal", reason=error.message)
+        elif error and error.kind is TooLarge:
             self._publish(fit, end="oversize", reason="larger than --max-model-size")
         elif error:
-            self._publish(fit, curve=list(training.curve), end="failed", reason=_describe(error))
+            self._publish(fit, curve=list(training.curve), end="failed", reason=str(error))
         elif fit.trial.finished:
             self._end(key, fit, "complete")
         else:
@@ -211,5 +228,23 @@ class DeviceWorker:
             self._changed.notify_all()
 
 
-def _describe(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"[:1000]
+def _open_device(
+    features: "dict[Extraction, FeatureIndex]",
+    files: HeadFiles,
+    capacity: "Capacity",
+    memory: int | None,
+    verdict: Verdict | None,
+) -> "Device":
+    # Each step frees and takes large tensors. In huge pages, that costs far fewer page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Imported here, so that the driver, which only names the worker's class, never loads torch.
+    import torch
+
+    from speaker_trainers.training.device import Device
+    from speaker_trainers.training.frames import FrameStore
+
+    torch.set_num_threads(max(1, capacity.kind.cores))
+    usual = math.inf if verdict else usable_memory() * _USUAL_SHARE_OF_MEMORY
+    device = torch.device(capacity.kind.device)
+    store = FrameStore(lambda each: features[each].open(files), device, (memory or usual) / capacity.sharing)
+    return Device(store, lanes=verdict.lanes, graphs=verdict.uses_graphs) if verdict else Device(store)

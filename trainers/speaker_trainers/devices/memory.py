@@ -3,6 +3,8 @@
 import torch
 
 _FREE_SHARE_TO_KEEP_CACHE = 0.5
+# The driver, cuBLAS and cuDNN allocate outside torch, and fail with plain RuntimeErrors.
+_OUT_OF_MEMORY = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
 
 
 def free_share(device: torch.device) -> float:
@@ -14,3 +16,7 @@ def reclaim_if_scarce(device: torch.device) -> None:
     """Nothing reuses a dead graph's pool, and a capture cannot free the cache. Freeing it stalls every stream."""
     if free_share(device) < _FREE_SHARE_TO_KEEP_CACHE:
         torch.cuda.empty_cache()
+
+
+def is_out_of_memory(message: str) -> bool:
+    return any(sign in message for sign in _OUT_OF_MEMORY)

@@ -1,0 +1,177 @@
+"""Which of the cluster's devices one command uses. A GPU must pass the self-check first."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from speaker_platform.autoscaling import MachineWait, most_gpus
+from speaker_platform.errors import PlatformError, last_line
+from speaker_platform.gpus import own_gpu_verdict
+from speaker_platform.preparation.batches import Batch
+from speaker_platform.preparation.resources import Resources
+from speaker_platform.record import events
+from speaker_platform.record.journal import Journal
+from speaker_platform.search.workers.capacity import Capacity, capacity
+from speaker_platform.search.workers.runtime import Hardware, cluster_address
+from speaker_trainers.devices.verdict import LANES_PER_GPU, Level, Precision, Verdict, cpu_precision
+
+# Longer than a worker takes to start: beyond it, the search is waiting for machines, and its clock stands still.
+_START_SECONDS = 45.0
+_LONGEST_TICK_SECONDS = 2.0
+_MOST_LOST_CHECKS = 4
+
+
+class GpuChecker:
+    """The actor that checks a GPU, and then holds it if it is bad, so that Ray gives it to nobody else."""
+
+    def verdict(self) -> Verdict:
+        return own_gpu_verdict()
+
+
+@dataclass(eq=False)
+class _Check:
+    actor: Any
+    started: Any
+    verdict: Any
+
+
+class Devices:
+    """Preparation and training both ask this what to run on. Ray must be running.
+
+    The first question waits until some GPU has been checked, if the cluster can have one. Asking for the GPUs is what
+    starts their machines. `say` gets lines for the user, and a search's journal records the verdicts and the waiting.
+    """
+
+    def __init__(self, hardware: Hardware, say: Callable[[str], None], journal: Journal | None = None) -> None:
+        self.hardware, self._say, self._journal = hardware, say, journal
+        self.graphs_off_because = "PLATFORM_CUDA_GRAPHS is 0" if os.environ.get("PLATFORM_CUDA_GRAPHS") == "0" else ""
+        self._verdicts: list[Verdict] = []
+        self._bad_gpu_holders: list[Any] = []
+        self._uses_gpus = hardware.gpus != 0
+        self._has_surveyed = False
+        self._machines = {resource: MachineWait(say, resource) for resource in ("CPU", "GPU")}
+        self._waiting_since: float | None = None
+        self._last_tick = 0.0
+
+    def capacity(self) -> Capacity:
+        if not self._has_surveyed:
+            self._has_surveyed = True
+            self._survey()
+        return capacity(self.hardware, self._usable_gpus())
+
+    @property
+    def lanes_per_gpu(self) -> int:
+        """What to expect of a GPU that has no worker yet."""
+        good = [verdict for verdict in self._verdicts if verdict.level != Level.CPU]
+        return good[-1].lanes if good else LANES_PER_GPU
+
+    def precision(self) -> Precision:
+        """The fastest number format that all the devices which would run encoders have."""
+        if self.capacity().kind.device == "cuda":
+            found = {verdict.precision for verdict in self._verdicts if verdict.level != Level.CPU}
+            # Every GPU that has bfloat16 has float16 too.
+            return "float16" if found == {"bfloat16", "float16"} else _common(found)
+        if cluster_address() is None:
+            return cpu_precision()
+        ask = ray.remote(num_cpus=0)(lambda: cpu_precision())
+        nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        on_each = (NodeAffinitySchedulingStrategy(node, soft=True) for node in nodes)
+        return _common(set(ray.get([ask.options(scheduling_strategy=each).remote() for each in on_each])))
+
+    def for_preparation(self, batches: Sequence[Batch]) -> Resources:
+        gpus = 0
+        if any(batch.uses_encoder for batch in batches) and (share := self.capacity()).kind.device == "cuda":
+            gpus = share.workers
+        return Resources(self.hardware.cpus, gpus, self._machines["GPU" if gpus else "CPU"])
+
+    def accept(self, verdict: Verdict, holder: Any) -> bool:
+        """Records a GPU's verdict, and returns whether to use it. If not, takes over the actor that holds it."""
+        if self.graphs_off_because:
+            verdict = verdict.without_graphs(self.graphs_off_because)
+        if verdict not in self._verdicts:
+            self._verdicts.append(verdict)
+            self._say(str(verdict))
+            if self._journal:
+                self._journal.append(
+                    events.DeviceChecked(name=verdict.name, level=verdict.level, reason=verdict.reason)
+                )
+        if verdict.level != Level.CPU:
+            return True
+        self._bad_gpu_holders.append(holder)
+        if len(self._bad_gpu_holders) >= ray.cluster_resources().get("GPU", 0):
+            # The machines that could still be started are of the same kinds, and must not be rented for nothing.
+            self._uses_gpus = False
+            self.close()
+        return False
+
+    def waiting(self, resource: str) -> None:
+        """Call often while no device is ready. Raises PlatformError once it is clear that none will come."""
+        now = time.monotonic()
+        if self._waiting_since is None:
+            self._waiting_since = now
+        elif now - self._waiting_since > _START_SECONDS and self._journal:
+            self._journal.note("Waiting for a free device. This time does not count against the budget.")
+            self._journal.forgive(min(now - self._last_tick, _LONGEST_TICK_SECONDS))
+        self._last_tick = now
+        self._machines[resource].waiting()
+
+    def satisfied(self) -> None:
+        """Ends a wait."""
+        if self._waiting_since is not None:
+            self._waiting_since = None
+            for wait in self._machines.values():
+                wait.satisfied()
+
+    def close(self) -> None:
+        while self._bad_gpu_holders:
+            ray.kill(self._bad_gpu_holders.pop())
+
+    def _usable_gpus(self) -> int:
+        return max(0, most_gpus() - len(self._bad_gpu_holders)) if self._uses_gpus else 0
+
+    def _survey(self) -> None:
+        """Until a good GPU is known and no check is under way, or no GPU is left. Later ones are checked by workers."""
+        checks: list[_Check] = []
+        passed: list[_Check] = []
+        lost = 0
+        try:
+            while gpus := self._usable_gpus():
+                if passed and not any(_is_done(check.started) for check in checks):
+                    break
+                while len(checks) + len(passed) < capacity(self.hardware, gpus).workers:
+                    checks.append(self._start_check())
+                ray.wait([check.verdict for check in checks], timeout=0.5)
+                self.waiting("GPU")
+                for check in [check for check in checks if _is_done(check.verdict)]:
+                    checks.remove(check)
+                    try:
+                        if self.accept(ray.get(check.verdict), check.actor):
+                            passed.append(check)
+                    except ray.exceptions.RayError as error:
+                        ray.kill(check.actor)
+                        if (lost := lost + 1) >= _MOST_LOST_CHECKS:
+                            message = f"no GPU can be checked: {last_line(error)}. To use the CPUs, pass --gpus 0"
+                            raise PlatformError(message) from error
+        finally:
+            for check in checks + passed:
+                ray.kill(check.actor)
+        self.satisfied()
+
+    def _start_check(self) -> _Check:
+        if self._journal:
+            self._journal.doing("Checking the GPU")
+        actor = ray.remote(GpuChecker).options(num_cpus=0, num_gpus=1).remote()
+        return _Check(actor, actor.__ray_ready__.remote(), actor.verdict.remote())
+
+
+def _common(precisions: set[Precision]) -> Precision:
+    return precisions.pop() if len(precisions) == 1 else "float32"
+
+
+def _is_done(answer: Any) -> bool:
+    return bool(ray.wait([answer], timeout=0)[0])

@@ -1,0 +1,1 @@
+"""What a device can be trusted with, and how it computes."""

@@ -1,0 +1,182 @@
+"""Finds the best level at which this process's GPU gives the right results. `devices/checking.py` runs it.
+
+Its data is synthetic. It prints a line of JSON before each step and one at the end.
+"""
+
+import json
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+import pandas as pd
+import safetensors.torch
+import torch
+from torch.nn import functional
+
+from speaker_trainers.config import TrialConfig
+from speaker_trainers.devices.arithmetic import exact_arithmetic, fastest_precision
+from speaker_trainers.devices.checking import TRIAL_SIZE, UNNAMED_GPU, TrialSize
+from speaker_trainers.devices.memory import is_out_of_memory
+from speaker_trainers.devices.verdict import LANES_PER_GPU, Level, Verdict
+from speaker_trainers.features.ragged import Ragged
+from speaker_trainers.models.network import Network
+from speaker_trainers.tasks.targets import Target
+from speaker_trainers.training.device import Device, Trial
+from speaker_trainers.training.evaluation import Evaluation
+from speaker_trainers.training.frames import FrameStore
+from speaker_trainers.training.inputs import Inputs
+from speaker_trainers.training.job import Epoch, Fold, Job
+
+_GPU, _CPU = torch.device("cuda"), torch.device("cpu")
+_BACKBONES = ("mlp", "cnn", "lstm")
+_BINS = 16
+# Far above rounding, and far below what a wrong kernel, a stale input or a shared workspace does.
+_TOLERANCE = 0.02
+
+
+class WrongResult(Exception):
+    """The GPU ran without an error, but did not give what it should."""
+
+
+@dataclass(frozen=True)
+class _Result:
+    curve: list[Epoch]
+    weights: bytes
+
+
+class _Trials:
+    """Tiny trials, run in each way that a search would run them."""
+
+    def __init__(self, size: TrialSize) -> None:
+        random, rows = np.random.default_rng(0), np.arange((size.steps_per_epoch + 1) * size.batch)
+        ages = random.uniform(20, 60, len(rows))
+        lengths = random.integers(size.frames // 2, size.frames + 1, len(rows))
+        clips = [random.normal(age / 4, 3, (n, _BINS)).astype(np.float16) for age, n in zip(ages, lengths, strict=True)]
+        # Noise in the labels keeps the errors from nearing zero, where rounding would be a large share of them.
+        ages += random.normal(0, 4, len(rows))
+        self._features = Ragged.of(clips)
+        targets = {"age": Target.fit(pd.Series(ages))}
+        self._fold = Fold(rows[size.batch :], rows[: size.batch], targets, {"age": ages})
+        self._jobs = [Job(_config(backbone, size), seed=0) for backbone in _BACKBONES]
+        self._eager: list[_Result] = []
+
+    def check_eager(self) -> None:
+        """Each network learns, and a CPU finds the same error with its weights."""
+        for job in self._jobs:
+            (result,) = self._train([job], graphs=False)
+            self._eager.append(result)
+            backbone, first, last = job.config.model.backbone, result.curve[0], result.curve[-1]
+            if last["train_loss"] >= first["train_loss"]:
+                raise WrongResult(f"the {backbone} did not learn")
+            on_cpu = self._error_on_cpu(job, result.weights)
+            _compare(f"the {backbone}'s validation error", [last["age_mae"]], [on_cpu], "on a CPU")
+
+    def check_graphed(self) -> None:
+        for number in range(len(self._jobs)):
+            self._compare_with_eager([number])
+
+    def check_crowded(self) -> None:
+        """Every lane is taken, with the LSTM first."""
+        self._compare_with_eager([(-1 - lane) % len(self._jobs) for lane in range(LANES_PER_GPU)])
+
+    def _compare_with_eager(self, numbers: Sequence[int]) -> None:
+        results = self._train([self._jobs[number] for number in numbers], graphs=True)
+        for number, result in zip(numbers, results, strict=True):
+            for metric in ("train_loss", "age_mae"):
+                found, expected = ([epoch[metric] for epoch in each.curve] for each in (result, self._eager[number]))
+                _compare(f"the {_BACKBONES[number]}'s {metric}", found, expected, "without a graph")
+
+    def _train(self, jobs: Sequence[Job], *, graphs: bool) -> list[_Result]:
+        device = Device(FrameStore(lambda extraction: self._features, _GPU), lanes=len(jobs), graphs=graphs)
+        for key, job in enumerate(jobs):
+            device.add(key, Trial(job, self._fold))
+        results = {}
+        while device.is_busy:
+            for key, trial in device.advance():
+                if trial.error or trial.capture_failure:
+                    raise RuntimeError(str(trial.error or trial.capture_failure))
+                if trial.finished and trial.training:
+                    results[key] = _Result(trial.training.curve, trial.training.best_weights())
+        return [results[key] for key in range(len(jobs))]
+
+    def _error_on_cpu(self, job: Job, weights: bytes) -> float:
+        rows, targets = self._fold.validation, self._fold.targets
+        network = Network(job.config, targets, [_BINS], pretrained=False)
+        network.load_state_dict(safetensors.torch.load(weights))
+        inputs = Inputs(job.config, network, FrameStore(lambda extraction: self._features, _CPU), rows, None)
+        predicted = targets["age"].decide(Evaluation(inputs, targets).outputs()["age"])
+        return float(np.abs(predicted - self._fold.labels["age"][rows]).mean())
+
+
+def _config(backbone: str, size: TrialSize) -> TrialConfig:
+    return TrialConfig.model_validate(
+        {
+            "features": {"kind": "mel", "mel_bins": _BINS},
+            "length": {"seconds": size.frames / 100},
+            "model": {"backbone": backbone, "width": size.width, "layers": 1},
+            "tasks": {"age": {}},
+            "training": {"epochs": 4, "batch_size": size.batch, "learning_rate": 0.002, "keep": "last"},
+        }
+    )
+
+
+def _compare(what: str, found: Sequence[float], expected: Sequence[float], where: str) -> None:
+    for one, other in zip(found, expected, strict=True):
+        if not abs(one - other) <= _TOLERANCE * abs(other):
+            raise WrongResult(f"{what} was {one:.4g}, against {other:.4g} {where}")
+
+
+def _check_driver() -> None:
+    # Torch gives the cause, such as an old driver, only as a warning.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        if torch.cuda.is_available():
+            return
+    if not torch.backends.cuda.is_built():
+        raise RuntimeError("this build of torch has no CUDA, and only NVIDIA GPUs are supported")
+    raise RuntimeError(str(caught[0].message) if caught else "torch finds no NVIDIA GPU with a working driver")
+
+
+def _check_operation(operation: Callable[..., torch.Tensor], *shapes: tuple[int, ...]) -> None:
+    """Its result and its gradient are a CPU's."""
+    inputs = [torch.rand(shape, generator=torch.Generator().manual_seed(0)) for shape in shapes]
+    totals = []
+    for device in (_GPU, _CPU):
+        first, *others = (each.to(device, copy=True) for each in inputs)
+        with exact_arithmetic(device):
+            total = operation(first.requires_grad_(), *others).square().sum()
+            (gradient,) = torch.autograd.grad(total, first)
+        totals.append([total.item(), gradient.sum().item()])
+    _compare("a sum", totals[0], totals[1], "on a CPU")
+
+
+def reports(size: TrialSize) -> Iterator[tuple[Verdict, str, bool]]:
+    """The verdict so far, the step that comes next if any, and whether checking again would give the same."""
+    trials = _Trials(size)
+    steps: list[tuple[str, Callable[[], None], Level]] = [
+        ("starting CUDA", _check_driver, Level.CPU),
+        ("a matrix product", lambda: _check_operation(torch.matmul, (64, 64), (64, 64)), Level.CPU),
+        ("a cuDNN convolution", lambda: _check_operation(functional.conv1d, (8, 16, 50), (16, 16, 3)), Level.CPU),
+        ("training", trials.check_eager, Level.EAGER),
+        ("training in a CUDA graph", trials.check_graphed, Level.ONE_GRAPHED_LANE),
+        (f"training {LANES_PER_GPU} trials at once", trials.check_crowded, Level.GRAPHED_LANES),
+    ]
+    verdict = Verdict(UNNAMED_GPU, Level.CPU)
+    for name, step, level in steps:
+        yield verdict, name, True
+        try:
+            step()
+            verdict = Verdict(torch.cuda.get_device_name(), level, precision=fastest_precision(_GPU))
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0][:300]
+            # Another program may hold the GPU or its memory just now, and a driver can be loaded later.
+            may_pass = is_out_of_memory(str(error)) or "busy or unavailable" in cause or step is _check_driver
+            yield replace(verdict, reason=f"{name} failed: {cause}"), "", not may_pass
+            return
+    yield verdict, "", True
+
+
+if __name__ == "__main__":
+    for so_far, next_step, is_final in reports(TRIAL_SIZE):
+        print(json.dumps({**asdict(so_far), "next_step": next_step, "is_final": is_final}), flush=True)
