@@ -1,40 +1,26 @@
+import errno
 import io
+from pathlib import Path
 
 import av
 import numpy as np
 import pytest
 import soundfile
 
+from speaker_trainers.audio import decoding, faults
 from speaker_trainers.audio.decoding import UnusableAudio, decode
+from trainers.audio_files import by_ffmpeg, by_sndfile, compressed_call, likeness, sphere, sweep
 
 CODECS = {"MP3": ("mp3", "libmp3lame"), "M4A": ("ipod", "aac")}
 FORMATS = ["WAV", "NIST", "FLAC", "OGG", "MP3", "M4A"]
 
 
-def sweep(seconds=2.0, rate=16_000):
-    """No two stretches are alike, so a segment cut in the wrong place does not match."""
-    time = np.arange(round(seconds * rate)) / rate
-    return (0.4 * np.sin(2 * np.pi * (200 + 60 * time) * time)).astype(np.float32)
-
-
 def encode(samples, kind, rate=16_000, subtype=None):
-    file = io.BytesIO()
-    if kind not in CODECS:
-        soundfile.write(file, samples, rate, format=kind, subtype=subtype)
-        return file.getvalue()
-    channels = np.ascontiguousarray(np.atleast_2d(samples.T))
-    layout = "mono" if len(channels) == 1 else "stereo"
-    with av.open(file, "w", format=CODECS[kind][0]) as container:
-        stream = container.add_stream(CODECS[kind][1], rate=rate, layout=layout)
-        frame = av.AudioFrame.from_ndarray(channels, format="fltp", layout=layout)
-        frame.rate, frame.pts = rate, 0
-        container.mux([*stream.encode(frame), *stream.encode(None)])
-    return file.getvalue()
+    return by_ffmpeg(samples, *CODECS[kind], rate) if kind in CODECS else by_sndfile(samples, kind, rate, subtype)
 
 
-def likeness(decoded, original):
-    length = min(len(decoded), len(original))
-    return np.corrcoef(decoded[:length], original[:length])[0, 1]
+def with_bytes(content, offset, replacement):
+    return content[:offset] + replacement + content[offset + len(replacement) :]
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -76,18 +62,50 @@ def test_one_channel_or_the_mean_of_all():
         decode(content, channel=2)
 
 
+_VOICE = sweep(12)
+_HUM = 0.5 * np.sin(2 * np.pi * 50 * np.arange(len(_VOICE)) / 16_000)
+_HISS = np.random.default_rng(0).normal(0, 0.02, (2, len(_VOICE)))
+_REMARK = _VOICE * (np.abs(np.arange(len(_VOICE)) - 50_000) < 2_000)
+
+
+@pytest.mark.parametrize(
+    ("channels", "voice"),
+    [
+        pytest.param([_VOICE, -_VOICE], _VOICE, id="opposite"),
+        pytest.param([_VOICE + _HISS[0], -0.7 * _VOICE + _HISS[1]], _VOICE, id="opposite, unequal and noisy"),
+        pytest.param([_VOICE + _HUM, -_VOICE + _HUM], _VOICE, id="opposite under a louder hum"),
+        pytest.param([_REMARK + _HISS[0], -_REMARK + _HISS[1]], _REMARK, id="a short remark"),
+        pytest.param([0 * _VOICE, _VOICE, -_VOICE / 2, -_VOICE / 2], _VOICE, id="four that sum to nothing"),
+        pytest.param([_VOICE, np.r_[_VOICE[:160_000], -_VOICE[160_000:]]], _VOICE, id="opposite towards the end"),
+    ],
+)
+def test_channels_that_cancel_keep_their_speech(channels, voice):
+    samples = decode(encode(np.column_stack(channels), "WAV", subtype="FLOAT")).samples
+    assert samples @ voice / (voice @ voice) == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "other", [_VOICE[::-1], np.roll(_VOICE, 2), _HISS[0]], ids=["another voice", "a little later", "noise"]
+)
+def test_channels_that_do_not_cancel_give_their_mean(other):
+    frames = np.column_stack([_VOICE, other]).astype(np.float32)
+    assert np.array_equal(decode(encode(frames, "WAV", subtype="FLOAT")).samples, frames.mean(axis=1))
+
+
+@pytest.mark.parametrize("codec", ["flac", "wavpack"])
+def test_each_of_eight_channels_can_be_chosen(codec):
+    frames = np.outer(sweep(), np.arange(1, 9) / 8)
+    content = by_ffmpeg(frames, "matroska", codec)
+    for channel in range(8):
+        assert np.allclose(decode(content, channel=channel).samples, frames[:, channel], atol=0.01)
+
+
 @pytest.mark.parametrize("kind", FORMATS)
 def test_a_truncated_file_is_refused_quietly(capfd, kind):
     content = encode(sweep(6), kind)
     with pytest.raises(UnusableAudio, match=r"truncated|undecodable"):
         decode(content[: len(content) * 3 // 4])
     assert capfd.readouterr() == ("", "")
-
-
-def test_a_streamed_wav_with_no_length_is_not_truncated():
-    content = bytearray(encode(sweep(), "WAV"))
-    content[4:8] = content[40:44] = b"\xff\xff\xff\xff"
-    assert decode(bytes(content)).seconds == 2
 
 
 @pytest.mark.parametrize(
@@ -99,6 +117,13 @@ def test_a_streamed_wav_with_no_length_is_not_truncated():
         (encode(np.full(8000, 0.2), "WAV"), "silent"),
         (encode(np.append(sweep(), np.nan), "WAV", subtype="FLOAT"), "non-finite"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer.*git lfs pull"),
+        (compressed_call(), "shorten.*sph2pipe"),
+        (sphere("unheard-of", bytes(range(256)) * 40), "undecodable"),
+        (with_bytes(encode(sweep(), "WAV"), 20, b"\x99\x77"), "undecodable .unknown codec"),
+        (encode(sweep(), "WAV", rate=1), "sample rate outside 4,000 to 384,000 Hz"),
+        (encode(sweep(), "WAV", rate=10**6), "sample rate outside"),
+        (by_ffmpeg(sweep(), "au", "pcm_s16be", rate=100), "sample rate outside"),
+        (encode(np.column_stack([sweep(0.2)] * 65), "WAV"), "over 64 channels"),
         (b"RIFF" + bytes(2000), "undecodable"),
         (np.random.default_rng(0).bytes(20_000), "undecodable"),
     ],
@@ -110,13 +135,76 @@ def test_bad_audio_gives_its_reason(tmp_path, content, reason):
         decode(tmp_path / "clip.mp3")
 
 
-def test_missing_files_and_segments_give_their_reason(tmp_path):
+@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize(("start", "end"), [(1, 5), (100, 101), (1e18, 2e18)])
+def test_a_segment_past_the_end_gives_its_reason(kind, start, end):
+    with pytest.raises(UnusableAudio, match="past the end"):
+        decode(encode(sweep(), kind), start=start, end=end)
+
+
+def test_a_clip_that_states_too_great_a_length_is_refused_unread():
+    # Only two seconds follow this header, so reading on would give another reason.
+    content = with_bytes(encode(sweep(), "FLAC"), 22, (7 * 3600 * 16_000).to_bytes(4, "big"))
+    with pytest.raises(UnusableAudio, match="longer than 6 hours"):
+        decode(content)
+    assert decode(content, start=0.5, end=1).seconds == 0.5
+
+
+def test_a_clip_that_states_no_length_is_refused_at_the_limit(monkeypatch):
+    monkeypatch.setattr(decoding, "LONGEST_HOURS", 1 / 3600)
+    with pytest.raises(UnusableAudio, match="longer than"):
+        decode(by_ffmpeg(sweep(), "adts", "aac"))
+
+
+def test_a_file_that_cannot_be_opened_is_no_verdict(tmp_path):
     with pytest.raises(FileNotFoundError):
         decode(tmp_path / "absent.wav")
     with pytest.raises(IsADirectoryError):
         decode(tmp_path)
-    with pytest.raises(UnusableAudio, match="past the end"):
-        decode(encode(sweep(), "WAV"), start=1, end=5)
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("failure", [OSError(errno.EIO, "Input/output error"), MemoryError(), KeyboardInterrupt()])
+def test_a_read_that_fails_once_is_no_verdict_whenever_it_does(monkeypatch, capfd, kind, failure):
+    class Failing(io.BytesIO):
+        reads = fails_at = 0
+
+        def readinto(self, buffer):
+            Failing.reads += 1
+            if Failing.reads == Failing.fails_at:
+                raise failure
+            return super().readinto(buffer)
+
+    content = encode(sweep(), kind)
+    monkeypatch.setattr(Path, "open", lambda *_: Failing(content))
+    decode(Path("clip"))
+    for number in range(1, Failing.reads + 1):
+        Failing.reads, Failing.fails_at = 0, number
+        with pytest.raises(type(failure)):
+            decode(Path("clip"))
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_lack_of_memory_is_no_verdict(monkeypatch):
+    def fail(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr(soundfile.SoundFile, "read", fail)
+    with pytest.raises(MemoryError):
+        decode(encode(sweep(), "FLAC"))
+
+
+def test_ffmpeg_is_believed_about_memory_only_when_it_is_short(monkeypatch):
+    def fail(*_, **__):
+        raise av.error.MemoryError(errno.ENOMEM, "Cannot allocate memory")
+
+    content = encode(sweep(), "MP3")
+    monkeypatch.setattr(av, "open", fail)
+    with pytest.raises(UnusableAudio, match="undecodable"):
+        decode(content)
+    monkeypatch.setattr(faults, "_SPARE_BYTES", 1 << 60)
+    with pytest.raises(MemoryError):
+        decode(content)
 
 
 @pytest.mark.parametrize(
