@@ -73,12 +73,23 @@ def test_what_follows_a_finished_wav_is_not_sound(trailer):
     assert decode(by_sndfile(sweep(0.25)) + trailer).seconds == 0.25
 
 
+@pytest.mark.parametrize("codec", ["pcm_s16le", "libmp3lame"])
+def test_a_tag_in_front_of_a_wav_changes_nothing(codec):
+    content = by_ffmpeg(sweep(), "wav", codec)
+    tag = b"ID3\x03\0\0\0\0\x01\x02" + bytes(130)
+    assert np.array_equal(decode(tag + content).samples, decode(content).samples)
+
+
 @pytest.mark.parametrize("subtype", ["VORBIS", "OPUS"])
 def test_an_ogg_stream_that_was_never_closed_is_read(subtype):
     content = by_sndfile(sweep(12), "OGG", subtype=subtype)
     audio = decode(content[: content.rindex(b"OggS")])
     assert 9 < audio.seconds < 12
     assert likeness(audio.samples, sweep(12)) > 0.99
+
+
+def test_ogg_streams_joined_end_to_end_are_all_read():
+    assert decode(by_sndfile(sweep(2), "OGG") + by_sndfile(sweep(3), "OGG")).seconds == pytest.approx(5, abs=0.1)
 
 
 def test_a_browser_recording_that_was_stopped_midway_is_read():

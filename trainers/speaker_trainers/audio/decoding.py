@@ -14,7 +14,7 @@ import xxhash
 
 from speaker_trainers.audio.channels import Mixer
 from speaker_trainers.audio.faults import NoSound, UnusableAudio
-from speaker_trainers.audio.headers import refuse_by_first_bytes, settle_wav_size
+from speaker_trainers.audio.headers import read_first_bytes, settle_wav_size
 from speaker_trainers.audio.pieces import collect, in_pieces
 from speaker_trainers.audio.sndfile import open_with_sndfile
 from speaker_trainers.audio.source import SourceFile, open_source
@@ -124,8 +124,7 @@ def _open_track(source: Path | bytes, start: float) -> Iterator[Track]:
 
 
 def _track_in(file: SourceFile, start: float) -> Track:
-    first_bytes = file.read_at(0, 1024)
-    refuse_by_first_bytes(first_bytes)
+    first_bytes = read_first_bytes(file)
     settle_wav_size(file, first_bytes)
     if track := open_with_sndfile(file, first_bytes, start):
         return track

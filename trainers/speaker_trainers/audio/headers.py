@@ -11,18 +11,26 @@ _UNKNOWN_SIZE = 0x7E000000
 _UNKNOWN_LONG_SIZE = 1 << 62
 _MP3_IN_WAV = b"\x55\x00"
 _WAVE64_DATA = b"data\xf3\xac\xd3\x11"
+_FIRST_BYTES = 1024
 _MOST_CHUNKS = 100
+_LONGEST_OGG_PAGE = 65_307
 _CHUNK_OR_TAG = re.compile(rb"\0?(ID3|TAG|APET|LIST|RIFF|id3 )")
 
 
-def refuse_by_first_bytes(first: bytes) -> None:
-    """Names the files that users take for audio and that have a remedy of their own."""
+def read_first_bytes(file: SourceFile) -> bytes:
+    """Enough to tell the format. Names the files that users take for audio and that have a remedy of their own."""
+    first = file.read_at(0, _FIRST_BYTES)
+    # Programs that tag MP3 files put the same tag in front of WAV files, where neither library expects it.
+    if (tag_size := _id3_size(first)) and file.read_at(tag_size, 4) == b"RIFF":
+        file.skip(tag_size)
+        first = file.read_at(0, _FIRST_BYTES)
     if not first:
         raise UnusableAudio("empty file")
     if first.startswith(b"version https://git-lfs."):
         raise UnusableAudio("Git LFS pointer (fetch the audio with `git lfs pull`)")
     if first.startswith(b"NIST") and b"law,embedded-shorten" in first:
         raise UnusableAudio("shorten-compressed mu-law SPHERE (convert it with sph2pipe)")
+    return first
 
 
 def is_cut_short(present: int, promised: int) -> bool:
@@ -51,13 +59,27 @@ def holds_mp3(file: SourceFile, first: bytes) -> bool:
     return start is not None and file.read_at(start, 2) == _MP3_IN_WAV
 
 
+def is_chained_ogg(file: SourceFile, first: bytes) -> bool:
+    """Whether an Ogg file ends with another stream than it began with, as recordings joined end to end do."""
+    if not first.startswith(b"OggS"):
+        return False
+    tail = file.read_at(max(file.size - _LONGEST_OGG_PAGE, 0), _LONGEST_OGG_PAGE)
+    last_page = tail.rfind(b"OggS\0")
+    serial_number = tail[last_page + 14 : last_page + 18]
+    return last_page >= 0 and len(serial_number) == 4 and serial_number != first[14:18]
+
+
 def mp3_states_length(file: SourceFile) -> bool:
     """Without a first frame that states it, FFmpeg's length is a guess from the bit rate."""
-    tag = file.read_at(0, 10)
-    first_frame = 0
-    if tag.startswith(b"ID3"):
-        first_frame = 10 + sum(byte << 7 * (3 - place) for place, byte in enumerate(tag[6:]))
-    return re.search(b"Xing|Info|VBRI", file.read_at(first_frame, 64)) is not None
+    first_frame = file.read_at(_id3_size(file.read_at(0, 10)), 64)
+    return re.search(b"Xing|Info|VBRI", first_frame) is not None
+
+
+def _id3_size(first: bytes) -> int:
+    """The bytes that a tag takes at the start of a file. It states them seven bits to a byte."""
+    if not first.startswith(b"ID3"):
+        return 0
+    return 10 + sum(byte << 7 * (3 - place) for place, byte in enumerate(first[6:10]))
 
 
 def _chunks(file: SourceFile) -> Iterator[tuple[bytes, int, int]]:

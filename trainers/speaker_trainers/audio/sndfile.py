@@ -7,7 +7,7 @@ import numpy as np
 import soundfile
 
 from speaker_trainers.audio.faults import UnusableAudio, blame_content
-from speaker_trainers.audio.headers import holds_mp3, is_cut_short
+from speaker_trainers.audio.headers import holds_mp3, is_chained_ogg, is_cut_short
 from speaker_trainers.audio.source import SourceFile
 from speaker_trainers.audio.track import SECONDS_READ_THROUGH, block_frames
 
@@ -53,8 +53,8 @@ class SndfileTrack:
 
 
 def open_with_sndfile(file: SourceFile, first_bytes: bytes, start: float) -> SndfileTrack | None:
-    """None for a file that is better left to FFmpeg: another format or codec, or one of unknown length."""
-    if not first_bytes.startswith(_MAGIC) or holds_mp3(file, first_bytes):
+    """None for a file that is better left to FFmpeg: one that libsndfile cannot read, or would read only part of."""
+    if not first_bytes.startswith(_MAGIC) or holds_mp3(file, first_bytes) or is_chained_ogg(file, first_bytes):
         return None
     file.seek(0)
     try:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_MOST_BYTES_READ = 1 << 20
+
 
 class SourceFile:
     """A file that keeps a failure to read it for later, since the libraries would take one for the file's end.
@@ -15,10 +17,15 @@ class SourceFile:
     """
 
     def __init__(self, file: io.BufferedIOBase) -> None:
-        self._file, self.tell = file, file.tell
+        self._file, self._skipped = file, 0
         self.size = file.seek(0, os.SEEK_END)
         self.failure: BaseException | None = None
         self._replaced: dict[int, int] = {}
+
+    def skip(self, count: int) -> None:
+        """Readers see the file without its first bytes."""
+        self._skipped += count
+        self.size -= count
 
     def replace(self, offset: int, content: bytes) -> None:
         """Readers see these bytes in place of the file's own. Nothing is written."""
@@ -36,8 +43,9 @@ class SourceFile:
         return count
 
     def read(self, size: int) -> bytes:
+        """At most a megabyte: FFmpeg asks for whatever size a damaged header names, and asks again for the rest."""
         try:
-            buffer = bytearray(size)
+            buffer = bytearray(min(size, _MOST_BYTES_READ))
             return bytes(memoryview(buffer)[: self.readinto(buffer)])
         except MemoryError as error:
             self.failure = error
@@ -46,13 +54,17 @@ class SourceFile:
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         """-1 for a place that no file has, which a damaged header may ask for."""
         try:
-            return self._file.seek(offset, whence)
+            place = offset + self._skipped if whence == os.SEEK_SET else offset
+            return self._file.seek(place, whence) - self._skipped
         except (ValueError, OverflowError):
             return -1
         except OSError as error:
             if error.errno not in (errno.EINVAL, errno.EOVERFLOW):
                 self.failure = error
             return -1
+
+    def tell(self) -> int:
+        return self._file.tell() - self._skipped
 
     def read_at(self, offset: int, size: int) -> bytes:
         self.seek(offset)
