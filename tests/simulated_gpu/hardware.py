@@ -45,8 +45,8 @@ class _PerThread(threading.local):
 class Gpu:
     def __init__(self, traits):
         self.traits, self.thread = traits, _PerThread()
+        self.streams = weakref.WeakSet()
         self.default_stream = Stream(self)
-        self.streams = weakref.WeakSet([self.default_stream])
         self.graphs = weakref.WeakSet()
         self.used_bytes = self.peak_bytes = 0
         self.is_broken = False
@@ -58,10 +58,6 @@ class Gpu:
     @property
     def stream(self):
         return self.thread.stream or self.default_stream
-
-    def new_stream(self, device=None):
-        self.streams.add(stream := Stream(self))
-        return stream
 
     @contextmanager
     def using(self, stream):
@@ -119,6 +115,7 @@ class Stream:
     def __init__(self, gpu):
         self.gpu, self.queued, self.done = gpu, 0, 0
         self._luck = random.Random(0)
+        gpu.streams.add(self)
 
     def has_done(self, work):
         self.gpu.raise_if_broken()

@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 
 from simulated_gpu import NAME, Traits
-from simulated_gpu.hardware import Gpu, Graph
+from simulated_gpu.hardware import Gpu, Graph, Stream
 from simulated_gpu.rules import Placement, Rules, is_cuda
 from speaker_trainers.devices import checking
 
@@ -71,11 +71,22 @@ def plug_in_for_good(traits):
     if traits.old_graphs:
         torch.__version__ = torch.torch_version.TorchVersion("2.11.0")
     _for_good.enter_context(plugged_in(traits))
-    atexit.register(_for_good.close)
+    if threading.current_thread() is threading.main_thread():
+        atexit.register(_for_good.close)
 
 
 def _cuda_interface(gpu):
     traits = gpu.traits
+
+    # Classes, because libraries name them in annotations.
+    class CudaStream(Stream):
+        def __init__(self, device=None):
+            super().__init__(gpu)
+
+    class CudaGraph(Graph):
+        def __init__(self):
+            super().__init__(gpu)
+
     return {
         "is_available": lambda: True,
         "get_device_name": lambda device=None: NAME,
@@ -87,7 +98,7 @@ def _cuda_interface(gpu):
         "empty_cache": lambda: gpu.refuse_in_capture("freeing memory"),
         "is_current_stream_capturing": lambda: gpu.thread.capture is not None,
         "synchronize": gpu.synchronize,
-        "Stream": gpu.new_stream,
+        "Stream": CudaStream,
         "stream": gpu.using,
-        "CUDAGraph": lambda: Graph(gpu),
+        "CUDAGraph": CudaGraph,
     }

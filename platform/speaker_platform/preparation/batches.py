@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from speaker_platform.errors import PlatformError
-from speaker_platform.files import digest, signature
+from speaker_platform.files import signature
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.preparation.shards import Table
 from speaker_trainers.audio.decoding import UnusableAudio, decode
@@ -83,7 +83,7 @@ class _Decoded:
             self.checks.append((clip.key, "", 0.0, str(reason)))
             return
         if not clip.is_checked:
-            self.checks.append((clip.key, digest(audio.samples.tobytes()), audio.seconds, ""))
+            self.checks.append((clip.key, audio.digest(), audio.seconds, ""))
         features, inputs = begin_extraction(audio, clip.missing)
         self.features.append((clip.key, features))
         self.inputs += [(clip.key, each) for each in inputs]

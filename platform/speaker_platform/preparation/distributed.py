@@ -1,5 +1,6 @@
 """Runs batches over the cluster with Ray Data: CPU tasks decode, and one actor for each GPU runs the encoders."""
 
+import logging
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from typing import Any
 
 import ray.data
 
-from speaker_platform.errors import PlatformError, last_line
+from speaker_platform.errors import PlatformError
 from speaker_platform.gpus import own_gpu_verdict
 from speaker_platform.preparation.batches import Batch, Done
 from speaker_platform.preparation.head_files import HeadFiles
@@ -16,29 +17,36 @@ from speaker_platform.preparation.resources import Resources
 from speaker_trainers.features.pretrained import WeightsUnavailable
 
 Row = dict[str, Any]
-# Passed on as results, because Ray would wrap them in a traceback.
-_USER_ERRORS = (PlatformError, OSError, WeightsUnavailable)
 # One is encoded while the next arrives.
 _PARCELS_PER_GPU = 2
 
 
 @dataclass(frozen=True)
 class _Stopped:
+    """An error, passed on as a result, because Ray Data would bury its message in a traceback."""
+
     reason: str
+
+    @classmethod
+    def by(cls, error: Exception) -> "_Stopped":
+        if isinstance(error, PlatformError | OSError | WeightsUnavailable):
+            return cls(str(error))
+        logging.exception("Preparation failed")
+        return cls(f"{type(error).__name__}: {error}".partition("\n")[0])
 
 
 def _prepare(row: Row, files: HeadFiles) -> Row:
     try:
         return as_row(item_of(row).run(files))
-    except _USER_ERRORS as error:
-        return as_row(_Stopped(str(error)))
+    except Exception as error:
+        return as_row(_Stopped.by(error))
 
 
 def _decode(row: Row, files: HeadFiles) -> Iterator[Row]:
     try:
         yield from map(as_row, item_of(row).decode(files))
-    except _USER_ERRORS as error:
-        yield as_row(_Stopped(str(error)))
+    except Exception as error:
+        yield as_row(_Stopped.by(error))
 
 
 class _Encode:
@@ -52,8 +60,8 @@ class _Encode:
             return row
         try:
             return as_row(parcel.encode(files, self._device))
-        except _USER_ERRORS as error:
-            return as_row(_Stopped(str(error)))
+        except Exception as error:
+            return as_row(_Stopped.by(error))
 
 
 def run_batches(batches: Sequence[Batch], files: HeadFiles, resources: Resources) -> Generator[Done, None, None]:
@@ -75,7 +83,8 @@ def run_batches(batches: Sequence[Batch], files: HeadFiles, resources: Resources
                     raise PlatformError(f"preparation stopped: {result.reason}")
                 yield result
     except ray.exceptions.RayError as error:
-        raise PlatformError(f"preparation stopped: {last_line(error)}") from error
+        first_line = str(error).strip().partition("\n")[0]
+        raise PlatformError(f"preparation stopped, because a worker was lost: {first_line}") from error
 
 
 def _while_machines_can_come(results: ray.data.Dataset, resources: Resources) -> Iterator[Any]:

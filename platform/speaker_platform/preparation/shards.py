@@ -21,6 +21,7 @@ import pyarrow.parquet as pq
 from speaker_platform.files import digest, digest_file, write_atomically
 from speaker_platform.home import Home
 from speaker_platform.preparation.head_files import HeadFiles
+from speaker_trainers.audio.pieces import in_pieces
 from speaker_trainers.config import Extraction
 from speaker_trainers.features.extraction import EXTRACTION_VERSION, identity
 from speaker_trainers.features.frame_file import FrameFile
@@ -79,7 +80,10 @@ class Table:
 
     def add_features(self, keys: Sequence[str], clips: Sequence[np.ndarray], files: HeadFiles) -> None:
         lengths = np.array([len(clip) for clip in clips])
-        shard = self._store(np.concatenate(clips).tobytes(), ".frames", files)
+        content = io.BytesIO()
+        for clip in clips:
+            content.writelines(piece.data for piece in in_pieces(np.ascontiguousarray(clip)))
+        shard = self._store(content.getvalue(), ".frames", files)
         offsets, width = lengths.cumsum() - lengths, clips[0].shape[1]
         self.add(
             pd.DataFrame({"key": keys, "shard": shard, "offset": offsets, "length": lengths, "width": width}), files

@@ -7,7 +7,7 @@ from speaker_platform.search.model_size import encoder_bytes
 from speaker_platform.spaces.checks import needed_extractions, needed_weights
 from speaker_platform.spaces.space import Space
 from speaker_trainers.features.encoder_files import EncoderFiles
-from speaker_trainers.features.pretrained import WeightsUnavailable, fetch
+from speaker_trainers.features.pretrained import UNAVAILABLE_PREFIX, WeightsUnavailable, fetch
 
 
 def unavailable_branches(space: Space, tasks: Sequence[str], max_model_bytes: int | None = None) -> dict[str, str]:
@@ -25,6 +25,15 @@ def unavailable_branches(space: Space, tasks: Sequence[str], max_model_bytes: in
     if problems := _problems(space.without(dropped), tasks):
         raise PlatformError("\n  ".join([f"{space.source} needs pretrained weights that cannot be had:", *problems]))
     return dropped
+
+
+def available_again(space: Space, tasks: Sequence[str], dropped: Mapping[str, str], cap: int | None) -> list[str]:
+    """Of the branches that were left out for lack of their weights, those whose weights can be had now."""
+    lacking = [branch for branch, reason in dropped.items() if reason.startswith(UNAVAILABLE_PREFIX)]
+    if not lacking:
+        return []
+    still = unavailable_branches(space, tasks, cap)
+    return [branch for branch in lacking if branch not in still]
 
 
 def left_out_lines(dropped: Mapping[str, str]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from speaker_trainers.audio.pieces import release
 from speaker_trainers.config import Extraction
 from speaker_trainers.config.features import ENCODER_RATE, ENCODER_STATISTICS
 from speaker_trainers.devices.verdict import Precision
@@ -57,6 +58,7 @@ class EncoderInput:
             if wanted := tuple(each for each in extractions if each.kind != ENCODER_STATISTICS or number in sampled):
                 # A copy, so that a few windows do not keep a long clip in memory.
                 windows.append(Window(piece.copy(), wanted))
+        release(samples)
         return cls(extractions[0].encoder, windows)
 
     @property

@@ -24,6 +24,8 @@ PINNED_COMMITS = {
     "timm/efficientnet_b0.ra_in1k": "1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a",
     "timm/mobilenetv2_100.ra_in1k": "5afa12513b048c79b9147a5d210e9bdc50035481",
 }
+# How the message begins when weights cannot be fetched. Journals keep it as the reason for leaving a branch out.
+UNAVAILABLE_PREFIX = "the weights "
 # Before each new attempt, while the hub says that it is busy.
 _PAUSES_SECONDS = (2, 8, 20)
 
