@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speaker_platform.corpora.labels import parse_age, parse_gender, parse_height
+from speaker_platform.corpora.genders import parse_gender
+from speaker_platform.corpora.labels import parse_age, parse_height
 from speaker_platform.corpora.manifest import manifest, write_csv
 from speaker_platform.corpora.tables import read_table
 from speaker_platform.corpora.text import guard_formula, unguard_formula
@@ -79,7 +80,10 @@ def test_faulty_rows_are_left_out_and_impossible_labels_masked(table, load_table
         "listed twice": 1,
         "no speaker": 1,
     }
-    assert corpus.masked.to_numpy().tolist() == [["2/1.wav", "age", "999"], ["2/2.wav", "gender", "x"]]
+    assert corpus.masked.drop(columns="place").to_numpy().tolist() == [
+        ["2/1.wav", "age", "999"],
+        ["2/2.wav", "gender", "x"],
+    ]
     assert corpus.labels.isna().sum().to_dict() == {"age": 2, "gender": 1}
     assert corpus.clips["speaker"].nunique() == 20
 
@@ -106,14 +110,25 @@ def test_guarding_a_formula_can_be_undone(text):
 def test_any_cells_survive_any_separator(tmp_path_factory, rows, separator):
     path = tmp_path_factory.getbasetemp() / "cells.csv"
     pd.DataFrame(rows, columns=["Path", "Speaker"]).to_csv(path, index=False, sep=separator)
-    assert read_table(path, ["path", "speaker"]).to_numpy().tolist() == [[a.strip(), b.strip()] for a, b in rows]
+    table = read_table(path, ["path", "speaker"])
+    assert table[["path", "speaker"]].to_numpy().tolist() == [[a.strip(), b.strip()] for a, b in rows]
 
 
 @given(st.text() | st.floats().map(str))
 def test_parsers_give_a_possible_value_or_none(text):
     assert parse_age(text) is None or 0 < parse_age(text) <= 120
     assert parse_height(text) is None or 60 <= parse_height(text) <= 275
-    assert parse_gender(text) in (None, "female", "male", "non-binary", "other", "intersex", "transgender", "diverse")
+    assert parse_gender(text) in (
+        None,
+        "female",
+        "male",
+        "child",
+        "non-binary",
+        "other",
+        "intersex",
+        "transgender",
+        "diverse",
+    )
 
 
 @pytest.mark.parametrize(

@@ -169,3 +169,44 @@ def test_kaldi_damaged_labels_name_the_cause(load, root, file, old, new, message
     edit(root / "train" / file, old, new)
     with pytest.raises(PlatformError, match=message):
         load("kaldi", root)
+
+
+def add_copies(directory, name, speaker, entry=lambda path: f"copy/{path}", utt2uniq=True):
+    """A copy of every utterance, as Kaldi's augmenting scripts list them."""
+    files = {"wav.scp": entry, "utt2spk": speaker}
+    for file, change in files.items():
+        pairs = [line.split() for line in (directory / file).read_text().splitlines()]
+        write_lines(directory / file, [*map(" ".join, pairs), *(f"{name(key)} {change(each)}" for key, each in pairs)])
+    if utt2uniq:
+        write_lines(directory / "utt2uniq", [f"{each} {key}" for key, _ in pairs for each in (key, name(key))])
+
+
+@pytest.mark.parametrize(("mark", "utt2uniq"), [("sp0.9-", True), ("sp0.9-", False), ("aug7_", True)])
+def test_kaldi_altered_copies_belong_to_their_originals_speaker(load, root, mark, utt2uniq):
+    layouts.kaldi(root)
+    originals = load("kaldi", root / "train").clips
+    add_copies(root / "train", lambda name: mark + name, lambda name: mark + name, utt2uniq=utt2uniq)
+    clips = load("kaldi", root / "train").clips
+    columns = ["speaker", "split", "gender"]
+    assert clips[columns].value_counts().to_dict() == (2 * originals[columns].value_counts()).to_dict()
+    assert set(clips["copy_of"]) == set(originals["utterance"])
+
+
+def test_kaldi_copies_that_are_pipes_do_not_count_as_faults(load, root):
+    layouts.kaldi(root)
+    add_copies(root / "train", "sp1.1-{}".format, "sp1.1-{}".format, "sox {} -t wav - speed 1.1 |".format)
+    corpus = load("kaldi", root)
+    assert (len(corpus.clips), len(corpus.left_out)) == (60, 48)
+
+
+def test_kaldi_bad_rows_are_named_by_file_line_and_value(load, root):
+    layouts.kaldi_segments(root)
+    edit(root / "train/segments", "00011 0001 0.2 0.4 A", "00011 0001 0.5 0.2")
+    edit(root / "train/segments", "00012 0001", "00012 lost")
+    edit(root / "train/spk2age", "0002 23", "0002 230")
+    corpus = load("kaldi", root)
+    assert corpus.left_out[["place", "value"]].to_numpy().tolist() == [
+        [f"{root}/train/segments, line 5", "start 0.5, end 0.2"],
+        [f"{root}/train/segments, line 6", "lost"],
+    ]
+    assert any(f"{root}/train/spk2age, line 3: 230" in note for note in corpus.notes)

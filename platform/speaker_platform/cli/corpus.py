@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.corpora.display import show_corpus
     from speaker_platform.corpora.loading import load_corpus
-    from speaker_platform.corpora.manifest import exclusions, manifest, write_csv
+    from speaker_platform.corpora.manifest import exclusions, left_out_with_places, manifest, write_csv
     from speaker_platform.corpora.summary import summarise
     from speaker_platform.corpora.usable import keep_usable
     from speaker_platform.home import Home
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
         write_csv(table(corpus), path)
     if arguments.json:
         listed = {
-            "left_out_clips": corpus.left_out.to_dict("records"),
+            "left_out_clips": left_out_with_places(corpus).to_dict("records"),
             "masked_labels": corpus.masked.to_dict("records"),
         }
         print(json.dumps(summarise(corpus) | listed))

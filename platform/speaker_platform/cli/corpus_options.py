@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,17 @@ def add_corpus_arguments(parser: argparse.ArgumentParser, *, required: bool = Tr
     add("--as-classes", type=_names, metavar="COLUMNS", help="learn these numeric columns of yours as classes")
     add("--as-number", type=_names, metavar="COLUMNS", help="learn these columns of yours as numbers")
     add("--max-unusable", type=float, metavar="SHARE", help="stop if more of the audio is unusable (default: 0.3)")
+
+    add = parser.add_argument_group("labels and columns").add_argument
+    add("--speakers", action="append", metavar="[NAME=]TABLE", help="join labels from a table with a row per speaker")
+    add(
+        "--path-pattern",
+        metavar="PATTERN",
+        help="csv: take columns from each file's path, as in '{speaker}_*'; a folder then needs no table of clips",
+    )
+    add("--map", action="append", type=_codes, metavar="COLUMN=A:B,C:D", help="what codes mean: gender=0:male,1:female")
+    add("--column", action="extend", type=_renamings, metavar="OURS=YOURS", help="which column is which: speaker=label")
+    add("--not-segments", type=_names, metavar="COLUMNS", help="these columns do not say where a clip starts or ends")
 
     add = parser.add_argument_group("split").add_argument
     add("--split-seed", type=int, metavar="N", help="draws another split (default: 0)")
@@ -75,19 +87,26 @@ def corpus_request(arguments: argparse.Namespace) -> "CorpusRequest":
     from pydantic import ValidationError
 
     from speaker_platform.corpora.request import CorpusRequest
+    from speaker_platform.corpora.tasks import label_column
     from speaker_platform.corpora.text import column_name
 
     # Each option is named as its field. `--name` belongs to the search.
     fields: dict[str, Any] = {
         field: value
-        for field in CorpusRequest.model_fields.keys() - {"name", "data"}
+        for field in CorpusRequest.model_fields.keys() - {"name", "data", "speakers"}
         if (value := getattr(arguments, field)) is not None
     }
     for field in fields.keys() & {"where", "balance"}:
         fields[field] = {column_name(column): value for column, value in fields[field]}
-    for field in fields.keys() & {"as_classes", "as_number"}:
+    for field in fields.keys() & {"as_classes", "as_number", "not_segments"}:
         fields[field] = tuple(map(column_name, fields[field]))
+    if "column" in fields:
+        fields["column"] = {label_column(ours): column_name(theirs) for ours, theirs in fields["column"]}
+    if "map" in fields:
+        fields["map"] = _merged_codes((label_column(column), codes) for column, codes in fields["map"])
     name = arguments.corpus.lower()
+    if arguments.speakers:
+        fields["speakers"] = data_paths(name, arguments.speakers, "--speakers")
     try:
         return CorpusRequest(name=name, data=data_paths(name, arguments.data or []), **fields)
     except ValidationError as error:
@@ -95,21 +114,32 @@ def corpus_request(arguments: argparse.Namespace) -> "CorpusRequest":
         raise PlatformError("; ".join(problems).replace("Value error, ", "")) from None
 
 
-def data_paths(corpus: str, values: list[str]) -> dict[str, Path]:
+def data_paths(corpus: str, values: list[str], option: str = "--data") -> dict[str, Path]:
     """Values of the form `[NAME=]PATH`, by the name of their source."""
     sources, paths = corpus.split("+"), {}
     for value in values:
         name, equals, path = value.partition("=")
         if not (equals and name.isalnum()) or Path(value).exists():
             if len(sources) > 1:
-                raise PlatformError(f"Say which part of {corpus} lies at {value}, as in --data {sources[0]}={value}.")
+                raise PlatformError(f"Say which part of {corpus} lies at {value}, as in {option} {sources[0]}={value}.")
             name, path = corpus, value
         if re.match(r"\w+://", path):
-            raise PlatformError(f"--data takes a path, not a URL. Mount or copy {path} first.")
+            raise PlatformError(f"{option} takes a path, not a URL. Mount or copy {path} first.")
         if not path or name.lower() in paths:
-            raise PlatformError(f"--data needs exactly one path for {name}.")
+            raise PlatformError(f"{option} needs exactly one path for {name}.")
         paths[name.lower()] = Path(path)
     return paths
+
+
+def _merged_codes(maps: Iterable[tuple[str, list[tuple[str, str]]]]) -> dict[str, dict[str, str]]:
+    from speaker_platform.corpora.labels import as_code
+
+    merged: dict[str, dict[str, str]] = {}
+    for column, codes in maps:
+        for code, meaning in codes:
+            if merged.setdefault(column, {}).setdefault(as_code(code), meaning) != meaning:
+                raise PlatformError(f"--map gives the {column} {code} two meanings.")
+    return merged
 
 
 def _names(text: str) -> list[str]:
@@ -137,6 +167,18 @@ def _age_range(text: str) -> tuple[int, int]:
 def _condition(text: str) -> tuple[str, list[str]]:
     match = _matched(r"([^=]+)=(.+)", text, "language=english")
     return match[1], _names(match[2])
+
+
+def _codes(text: str) -> tuple[str, list[tuple[str, str]]]:
+    example = "gender=0:male,1:female"
+    match = _matched(r"([^=]+)=(.+)", text, example)
+    pairs = [_matched(r"(.+):([^:]*)", pair, example) for pair in _names(match[2])]
+    return match[1], [(pair[1].strip(), pair[2].strip()) for pair in pairs]
+
+
+def _renamings(text: str) -> list[tuple[str, str]]:
+    pairs = [_matched(r"([^=]*[^\W_][^=]*)=(.*[^\W_].*)", pair, "speaker=label") for pair in _names(text)]
+    return [(pair[1], pair[2]) for pair in pairs]
 
 
 def _class_limit(text: str) -> tuple[str, int | None]:

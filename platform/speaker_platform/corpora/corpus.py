@@ -17,8 +17,16 @@ COLUMNS = ("utterance", "speaker", "source", "split", "path", *SEGMENT_COLUMNS, 
 SOUND, LISTED_SPEAKER = "_sound", "_listed_speaker"
 # Known only once the audio has been checked.
 AUDIO_COLUMNS = ("key", "seconds", SOUND, LISTED_SPEAKER)
-LEFT_OUT_COLUMNS = ("utterance", "path", "reason")
-MASKED_COLUMNS = ("utterance", "column", "value")
+LEFT_OUT_COLUMNS = ("utterance", "path", "reason", "place", "value")
+MASKED_COLUMNS = ("utterance", "column", "value", "place")
+
+# Columns that clips have only while they are being read.
+# Why a row cannot be used, or empty, and what it holds that is at fault.
+PROBLEM, VALUE = "_problem", "_value"
+# Why a sound clip is not used, or empty. Unlike `PROBLEM`, any number of these is in order.
+UNWANTED = "_unwanted"
+# The file and line of the row.
+PLACE = "_place"
 
 
 def column_of(task: str) -> str:
@@ -47,6 +55,8 @@ class Corpus:
     supplied_test_speakers: frozenset[str] = frozenset()
     # The user's own tables that it was read from.
     tables: tuple[Path, ...] = ()
+    # The file and line that list each clip, by utterance, for faults that are found later.
+    places: pd.Series = field(default_factory=lambda: pd.Series(dtype=str))
     needs_a_task: bool = True
     test_only: bool = False
     # The split is that of a search that is being resumed, so no clip may move.
@@ -65,9 +75,34 @@ def leave_out(clips: pd.DataFrame, reasons: pd.Series) -> tuple[pd.DataFrame, pd
     """The clips with no reason (missing or empty), and the others as rows of `Corpus.left_out`."""
     reasons = reasons.reindex(clips.index).fillna("")
     dropped = reasons != ""
-    left_out = clips.loc[dropped, ["utterance", "path"]].assign(reason=reasons[dropped])
+    rows = clips[dropped]
+    left_out = rows[["utterance", "path"]].assign(
+        reason=reasons[dropped], place=rows.get(PLACE, ""), value=rows.get(VALUE, "")
+    )
     return (clips[~dropped] if dropped.any() else clips), left_out
 
 
 def reason_where(condition: pd.Series, reason: str) -> pd.Series:
     return pd.Series(reason, index=condition.index).where(condition, "")
+
+
+def with_problem(
+    clips: pd.DataFrame, faulty: pd.Series, reason: str | pd.Series, value: str | pd.Series = ""
+) -> pd.DataFrame:
+    """The clips with a `PROBLEM` and its `VALUE` in the `faulty` rows. A row keeps the first problem it is given."""
+    clips = clips.assign(**{column: "" for column in (PROBLEM, VALUE) if column not in clips})
+    new = faulty & (clips[PROBLEM] == "")
+    if not new.any():
+        return clips
+    return clips.assign(**{PROBLEM: clips[PROBLEM].mask(new, reason), VALUE: clips[VALUE].mask(new, value)})
+
+
+def place_column(label: str) -> str:
+    """Holds the file and line of a label that comes from another file than its clip."""
+    return f"{PLACE}_{label}"
+
+
+def places_of(clips: pd.DataFrame, label: str) -> pd.Series:
+    """The file and line that give each clip's label."""
+    places = clips.reindex(columns=[place_column(label), PLACE]).astype(str).fillna("")
+    return places[place_column(label)].mask(places[place_column(label)] == "", places[PLACE])

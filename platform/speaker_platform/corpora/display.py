@@ -9,8 +9,9 @@ from rich.console import Console
 from rich.table import Table
 
 from speaker_platform.corpora.corpus import SPLITS, Corpus
+from speaker_platform.corpora.manifest import left_out_with_places
 from speaker_platform.corpora.summary import summarise
-from speaker_platform.corpora.text import counted, printable
+from speaker_platform.corpora.text import counted, excerpt, printable
 
 _MOST_CLASSES = 12
 _MOST_EXAMPLES = 5
@@ -30,8 +31,8 @@ def show_corpus(corpus: Corpus) -> None:
     console.print(_table(["", *fields], ([name, *map(size.get, fields)] for name, size in [*sizes, ("all", summary)])))
     for column, label in summary["labels"].items():
         _show_label(console, column, label)
-    _show_examples(console, "Left out", corpus.left_out["reason"], corpus.left_out["path"], corpus.left_out)
-    _show_examples(console, "Masked as impossible", corpus.masked["column"], corpus.masked["value"], corpus.masked)
+    _show_examples(console, "Left out", left_out_with_places(corpus), "reason")
+    _show_examples(console, "Masked as impossible", corpus.masked, "column")
     for note in corpus.notes:
         console.print(f"Note: {printable(note)}")
 
@@ -52,11 +53,12 @@ def _show_label(console: Console, column: str, label: dict[str, Any]) -> None:
     console.print(_table(["", *fields], rows))
 
 
-def _show_examples(console: Console, title: str, causes: pd.Series, details: pd.Series, clips: pd.DataFrame) -> None:
-    for cause, count in causes.value_counts().items():
+def _show_examples(console: Console, title: str, rows: pd.DataFrame, cause_column: str) -> None:
+    for cause, count in rows[cause_column].value_counts().items():
         console.print(printable(f"{title}, {counted(count, 'clip')}: {cause}"), style="bold")
-        for row in causes.index[causes == cause][:_MOST_EXAMPLES]:
-            console.print(printable(f"  {clips['utterance'][row]}  {details[row]}".rstrip()))
+        for row in rows[rows[cause_column] == cause][:_MOST_EXAMPLES].to_dict("records"):
+            details = dict.fromkeys([row["utterance"], row["value"] or row.get("path"), row["place"]])
+            console.print("  " + "  ".join(excerpt(detail, 300) for detail in details if detail))
         if count > _MOST_EXAMPLES:
             console.print(f"  and {count - _MOST_EXAMPLES:,} more; --left-out FILE lists all")
 

@@ -105,16 +105,3 @@ def find_audio(root: Path, pattern: str, example: str) -> pd.DataFrame:
     if not rows:
         raise PlatformError(f"{root}: no audio files laid out like {example}. Is the corpus unpacked there?")
     return pd.DataFrame(list(rows.values()))
-
-
-def absolute_paths(paths: pd.Series, listed_in: Path) -> pd.Series:
-    """Relative paths start from the list's folder, one of the three above it or the working directory."""
-    paths = paths.str.replace("\\", "/", regex=False).str.replace(r"^~/", f"{Path.home()}/", regex=True)
-    relative = ~paths.str.startswith("/") & (paths != "")
-    base = _likeliest_base(sorted(paths[relative]), [*listed_in.parents[:4], Path.cwd()])
-    return paths.mask(relative, [os.path.normpath(f"{base}/{path}") for path in paths])
-
-
-def _likeliest_base(paths: Sequence[str], bases: Sequence[Path]) -> Path:
-    sample = paths[:: len(paths) // 50 + 1]
-    return max(bases, key=lambda base: sum(os.access(f"{base}/{path}", os.F_OK) for path in sample))

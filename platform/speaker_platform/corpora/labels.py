@@ -2,33 +2,32 @@
 
 import math
 import re
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import pandas as pd
 
-from speaker_platform.corpora.age_groups import DECADES
-from speaker_platform.corpora.text import column_name, fold, map_distinct
+from speaker_platform.corpora.age_groups import OLDEST, age_group_span, parse_age_group
+from speaker_platform.corpora.corpus import places_of
+from speaker_platform.corpora.genders import parse_gender
+from speaker_platform.corpora.text import excerpt, fold, map_distinct, without_zero_decimals
 from speaker_platform.errors import PlatformError
 
 _NOT_GIVEN = {"", "na", "n/a", "#n/a", "nan", "null", "unknown", "-", "--", "\u2013", "\u2014", "?", "??", "???"}
 # In a column of the user's own these may be real classes.
 _DECLINED = {"none", "nil", "do_not_wish_to_say", "prefer not to say", "not specified"}
-_GENDERS = {
-    **dict.fromkeys(["female", "f", "w", "woman", "girl", "feminine", "female_feminine", "famale"], "female"),
-    **dict.fromkeys(["male", "m", "man", "boy", "masculine", "male_masculine"], "male"),
-    **dict.fromkeys(["non_binary", "nonbinary", "nb"], "non-binary"),
-    **{name: name for name in ["other", "intersex", "transgender", "diverse"]},
-}
 _SPLITS = {
     **dict.fromkeys(["train", "training", "trn"], "train"),
     **dict.fromkeys(["validation", "valid", "val", "dev", "devel", "development"], "validation"),
     **dict.fromkeys(["test", "testing", "tst", "eval", "evaluation"], "test"),
 }
-_OLDEST = 120
 # Heights in inches, feet or metres all fall below this range.
 _HEIGHTS_CM = (80, 250)
+_EXPECTED = {
+    "age": f"years, above 0 and up to {OLDEST}, or a group such as 20-29",
+    "gender": "female, male, child or another gender spelled out, or f beside m",
+    "height_cm": f"centimetres, from {_HEIGHTS_CM[0]} to {_HEIGHTS_CM[1]}",
+}
 
 
 def is_blank(text: str) -> bool:
@@ -48,8 +47,8 @@ def parse_number(text: str) -> float | None:
 
 
 def parse_age(text: str) -> float | None:
-    age = parse_number(re.sub(r"\s*(years?( old)?|yrs?|y)$", "", fold(text)))
-    return age if age is not None and 0 < age <= _OLDEST else None
+    age = parse_number(re.sub(r" ?(years?( old)?|yrs?|y)$", "", fold(text)))
+    return age if age is not None and 0 < age <= OLDEST else None
 
 
 def parse_height(text: str) -> float | None:
@@ -60,12 +59,15 @@ def parse_height(text: str) -> float | None:
     return height if height is not None and _HEIGHTS_CM[0] <= height <= _HEIGHTS_CM[1] else None
 
 
-def parse_gender(text: str) -> str | None:
-    return _GENDERS.get(column_name(text))
+def as_code(text: str) -> str:
+    """One spelling for a class or a code: 1 and 1.0, or F and f."""
+    return without_zero_decimals(fold(text))
 
 
-def parse_age_group(text: str) -> str:
-    return fold(text).replace("fourties", "forties")
+def apply_map(values: pd.Series, meanings: Mapping[str, str]) -> pd.Series:
+    """Each code of --map replaced by its meaning."""
+    by_code = {as_code(code): meaning for code, meaning in meanings.items()}
+    return map_distinct(values, lambda value: by_code.get(as_code(value), value))
 
 
 def split_in_name(name: str) -> str:
@@ -73,46 +75,60 @@ def split_in_name(name: str) -> str:
     return next((_SPLITS[word] for word in reversed(re.findall("[a-z]+", name.lower())) if word in _SPLITS), "")
 
 
-def parse_splits(values: pd.Series, path: Path) -> pd.Series:
+def parse_splits(values: pd.Series, places: pd.Series, meanings: Mapping[str, str] | None = None) -> pd.Series:
     """An unknown word is an error: as training data, those clips might be someone's test set."""
-    splits = map_distinct(values, lambda value: "" if is_blank(value) else _SPLITS.get(fold(value)))
-    if len(unknown := values[splits.isna()]):
+    words = apply_map(values, meanings or {})
+    splits = map_distinct(words, lambda word: "" if is_blank(word) else _SPLITS.get(fold(word)))
+    if len(unknown := words[splits.isna()]):
+        word = excerpt(unknown.iloc[0])
         raise PlatformError(
-            f"{path}, line {unknown.index[0]}: the split {unknown.iloc[0]!r} is not train, validation, dev or test."
+            f"{places[splits.isna()].iloc[0]}: the split '{word}' is not train, validation, dev or test. "
+            f"In a table of your own, say which it is with --map split={word}:test or the like."
         )
     return splits
 
 
-_PARSERS: dict[str, tuple[Callable[[str], Any], type]] = {
+PARSERS: dict[str, tuple[Callable[[str], Any], type]] = {
     "age": (parse_age, float),
     "age_group": (parse_age_group, str),
     "gender": (parse_gender, str),
     "accent": (fold, str),
     "height_cm": (parse_height, float),
 }
-EXPECTED = {
-    "age": f"years, above 0 and up to {_OLDEST}",
-    "gender": "female, male, f, m or another gender spelled out",
-    "height_cm": f"centimetres, from {_HEIGHTS_CM[0]} to {_HEIGHTS_CM[1]}",
-}
+
+
+def expectation(column: str, impossible: Collection[str]) -> str:
+    """What a column should hold, and how to say what its `impossible` values mean."""
+    expected = f"expected {_EXPECTED.get(column, 'a number')}"
+    codes = sorted({as_code(value) for value in impossible})
+    if column == "gender" and len(codes) == 2:
+        first, second = (excerpt(code, 20) for code in codes)
+        return f"{expected}. Say what they mean with --map gender={first}:male,{second}:female or the other way round"
+    example = "MEANING" if column in ("gender", "age") else "NUMBER"
+    return f"{expected}. If they are codes, pass --map {column}={excerpt(codes[0], 20)}:{example},..."
 
 
 def parse_column(
-    clips: pd.DataFrame, column: str, parse: Callable[[str], Any], dtype: type
+    clips: pd.DataFrame, column: str, parse: Callable[[str], Any], dtype: type, doubtful: pd.Series | bool = False
 ) -> tuple[pd.Series, pd.DataFrame]:
-    """The parsed column, and its impossible values as rows of `Corpus.masked`."""
-    absent = gives_no_value if column in _PARSERS or dtype is float else is_blank
+    """The parsed column, and its impossible values as rows of `Corpus.masked`. So are those marked `doubtful`."""
+    absent = gives_no_value if column in PARSERS or dtype is float else is_blank
     text = clips[column].fillna("")
     given = ~map_distinct(text, absent, bool)
-    values = map_distinct(text, parse, dtype).where(given)
+    values = map_distinct(text, parse, dtype).mask(~given | doubtful)
     impossible = given & values.isna()
-    return values, clips.loc[impossible, ["utterance"]].assign(column=column, value=text[impossible])
+    rows = clips[impossible]
+    return values, rows[["utterance"]].assign(column=column, value=rows[column], place=places_of(rows, column))
 
 
-def parse_labels(clips: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    # Common Voice, and tables made from it, put decades in the column `age`.
-    decade = map_distinct(clips["age"], lambda age: parse_age_group(age) in DECADES, bool)
-    clips = clips.assign(age=clips["age"].mask(decade, ""), age_group=clips["age_group"].mask(decade, clips["age"]))
-    parsed = {column: parse_column(clips, column, *parser) for column, parser in _PARSERS.items()}
+def parse_labels(clips: pd.DataFrame, ambiguous_genders: pd.Series) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The clips with their standard labels parsed, and the impossible ones as rows of `Corpus.masked`."""
+    # Common Voice and many surveys put groups in the column `age`.
+    is_group = map_distinct(clips["age"], lambda age: age_group_span(parse_age_group(age)) is not None, bool)
+    clips = clips.assign(age=clips["age"].mask(is_group, ""), age_group=clips["age_group"].mask(is_group, clips["age"]))
+    parsed = {
+        column: parse_column(clips, column, parse, dtype, ambiguous_genders if column == "gender" else False)
+        for column, (parse, dtype) in PARSERS.items()
+    }
     masked = pd.concat([impossible for _, impossible in parsed.values()])
     return clips.assign(**{column: values for column, (values, _) in parsed.items()}), masked

@@ -1,22 +1,23 @@
-"""From a request to a corpus: locate, read, validate, filter, split. No audio is decoded."""
+"""From a request to a corpus: locate, read, validate, filter, split. The audio is checked later."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import pandas as pd
 
-from speaker_platform.corpora.corpus import COLUMNS, Corpus, column_of
-from speaker_platform.corpora.labels import EXPECTED
+from speaker_platform.corpora.age_groups import DEFAULT_AGE_GROUP, parse_age_group
+from speaker_platform.corpora.corpus import COLUMNS, PLACE, Corpus, column_of
+from speaker_platform.corpora.labels import expectation
 from speaker_platform.corpora.locations import last_given, locate, remember
 from speaker_platform.corpora.own_targets import parse_own_target
 from speaker_platform.corpora.readers import READERS
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.selection import balance_classes
-from speaker_platform.corpora.sources import Part, read_source, with_broad_accents
+from speaker_platform.corpora.sources import Part, first_example, read_source, with_broad_accents
 from speaker_platform.corpora.splits.assignment import assign_splits
 from speaker_platform.corpora.tasks import STANDARD_TASKS, settle_tasks, task_names
-from speaker_platform.corpora.text import counted, printable, some
+from speaker_platform.corpora.text import counted, map_distinct, printable, some
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 
@@ -55,6 +56,10 @@ def load_test_corpus(
         clips = max(readings, key=lambda clips: clips["accent"].isin(classes["accent"]).sum())
     else:
         clips = readings[len(request.sources) > 1]
+    if classes and "age_group" in classes:
+        # A stored model may spell its groups as its corpus did: 20-29 for twenties.
+        spellings = {parse_age_group(name): name for name in classes["age_group"]}
+        clips = clips.assign(age_group=map_distinct(clips["age_group"], lambda name: spellings.get(name, name)))
     notes = (*corpus.notes, *(f"{corpus.name} has no labels for {task}, which is not scored." for task in lacking))
     return _tidied(replace(corpus, clips=clips.assign(split="test"), tasks=labelled, notes=notes, test_only=True))
 
@@ -74,6 +79,7 @@ def _read(
     if asked and lenient:
         asked = tuple(task for task in asked if column_of(task) in clips)
     _check_columns(clips, located, asked or ())
+    _check_reading_options(in_order, located)
 
     notes = [f"Reading {name} from {located.data[name]}." for name in parts if name not in (*request.data, "demo")]
     notes += [note for part in in_order for note in part.notes]
@@ -87,11 +93,13 @@ def _read(
             masked.append(impossible)
             notes += remarks
     all_masked = pd.concat(masked, ignore_index=True)
+    chosen = _default_tasks(parts) if asked is None else asked
+    notes += [note for name, part in parts.items() for note in _mixed_age_notes(name, part, chosen)]
     return Corpus(
         name="-".join(part.name for part in parts.values()),
         request=located,
         clips=clips,
-        tasks=_default_tasks(parts) if asked is None else asked,
+        tasks=chosen,
         tasks_are_defaults=asked is None,
         synthetic=any(part.synthetic for part in in_order),
         notes=tuple(map(printable, [*notes, *_masked_notes(all_masked)])),
@@ -109,6 +117,7 @@ def _check_columns(clips: pd.DataFrame, request: CorpusRequest, tasks: Sequence[
         ("--tasks", tasks, targets),
         ("--where", request.where, [*columns, "split", "utterance"]),
         ("--balance", request.balance, columns),
+        ("--map", request.map, [*(name for name in columns if name != "speaker"), "split"]),
         ("--as-classes", request.as_classes, extra),
         ("--as-number", request.as_number, extra),
     ]:
@@ -117,14 +126,40 @@ def _check_columns(clips: pd.DataFrame, request: CorpusRequest, tasks: Sequence[
             raise PlatformError(f"{option}: {place} has no {some(unknown)}. It has: {some(known, 30) or 'none'}.")
 
 
+def _check_reading_options(parts: Sequence[Part], request: CorpusRequest) -> None:
+    """An option that had nothing to act on would leave the user believing that it had."""
+    place, header = some(request.data.values(), 10), sorted({name for part in parts for name in part.header if name})
+    if request.path_pattern and "csv" not in request.sources:
+        raise PlatformError(f"--path-pattern is for the corpus csv; {request.name} has a layout of its own.")
+    for option, names in [("--column", request.column.values()), ("--not-segments", request.not_segments)]:
+        if unknown := [name for name in names if name not in header]:
+            known = f"They have: {some(header, 30)}." if header else "It is for tables of your own."
+            raise PlatformError(f"{option}: the tables of {place} have no {some(unknown)}. {known}")
+
+
 def _default_tasks(parts: dict[str, Part]) -> tuple[str, ...]:
-    """Age groups stand in for age where a source has only those. A combination learns age and gender."""
+    """Age groups stand in for age where a source has mostly those. A combination learns age and gender."""
     tasks = READERS[next(iter(parts))].default_tasks if len(parts) == 1 else ("age", "gender")
-    if any(part.clips["age"].isna().all() and part.clips["age_group"].notna().any() for part in parts.values()):
+    if any(_with_only_a_group(part) > part.clips["age"].count() for part in parts.values()):
         tasks = tuple("age_group" if task == "age" else task for task in tasks)
     # A label that the corpus does not have at all is not worth a note.
     present = tuple(task for task in tasks if any(_mentions(part, column_of(task)) for part in parts.values()))
     return present or tasks
+
+
+def _with_only_a_group(part: Part) -> int:
+    return int((part.clips["age"].isna() & part.clips[DEFAULT_AGE_GROUP].notna()).sum())
+
+
+def _mixed_age_notes(name: str, part: Part, tasks: Sequence[str]) -> list[str]:
+    exact, grouped = int(part.clips["age"].count()), _with_only_a_group(part)
+    if not exact or not grouped:
+        return []
+    if "age" in tasks:
+        used = "The task age uses only the exact ages; --tasks age_group would use both."
+    else:
+        used = "The task age_group uses both, with each exact age in its group; --tasks age would use only the exact."
+    return [f"{name}: an exact age is given for {counted(exact, 'clip')}, and only a group for {grouped:,}. {used}"]
 
 
 def _mentions(part: Part, column: str) -> bool:
@@ -133,9 +168,9 @@ def _mentions(part: Part, column: str) -> bool:
 
 def _masked_notes(masked: pd.DataFrame) -> list[str]:
     return [
-        f"{column}: an impossible value is masked in {counted(len(values), 'clip')} ({some(values.unique())}); "
-        f"expected {EXPECTED.get(column, 'a number')}."
-        for column, values in masked.groupby("column")["value"]
+        f"{column}: an impossible value is masked in {counted(len(rows), 'clip')} ({first_example(rows)}); "
+        f"{expectation(column, rows['value'].unique())}."
+        for column, rows in masked.groupby("column")
     ]
 
 
@@ -145,5 +180,8 @@ def _tidied(corpus: Corpus) -> Corpus:
     for column in extra:
         clips[column] = clips[column].mask(clips[column] == "")
     return replace(
-        corpus, clips=clips, left_out=corpus.left_out.sort_values(["reason", "utterance"], ignore_index=True)
+        corpus,
+        clips=clips,
+        left_out=corpus.left_out.sort_values(["reason", "utterance"], ignore_index=True),
+        places=corpus.clips[PLACE].set_axis(corpus.clips["utterance"]),
     )

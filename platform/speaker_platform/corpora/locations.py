@@ -7,6 +7,7 @@ from pathlib import Path
 from speaker_platform.corpora.demo import ensure_demo
 from speaker_platform.corpora.readers import READERS
 from speaker_platform.corpora.request import CorpusRequest
+from speaker_platform.corpora.tables.files import resolved
 from speaker_platform.errors import PlatformError
 from speaker_platform.files import write_atomically
 from speaker_platform.home import Home
@@ -15,7 +16,9 @@ from speaker_platform.home import Home
 def locate(request: CorpusRequest, home: Home) -> CorpusRequest:
     """The request with the absolute path of every source."""
     _check_names(request)
-    return request.model_copy(update={"data": {name: _locate(name, request, home) for name in request.sources}})
+    data = {name: _locate(name, request, home) for name in request.sources}
+    speakers = {name: _existing(path, f"--speakers for {name}") for name, path in request.speakers.items()}
+    return request.model_copy(update={"data": data, "speakers": speakers})
 
 
 def remember(name: str, path: Path, home: Home) -> None:
@@ -39,15 +42,21 @@ def _check_names(request: CorpusRequest) -> None:
             raise PlatformError(f"Unknown corpus {name!r}.{guess} The corpora are: {', '.join(READERS)}.")
         if request.sources.count(name) > 1:
             raise PlatformError(f"{request.name} names {name} twice. A combination takes each corpus once.")
-    for name in request.data.keys() - set(request.sources):
-        raise PlatformError(f"--data names {name!r}, which is not part of {request.name}.")
+    for option, paths in [("--data", request.data), ("--speakers", request.speakers)]:
+        for name in paths.keys() - set(request.sources):
+            raise PlatformError(f"{option} names {name!r}, which is not part of {request.name}.")
+
+
+def _existing(given: Path, option: str) -> Path:
+    path = resolved(given)
+    if not path.exists():
+        raise PlatformError(f"{path} does not exist ({option}).")
+    return path
 
 
 def _locate(name: str, request: CorpusRequest, home: Home) -> Path:
     if given := request.data.get(name):
-        path = given.expanduser().resolve()
-        if not path.exists():
-            raise PlatformError(f"{path} does not exist (--data for {name}).")
+        path = _existing(given, f"--data for {name}")
         if not path.is_dir() and not READERS[name].reads_a_file:
             raise PlatformError(f"{path} is a file; --data for {name} is the folder of the unpacked corpus.")
         return path

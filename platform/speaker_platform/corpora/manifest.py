@@ -4,7 +4,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from speaker_platform.corpora.corpus import AUDIO_COLUMNS, COLUMNS, LABEL_COLUMNS, SEGMENT_COLUMNS, Corpus
+from speaker_platform.corpora.corpus import (
+    AUDIO_COLUMNS,
+    COLUMNS,
+    LABEL_COLUMNS,
+    LEFT_OUT_COLUMNS,
+    SEGMENT_COLUMNS,
+    Corpus,
+)
 from speaker_platform.corpora.text import guard_formula, map_distinct
 from speaker_platform.files import write_atomically
 
@@ -19,11 +26,21 @@ def manifest(corpus: Corpus) -> pd.DataFrame:
     return clips.reindex(columns=columns).round({"seconds": 3})
 
 
+def left_out_with_places(corpus: Corpus) -> pd.DataFrame:
+    """`corpus.left_out`, with the file and line also of clips whose fault was found after they had been read."""
+    left_out = corpus.left_out.reindex(columns=LEFT_OUT_COLUMNS).astype(str).fillna("")
+    unplaced = left_out["utterance"][left_out["place"] == ""]
+    if len(unplaced):
+        left_out.loc[unplaced.index, "place"] = corpus.places.reindex(unplaced).fillna("").to_numpy()
+    return left_out
+
+
 def exclusions(corpus: Corpus) -> pd.DataFrame:
     """Every clip left out and every label masked."""
     masked = corpus.masked
     reasons = [f"impossible {column} masked: {value}" for column, value in masked[["column", "value"]].to_numpy()]
-    return pd.concat([corpus.left_out, masked[["utterance"]].assign(reason=reasons)], ignore_index=True)
+    labels = masked[["utterance", "place", "value"]].assign(reason=reasons)
+    return pd.concat([left_out_with_places(corpus), labels], ignore_index=True)
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

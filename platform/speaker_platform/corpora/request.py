@@ -1,5 +1,6 @@
 """Everything that the user said about the corpus. It is stored with a search, so that the search can be repeated."""
 
+import re
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
@@ -9,11 +10,45 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 AgeGroups = Literal["decades", "five", "six"] | tuple[int, ...]
 
 
+def pattern_expression(pattern: str) -> re.Pattern[str]:
+    """A --path-pattern as a regular expression for the end of a path, whose file ending it may leave out."""
+    expression, columns = "", []
+    for place, piece in enumerate(re.split(r"(\{[^{}]*\}|\*+)", pattern.replace("\\", "/").removeprefix("./"))):
+        column = piece[1:-1].lower()
+        if place % 2 == 0:
+            expression += re.escape(piece)
+        elif piece.startswith("*"):
+            expression += "[^/]*?" if piece == "*" else ".*?"
+        elif not re.fullmatch(r"[a-z][a-z0-9_]*", column) or column == "path":
+            raise ValueError(f"{piece} is not the name of a column that a path can give")
+        else:
+            expression += f"(?P={column})" if column in columns else f"(?P<{column}>[^/]+?)"
+            columns.append(column)
+    if not columns:
+        raise ValueError(
+            "it names no column; write the speaker's part as {speaker} and the rest as *, as in {speaker}_*"
+        )
+    # As in a shell, **/ also stands for no folder at all.
+    expression = expression.replace(".*?/", "(?:.*?/)?")
+    return re.compile(rf"(?:^|/){expression}(?:\.\w+)?$", re.IGNORECASE)
+
+
 class CorpusRequest(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str
     data: dict[str, Path] = {}
+    # A table with a row per speaker, by source.
+    speakers: dict[str, Path] = {}
+
+    # Such as {speaker}/*: which part of a file's path is which column.
+    path_pattern: str | None = None
+    # Our name for a column, and the table's.
+    column: dict[str, str] = {}
+    # For each column, what its codes mean.
+    map: dict[str, dict[str, str]] = {}
+    # Columns that look like the bounds of a segment and are not.
+    not_segments: tuple[str, ...] = ()
 
     split: Literal["auto", "speaker", "clip"] = "auto"
     split_seed: int = Field(default=0, ge=0, lt=2**63)
@@ -41,6 +76,13 @@ class CorpusRequest(BaseModel):
     @property
     def sources(self) -> tuple[str, ...]:
         return tuple(self.name.split("+"))
+
+    @field_validator("path_pattern")
+    @classmethod
+    def _is_a_pattern(cls, pattern: str | None) -> str | None:
+        if pattern is not None:
+            pattern_expression(pattern)
+        return pattern
 
     @field_validator("age_groups")
     @classmethod

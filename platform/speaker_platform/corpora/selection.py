@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from speaker_platform.corpora.age_groups import DEFAULT_AGE_GROUP, age_spans
+from speaker_platform.corpora.age_groups import DEFAULT_AGE_GROUP, age_spans, parse_age_group
 from speaker_platform.corpora.corpus import leave_out, reason_where
-from speaker_platform.corpora.labels import parse_age_group
 from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.shuffling import lots, turns
 from speaker_platform.corpora.tasks import common_classes

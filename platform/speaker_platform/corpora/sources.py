@@ -9,17 +9,21 @@ import pandas as pd
 from speaker_platform.corpora.age_groups import DEFAULT_AGE_GROUP, derive_age_groups
 from speaker_platform.corpora.corpus import AUDIO_COLUMNS, LABEL_COLUMNS
 from speaker_platform.corpora.demo import is_synthetic
-from speaker_platform.corpora.labels import parse_labels
+from speaker_platform.corpora.labelling import label_clips
 from speaker_platform.corpora.readers import READERS
 from speaker_platform.corpora.readers.reader import BROAD_ACCENT, Source
+from speaker_platform.corpora.readers.speaker_table import with_users_speakers
 from speaker_platform.corpora.selection import filter_clips
-from speaker_platform.corpora.text import counted, printable, some
+from speaker_platform.corpora.speakers import may_be_placeholder
+from speaker_platform.corpora.text import counted, excerpt, printable, some
 from speaker_platform.corpora.validation import validate_clips
 from speaker_platform.errors import PlatformError
 
 
 @dataclass(frozen=True)
 class Part:
+    """The clips of one source, and what was left out or masked on the way."""
+
     name: str
     clips: pd.DataFrame
     left_out: pd.DataFrame
@@ -27,12 +31,15 @@ class Part:
     notes: tuple[str, ...]
     synthetic: bool
     tables: tuple[Path, ...]
+    header: frozenset[str]
 
 
 def read_source(name: str, source: Source) -> Part:
     request = source.request
     try:
         reading = READERS[name].read(source)
+        if name in request.speakers:
+            reading = with_users_speakers(reading, request.speakers[name], request)
     except OSError as error:
         raise PlatformError(f"Cannot read {error.filename or source.root}: {error.strerror or error}.") from None
     clips, faulty, unwanted = validate_clips(reading.clips.drop(columns=list(AUDIO_COLUMNS), errors="ignore"))
@@ -44,11 +51,13 @@ def read_source(name: str, source: Source) -> Part:
             f"{source.root}: only {counted(len(clips), 'clip')} can be used.{_commonest_reason(faulty)} "
             "To go on with the rest, pass --max-unusable 1."
         )
-    clips, masked = parse_labels(clips)
+    letters_are_defined = name != "csv" and name not in request.speakers
+    clips, masked, remarks = label_clips(clips, request.map, letters_are_defined=letters_are_defined)
     given_groups = clips["age_group"]
     clips[DEFAULT_AGE_GROUP] = derive_age_groups(clips["age"], given_groups, "decades")
     clips["age_group"] = derive_age_groups(clips["age"], given_groups, request.age_groups)
     notes = [*reading.notes, *_left_out_notes(name, skipped), *_label_notes(name, clips)]
+    notes += [f"{name}: {remark}" for remark in remarks]
     if outside := (clips["age_group"].isna() & given_groups.notna()).sum():
         notes.append(f"{name}: the age group of {counted(outside, 'clip')} fits none of --age-groups and is masked.")
 
@@ -61,7 +70,9 @@ def read_source(name: str, source: Source) -> Part:
     if combined:
         clips, left_out, masked = (_prefixed(table, name) for table in (clips, left_out, masked))
     model_name = re.sub(r"[^A-Za-z0-9_-]+", "-", reading.name or name).strip("-_") or name
-    return Part(model_name, clips, left_out, masked, tuple(notes), is_synthetic(clips["path"]), reading.tables)
+    return Part(
+        model_name, clips, left_out, masked, tuple(notes), is_synthetic(clips["path"]), reading.tables, reading.header
+    )
 
 
 def with_broad_accents(clips: pd.DataFrame) -> pd.DataFrame:
@@ -81,13 +92,22 @@ def _commonest_reason(left_out: pd.DataFrame) -> str:
     if left_out.empty:
         return " It lists none."
     reason = left_out["reason"].mode()[0]
-    examples = left_out["utterance"][left_out["reason"] == reason]
-    return f" Left out: {counted(len(examples), 'clip')} ({some(examples, 1)}), because: {printable(reason)}."
+    rows = left_out[left_out["reason"] == reason]
+    return f" Left out: {counted(len(rows), 'clip')}, because: {printable(reason)} ({first_example(rows)})."
 
 
 def _left_out_notes(name: str, left_out: pd.DataFrame) -> list[str]:
-    counts = left_out["reason"].value_counts()
-    return [f"{name}: {counted(count, 'clip')} left out: {reason}." for reason, count in counts.items()]
+    groups = sorted(left_out.groupby("reason"), key=lambda group: -len(group[1]))
+    return [
+        f"{name}: {counted(len(rows), 'clip')} left out: {reason} ({first_example(rows)})." for reason, rows in groups
+    ]
+
+
+def first_example(rows: pd.DataFrame) -> str:
+    """The file, line and value of the first row of `Corpus.left_out` or `Corpus.masked`."""
+    first = rows.iloc[0]
+    value = excerpt(first["value"] or first["utterance"])
+    return ("first at " if len(rows) > 1 and first["place"] else "") + ": ".join(filter(None, [first["place"], value]))
 
 
 def _label_notes(name: str, clips: pd.DataFrame) -> list[str]:
@@ -98,6 +118,8 @@ def _label_notes(name: str, clips: pd.DataFrame) -> list[str]:
             f"{name}: {counted(len(mixed), 'speaker')} with more than one gender ({some(mixed)}); "
             "each clip keeps its own label."
         )
+    if doubtful := sorted(filter(may_be_placeholder, genders.index)):
+        notes.append(f"{name}: {some(doubtful)} is read as a speaker's name. If it means nobody, leave the cell empty.")
     labelled = clips[list(LABEL_COLUMNS)].notna().any(axis="columns")
     if labelled.any() and (unlabelled := (~labelled).sum()):
         notes.append(f"{name}: {counted(unlabelled, 'clip')} with no age, gender, accent or height.")

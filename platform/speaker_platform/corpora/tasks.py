@@ -6,7 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from speaker_platform.corpora.corpus import SPLITS, Corpus, column_of
-from speaker_platform.corpora.labels import EXPECTED
+from speaker_platform.corpora.labels import expectation
 from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.text import column_name, counted, some
 from speaker_platform.errors import PlatformError
@@ -29,6 +29,11 @@ def task_names(tasks: Sequence[str]) -> tuple[str, ...]:
             "so they cannot share a model. Run --tasks speaker as a search of its own."
         )
     return names
+
+
+def label_column(name: str) -> str:
+    """The column that a user means by a name such as Sex or height."""
+    return column_of(_SYNONYMS.get(column_name(name), column_name(name)))
 
 
 def fewest_speakers(speakers: pd.Series, request: CorpusRequest) -> int:
@@ -115,8 +120,9 @@ def _refuse_impossible_column(corpus: Corpus, column: str) -> None:
     clips = corpus.clips[["utterance", column]][corpus.clips["split"] != "test"]
     values = masked["value"][masked["utterance"].isin(clips["utterance"])] if len(masked) else masked["value"]
     if len(values) > clips[column].count():
-        expected = EXPECTED.get(column, "numbers")
-        raise _Unlearnable(f"most of its values are impossible ({some(values.unique())}); expected {expected}")
+        raise _Unlearnable(
+            f"most of its values are impossible ({some(values.unique())}); {expectation(column, values.unique())}"
+        )
 
 
 def _rare_class_notes(corpus: Corpus, task: str, learned: tuple[str, ...]) -> list[str]:

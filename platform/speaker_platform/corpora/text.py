@@ -13,7 +13,7 @@ _FORMULA = r"(?!-[\d.]+$)'*[=+\-@\t\r]"
 
 
 def column_name(text: str) -> str:
-    return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", text).casefold()).strip("_")
 
 
 def fold(text: str) -> str:
@@ -41,15 +41,26 @@ def unguard_formula(text: str) -> str:
     return text[1:] if text.startswith("'") and re.match(_FORMULA, text) else text
 
 
+def unguard_formulas(table: pd.DataFrame) -> pd.DataFrame:
+    guarded = [column for column in table if table[column].str.startswith("'").any()]
+    return table.assign(**{column: map_distinct(table[column], unguard_formula) for column in guarded})
+
+
 def printable(text: str) -> str:
     """Control characters spelled out, so that a label cannot drive the terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
+def excerpt(text: str, most: int = 80) -> str:
+    """Users' text for a message: on one line, and short however long the cell."""
+    text = text.strip()
+    return printable(text[:most]) + ("..." if len(text) > most else "")
+
+
 def some(values: Iterable[object], most: int = 3) -> str:
-    listed = [printable(str(value)) for value in values]
+    listed = list(values)
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more
+    return ", ".join(excerpt(str(value), 500) for value in listed[:most]) + more
 
 
 def counted(number: int, noun: str) -> str:

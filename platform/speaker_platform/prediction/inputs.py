@@ -14,7 +14,7 @@ from speaker_platform.corpora.labels import is_blank, parse_number
 from speaker_platform.corpora.readers import own_table
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.request import CorpusRequest
-from speaker_platform.corpora.tables import SPREADSHEET_ENDINGS
+from speaker_platform.corpora.tables.files import SPREADSHEET_ENDINGS
 from speaker_platform.corpora.text import fold, printable
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home

@@ -9,10 +9,10 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.accents import english_accent
-from speaker_platform.corpora.corpus import reason_where
+from speaker_platform.corpora.corpus import PLACE, UNWANTED, reason_where
 from speaker_platform.corpora.folders import find_file, find_files
 from speaker_platform.corpora.labels import parse_splits, split_in_name
-from speaker_platform.corpora.readers.reader import UNWANTED, Reader, Reading, Source, require_lone_speakers
+from speaker_platform.corpora.readers.reader import Reader, Reading, Source, require_lone_speakers
 from speaker_platform.corpora.tables import read_table
 from speaker_platform.corpora.text import map_distinct, some
 from speaker_platform.errors import PlatformError
@@ -72,7 +72,7 @@ def _read(table: Path, audio: Path, source: Source) -> pd.DataFrame:
     if "speaker" not in clips:
         require_lone_speakers(source, f"{table} has no client_id column")
         clips["speaker"] = names
-    return clips.assign(split=parse_splits(clips["split"], table)) if "split" in clips else clips
+    return clips.assign(split=parse_splits(clips["split"], clips[PLACE])) if "split" in clips else clips
 
 
 def _main_accent(text: str) -> str:

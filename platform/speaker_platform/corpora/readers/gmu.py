@@ -4,9 +4,9 @@ The accent is the speaker's native language. No official split.
 """
 
 from speaker_platform.corpora.accents import english_accent
-from speaker_platform.corpora.corpus import reason_where
+from speaker_platform.corpora.corpus import PLACE, UNWANTED, reason_where
 from speaker_platform.corpora.folders import find_audio, require_file
-from speaker_platform.corpora.readers.reader import BROAD_ACCENT, UNWANTED, Reader, Reading, Source
+from speaker_platform.corpora.readers.reader import BROAD_ACCENT, Reader, Reading, Source
 from speaker_platform.corpora.tables import read_table
 from speaker_platform.corpora.text import fold
 
@@ -24,7 +24,10 @@ def read(source: Source) -> Reading:
     unlisted = clips["age"].isna()
     clips = clips.fillna("").assign(speaker=clips["utterance"])
     clips[UNWANTED] = (
-        reason_where(clips["utterance"].duplicated(keep=False) & ~clips.duplicated(keep=False), "several rows name it")
+        reason_where(
+            clips["utterance"].duplicated(keep=False) & ~clips.drop(columns=PLACE).duplicated(keep=False),
+            "several rows name it",
+        )
         .mask(clips["path"] == "", f"listed in {path.name} but has no audio file")
         .mask(clips["utterance"].str.startswith("synthesized"), "a synthetic voice")
         .mask(unlisted, f"has no row in {path.name}")

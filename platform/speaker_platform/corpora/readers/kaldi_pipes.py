@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import xxhash
 
-from speaker_platform.corpora.folders import absolute_paths
+from speaker_platform.corpora.audio_paths import absolute_paths
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.files import write_atomically
 from speaker_trainers.audio.decoding import is_decodable

@@ -10,8 +10,6 @@ from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 
-# Why a sound clip is not used, or empty. Unlike `tables.PROBLEM`, any number of these is in order.
-UNWANTED = "_unwanted"
 # The accent to use in a combination, where a corpus's own classes would overlap those of the others.
 BROAD_ACCENT = "_broad_accent"
 
@@ -27,7 +25,8 @@ class Source:
 class Reading:
     """`clips` is all text, as the corpus spells it: utterance, speaker, path and any other columns it has.
 
-    `split` is train, validation, test or empty. A reason in `tables.PROBLEM` or `UNWANTED` leaves the clip out.
+    `split` is train, validation, test or empty. A reason in `PROBLEM` or `UNWANTED` leaves the clip out, and
+    `PLACE` says where it is listed. `start`, `end` and `channel` may instead all be numbers, from `with_segments`.
     """
 
     clips: pd.DataFrame
@@ -36,6 +35,8 @@ class Reading:
     name: str | None = None
     # Tables of the user's own, which a manifest must never overwrite.
     tables: tuple[Path, ...] = ()
+    # The names of their columns, before any was renamed.
+    header: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,10 @@ class Reader:
     reads_a_file: bool = False
 
 
-def require_lone_speakers(source: Source, lack: str) -> None:
+def require_lone_speakers(source: Source, lack: str, remedy: str = "Add them") -> None:
     """For clips that come with no speaker."""
     if not source.request.each_row_is_a_speaker:
         raise PlatformError(
             f"{lack}. Without speakers, one person could be on both sides of the split and flatter every score. "
-            "Add them or, if no two clips are by the same person, pass --each-row-is-a-speaker."
+            f"{remedy} or, if no two clips are by the same person, pass --each-row-is-a-speaker."
         )

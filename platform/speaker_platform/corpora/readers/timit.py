@@ -14,6 +14,7 @@ from speaker_platform.corpora.folders import find_audio, find_file
 from speaker_platform.corpora.readers.reader import BROAD_ACCENT, Reader, Reading, Source
 from speaker_platform.corpora.readers.speaker_table import with_speaker_labels
 from speaker_platform.corpora.tables import read_lines
+from speaker_platform.corpora.tables.table import with_places
 from speaker_platform.errors import PlatformError
 
 DIALECTS = (
@@ -51,7 +52,7 @@ def read(source: Source) -> Reading:
     info = find_file(source.root, "spkrinfo.txt") or find_file(source.root.parent, "spkrinfo.txt", depth=0)
     if info is None:
         return Reading(clips, (f"{source.root} has no SPKRINFO.TXT, so ages and heights are unknown.",))
-    reading = with_speaker_labels(clips, _read_speakers(info), info)
+    reading = with_speaker_labels(clips, with_places(_read_speakers(info), info), info)
     uses = reading.clips.pop("use")
     return Reading(reading.clips.assign(split=clips["split"].mask(clips["split"] == "", uses)), reading.notes)
 

@@ -3,9 +3,9 @@
 import pandas as pd
 
 from speaker_platform.corpora.accents import english_accent
-from speaker_platform.corpora.corpus import reason_where
+from speaker_platform.corpora.corpus import PLACE, UNWANTED, reason_where
 from speaker_platform.corpora.folders import find_audio, require_file
-from speaker_platform.corpora.readers.reader import UNWANTED, Reader, Reading, Source
+from speaker_platform.corpora.readers.reader import Reader, Reading, Source
 from speaker_platform.corpora.readers.speaker_table import with_speaker_labels
 from speaker_platform.corpora.tables import read_table
 
@@ -16,7 +16,7 @@ def read(source: Source) -> Reading:
     path = require_file(source.root, "speaker-info.txt")
     # Free text, because the region after the accent is any number of words.
     info = read_table(path, ["id", "age", "gender", "accent"], aliases={"accent": ["accents"]}, free_text=True)
-    speakers = info[["age", "gender"]].assign(
+    speakers = info[["age", "gender", PLACE]].assign(
         speaker=info["id"].str.lower().str.replace(r"^(\d)", r"p\1", regex=True),
         accent=info["accent"].map(lambda accent: english_accent(accent) or accent),
     )

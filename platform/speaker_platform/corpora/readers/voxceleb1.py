@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from speaker_platform.corpora.corpus import PLACE
 from speaker_platform.corpora.folders import find_audio, find_file, require_file
 from speaker_platform.corpora.labels import parse_splits
 from speaker_platform.corpora.readers.reader import Reader, Reading, Source
@@ -23,10 +24,10 @@ _ENRICHMENT = "final_dataframe_extended.csv"
 def read(source: Source) -> Reading:
     path = require_file(source.root, "vox1_meta.csv")
     meta = read_table(path, ["voxceleb1_id", "vggface1_id", "gender", "nationality", "set"], aliases=_ALIASES)
-    speakers = meta[["gender", "nationality"]].assign(
+    speakers = meta[["gender", "nationality", PLACE]].assign(
         speaker=meta["voxceleb1_id"].str.lower(),
         # What VoxCeleb calls dev is its training set.
-        split=parse_splits(meta["set"], path).replace("validation", "train"),
+        split=parse_splits(meta["set"], meta[PLACE]).replace("validation", "train"),
     )
     files = find_audio(source.root, _AUDIO, "wav/id10001/VIDEO/00001.wav")
     ids = files["speaker"].str.lower()

@@ -1,0 +1,100 @@
+"""Which tables in a folder make up a corpus, and which split each is named for."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from speaker_platform.corpora.folders import files_by_depth
+from speaker_platform.corpora.labels import split_in_name
+from speaker_platform.corpora.tables.files import JSON_ENDINGS, TABLE_ENDINGS, ending_of, stem_of
+from speaker_platform.corpora.text import some
+from speaker_platform.errors import PlatformError
+
+_DEPTH = 2
+_TABLE_NAME = re.compile(rf"({'|'.join(map(re.escape, TABLE_ENDINGS))})(\.gz)?$", re.IGNORECASE)
+# What `datasets` and model repositories keep beside their data.
+_NOT_CLIPS = re.compile(r"(dataset_(infos?|dict)|state|config)\.json|cache-\w+\.arrow")
+# The ending of train-00000-of-00002-HASH, or all of 0000.
+_SHARD = re.compile(r"-\d+-of-\d+(-\w+)?$|^\d+$")
+# Names that say nothing, so that the folder's name must: train/metadata.csv, train/data-00000-of-00001.arrow.
+_NAMED_BY_FOLDER = ("metadata", "manifest", "data", "supervisions", "cuts", "")
+
+
+class NoSingleTable(PlatformError):
+    """A folder holds no table, or several that do not fit together."""
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The tables of one corpus."""
+
+    # Each table, and the split that its name or its folder's gives it.
+    splits: dict[Path, str]
+    # What to call the corpus.
+    name: str
+    notes: tuple[str, ...] = ()
+
+
+def find_tables(root: Path, excepted: Collection[Path] = ()) -> Tables:
+    """`root` is a table, or a folder with one table or with tables named for their splits."""
+    if not root.is_dir():
+        return Tables({root: ""}, root.parent.name)
+    tables = candidates(root, excepted)
+    if not tables:
+        raise NoSingleTable(
+            f"{root} holds no table (CSV, TSV, JSON Lines, Parquet or a spreadsheet). Point --data at one or, if "
+            "the files' paths name the speakers, pass a --path-pattern such as '{speaker}/*'."
+        )
+    parts = {table: _part_of(table) for table in tables}
+    is_sharded = any(_SHARD.search(stem_of(table)) for table in tables)
+    name = root.name if is_sharded or len({table.parent for table in tables}) > 1 else tables[0].parent.name
+    if len(set(parts.values())) == 1 and (is_sharded or len(tables) == 1):
+        return Tables(dict.fromkeys(tables, ""), name)
+
+    splits = {table: _split_of(part) for table, part in parts.items()}
+    notes: tuple[str, ...] = ()
+    if is_sharded and "train" in splits.values():
+        if others := sorted({parts[table].name for table, split in splits.items() if not split}):
+            notes = (f"Not read, being neither train, dev nor test: {some(others)}.",)
+        splits = {table: split for table, split in splits.items() if split}
+    # train.csv beside train_small.csv is a choice for the user, but lhotse's recipes write a file per subset.
+    one_part_each = len({parts[table] if is_sharded else table for table in splits}) == len(set(splits.values()))
+    if all(splits.values()) and (one_part_each or all("supervisions" in table.name.lower() for table in tables)):
+        return Tables(splits, name, notes)
+    raise NoSingleTable(
+        f"{root} holds several tables ({some(table.relative_to(root) for table in tables)}). Point --data at the "
+        "table of clips itself, and pass a table of speakers as --speakers."
+    )
+
+
+def candidates(root: Path, excepted: Collection[Path] = ()) -> list[Path]:
+    """The tables nearest to `root`. JSON files serve many ends, so they count only where there is no other table."""
+    nearest_json: list[Path] = []
+    for files in islice(files_by_depth(root), _DEPTH + 1):
+        found = [Path(file) for file in files if _TABLE_NAME.search(file)]
+        found = [table for table in found if not _NOT_CLIPS.fullmatch(table.name) and table.resolve() not in excepted]
+        json_files = [table for table in found if ending_of(table) in JSON_ENDINGS]
+        if len(json_files) < len(found):
+            others = [table for table in found if ending_of(table) not in JSON_ENDINGS]
+            return _manifests(nearest_json) or others
+        nearest_json = nearest_json or json_files
+    return _manifests(nearest_json) or nearest_json
+
+
+def _manifests(json_files: list[Path]) -> list[Path]:
+    """Those that are surely lists of clips. lhotse's recordings are read with their supervisions."""
+    for word in ("supervisions", "cuts"):
+        if lhotse := [table for table in json_files if word in stem_of(table)]:
+            return lhotse
+    return [table for table in json_files if ending_of(table) != ".json" or _split_of(_part_of(table))]
+
+
+def _part_of(table: Path) -> Path:
+    """What the shards of one part of a data set have in common."""
+    return table.parent / (_SHARD.sub("", stem_of(table)) or "data")
+
+
+def _split_of(part: Path) -> str:
+    return split_in_name(part.parent.name if part.name in _NAMED_BY_FOLDER else part.name)

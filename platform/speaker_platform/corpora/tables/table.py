@@ -1,0 +1,69 @@
+"""What every kind of table is read into, and how its columns get the platform's names."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from speaker_platform.corpora.corpus import PLACE
+from speaker_platform.corpora.text import printable
+from speaker_platform.errors import PlatformError
+
+# For each of our names, the others that a table may use for it, best first.
+Aliases = Mapping[str, Sequence[str]]
+
+
+class MissingColumns(PlatformError):
+    """No row of the file names the columns that are needed."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file's rows as trimmed text, indexed by line number. The column `PLACE` says where each row stands."""
+
+    rows: pd.DataFrame
+    # The columns' names before any alias was applied, which tell one tool's conventions from another's.
+    header: tuple[str, ...]
+    # The column of a Parquet or Arrow file that holds the audio itself, for which `rows` has only a name in `path`.
+    embedded_audio: str | None = None
+
+
+def our_names(names: Sequence[str], aliases: Aliases, chosen: Mapping[str, str]) -> list[str]:
+    """`chosen` maps our name to the table's, and overrules both aliases and a column that already has our name."""
+    ours = {theirs: name for name, theirs in chosen.items() if theirs in names}
+    displaced = dict.fromkeys(ours.values(), "")
+    renamed = [(displaced | ours).get(name, name) for name in names]
+    for name, others in aliases.items():
+        if name not in renamed and (other := next((other for other in others if other in renamed), None)):
+            renamed = [name if each == other else each for each in renamed]
+    return renamed
+
+
+def aliased(rows: pd.DataFrame, path: Path, required: str, aliases: Aliases, chosen: Mapping[str, str]) -> Table:
+    """For formats that state their columns' names: the rows that are not empty, under our names."""
+    header = [name for name in rows.columns if name != PLACE]
+    names = our_names(header, aliases, chosen)
+    if required not in names:
+        raise missing_columns(path, [required], aliases, names)
+    kept = [place for place, name in enumerate(names) if name]
+    refuse_repeated_names([names[place] for place in kept], path)
+    cells = rows.drop(columns=PLACE).set_axis(names, axis="columns").iloc[:, kept]
+    return Table(cells.assign(**{PLACE: rows[PLACE]})[(cells != "").any(axis="columns")], tuple(header))
+
+
+def with_places(rows: pd.DataFrame, path: Path, unit: str = "line") -> pd.DataFrame:
+    places = f"{printable(str(path))}, {unit} " + pd.Series(rows.index, index=rows.index).astype(str)
+    return rows.assign(**{PLACE: places})
+
+
+def refuse_repeated_names(names: Sequence[str], path: Path) -> None:
+    index = pd.Index(names)
+    if len(twice := index[index.duplicated()]):
+        raise PlatformError(f"{path}: more than one column is named {min(twice)}. Rename or remove one.")
+
+
+def missing_columns(path: Path, required: Sequence[str], aliases: Aliases, found: Sequence[str]) -> MissingColumns:
+    missing = ", ".join("/".join([name, *aliases.get(name, ())][:2]) for name in required if name not in found)
+    header = f"The likeliest header has: {', '.join(filter(None, found))[:200]}." if any(found) else "It is empty."
+    return MissingColumns(f"{path}: no column named {missing}. {header}")
