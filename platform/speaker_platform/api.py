@@ -1,6 +1,7 @@
 """The commands `search` and `predict`, from Python or a notebook."""
 
 import json
+import logging
 import signal
 import subprocess
 import sys
@@ -62,8 +63,12 @@ def search(
 def load(model: str | Path | SearchResult) -> "Model":
     """`models:/NAME@ALIAS`, `models:/NAME/VERSION`, a name for its champion, a model's folder or a search's result."""
     from speaker_platform.prediction.model import Model
+    from speaker_platform.tracking.card import baseline_warning
 
-    return Model(model.model if isinstance(model, SearchResult) else str(model), Home.from_environment())
+    loaded = Model(model.model if isinstance(model, SearchResult) else str(model), Home.from_environment())
+    if warning := baseline_warning(loaded.folder):
+        logging.getLogger(__name__).warning(warning)
+    return loaded
 
 
 def predict(model: str | Path | SearchResult, paths: "Paths", *, per_speaker: bool = False) -> "pd.DataFrame":

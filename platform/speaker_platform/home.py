@@ -9,6 +9,8 @@ import platformdirs
 
 @dataclass(frozen=True)
 class Home:
+    """One folder with all that the platform keeps. Nothing in it depends on where it lies."""
+
     root: Path
 
     @classmethod
@@ -30,6 +32,10 @@ class Home:
     @property
     def searches(self) -> Path:
         return self.root / "searches"
+
+    @property
+    def scratch(self) -> Path:
+        return self.root / "scratch"
 
     @property
     def mlflow(self) -> Path:

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from pathlib import Path
@@ -8,6 +9,8 @@ import pytest
 
 from commands import Platform
 from speaker_platform import api
+from speaker_platform.cli.main import main
+from stored.samples import unpack
 
 HOSTILE_LABELS = {"female": "<script>document.title='ran'</script>", "male": "=1+1"}
 _SPACE = "features: {kind: mfcc}\nlength: {seconds: 1}\ntraining: {epochs: 8, learning_rate: 0.01}\n"
@@ -45,6 +48,31 @@ def hostile(tmp_path_factory, clips):
         platform.result = api.search(
             "csv", data=data, space=platform.write("space.yaml", _SPACE), trials=1, name="own", model_name="own", cpus=1
         )
+    return platform
+
+
+@pytest.fixture
+def command(platform, monkeypatch, capsys):
+    """Runs `platform` in this process, in the home of the `platform` fixture, which saves seconds of imports."""
+    for name in [name for name in os.environ if name.endswith("_URI") and name.startswith("MLFLOW_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PLATFORM_HOME", str(platform.home.root))
+    monkeypatch.chdir(platform.folder)
+
+    def command(*words, status=0):
+        capsys.readouterr()
+        returned, printed = main(list(map(str, words))), capsys.readouterr()
+        assert returned == status, printed
+        return printed
+
+    command.json = lambda *words: json.loads(command(*words, "--json").out)
+    return command
+
+
+@pytest.fixture
+def stored(platform):
+    """The `platform` fixture with the home that the first release wrote: the searches `stored` and `heads`."""
+    unpack(1, platform.folder)
     return platform
 
 

@@ -15,8 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.prediction.audit import audit
 
-    model, rows = predicted_rows(arguments, for_audit=True)
+    model, rows, inputs = predicted_rows(arguments, for_audit=True)
     findings = audit(rows, model.card, model.name, "speaker" if arguments.per_speaker else "file")
+    findings["passed_over"] = len(inputs.passed_over)
     if arguments.json:
         print(json.dumps(findings))
     else:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from speaker_platform.cli.values import at_least
@@ -48,9 +49,17 @@ def _show(versions: list[dict[str, Any]]) -> None:
     headings = ("model", "", "search", "role", "tasks", "held out", "speakers", "")
     table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
     for each in versions:
-        standing = "champion, pinned" if each["pinned"] else "champion" * each["champion"]
+        standing = ", ".join(word for word in ("champion", "pinned") if each[word])
         score = f"{each['objective']} {format_metric(each['objective'], each['held_out'])}"
-        marks = ["synthetic"] * each["synthetic"] + ["seen speakers"] * (not each["unseen_speakers"])
         cells = [each["uri"], standing, each["search"], each["role"], ", ".join(each["tasks"]), score]
-        table.add_row(*map(printable, [*cells, str(each["speakers"]), ", ".join(marks)]))
+        table.add_row(*map(printable, [*cells, str(each["speakers"]), "; ".join(_caveats(each))]))
     plain_console().print(table if versions else "No models yet. Try: platform search demo")
+
+
+def _caveats(version: dict[str, Any]) -> Iterator[str]:
+    if version["synthetic"]:
+        yield "synthetic"
+    if not version["unseen_speakers"]:
+        yield "seen speakers"
+    if tasks := version["not_shown_to_beat_baseline"]:
+        yield f"not shown to beat the baseline: {', '.join(tasks)}"

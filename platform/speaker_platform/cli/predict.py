@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from speaker_platform.errors import PlatformError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from speaker_platform.prediction.inputs import Inputs
     from speaker_platform.prediction.model import Model, Row
 
 # Below this, starting Ray and loading the model in each worker costs more than it saves.
@@ -34,12 +36,16 @@ def add_listening_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from speaker_platform.corpora.manifest import write_csv
+    from speaker_platform.corpora.text import printable
     from speaker_platform.files import write_atomically
 
     out, read = arguments.out, {Path(path).expanduser().resolve() for path in arguments.paths}
     if out and (out.suffix.lower() not in (".csv", ".tsv", ".json") or out.resolve() in read):
         raise PlatformError(f"Will not write {out}: name a .csv, .tsv or .json file that is not one of the inputs.")
-    model, rows = predicted_rows(arguments)
+    model, rows, _ = predicted_rows(arguments)
+
+    from speaker_platform.tracking.card import baseline_warning
+
     if arguments.json:
         print(json.dumps(rows))
     elif out is None:
@@ -48,17 +54,22 @@ def run(arguments: argparse.Namespace) -> int:
         write_atomically(out, json.dumps(rows).encode())
     else:
         write_csv(model.table(rows).map(_cell).infer_objects(), out)
+    if warning := baseline_warning(model.folder):
+        print(printable(warning), file=sys.stderr)
     if unusable := sum("error" in row for row in rows):
         print(f"{unusable:,} of {len(rows):,} rows have a reason in place of a prediction.", file=sys.stderr)
     return int(unusable > 0)
 
 
-def predicted_rows(arguments: argparse.Namespace, *, for_audit: bool = False) -> "tuple[Model, list[Row]]":
+def predicted_rows(arguments: argparse.Namespace, *, for_audit: bool = False) -> "tuple[Model, list[Row], Inputs]":
     from speaker_platform.home import Home
-    from speaker_platform.prediction.inputs import find_clips
+    from speaker_platform.prediction.inputs import find_inputs
 
     home = Home.from_environment()
-    clips = find_clips(arguments.paths, home, per_speaker=arguments.per_speaker)
+    inputs = find_inputs(arguments.paths, home, per_speaker=arguments.per_speaker)
+    if inputs.note:
+        print(inputs.note, file=sys.stderr)
+    clips = inputs.clips
 
     from speaker_platform.cli.streams import output_to
     from speaker_platform.prediction.audit import audited_tasks
@@ -70,11 +81,11 @@ def predicted_rows(arguments: argparse.Namespace, *, for_audit: bool = False) ->
         audited_tasks(model.card, model.name)
     if len(clips) >= _CLIPS_WORTH_RAY if arguments.ray is None else arguments.ray:
         print(f"Predicting {len(clips):,} clips with Ray Data.", file=sys.stderr)
-        with output_to(home.root / "predict.log"):
+        with output_to(home.root / "predict.log" if os.access(home.root, os.W_OK) else Path(os.devnull)):
             heard = hear_with_ray(model.folder, clips)
     else:
         heard = model.hear(clips)
-    return model, model.rows(clips, heard, per_speaker=arguments.per_speaker)
+    return model, model.rows(clips, heard, per_speaker=arguments.per_speaker), inputs
 
 
 def _cell(value: object) -> object:

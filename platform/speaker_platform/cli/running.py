@@ -13,6 +13,7 @@ from speaker_platform.home import Home
 from speaker_platform.reports.outcome import outcome
 from speaker_platform.search.opening import open_search
 from speaker_platform.search.planning import Plan
+from speaker_platform.tracking.store import Store
 
 if TYPE_CHECKING:
     from speaker_platform.search.session import Session
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 @contextmanager
 def working_on(plan: Plan, home: Home, *, started: float | None, resume: str) -> Iterator["Session"]:
     """Without `started`, this is a visit to a search rather than a run of it."""
+    Store(home).refuse_databricks()
     with open_search(plan, started) as journal:
         try:
             with output_to(plan.folder.log) as terminal, showing_progress(plan.folder, terminal):
@@ -29,6 +31,8 @@ def working_on(plan: Plan, home: Home, *, started: float | None, resume: str) ->
 
                 session = Session(journal, home, plan.hardware)
                 with session.running(is_visit=started is None):
+                    if not session.mirror.try_writing():
+                        journal.note(f"MLflow at {session.store.public_uri} is down. The records will be sent later.")
                     yield session
         except (KeyboardInterrupt, SystemExit):
             print(f"Stopped. To resume: {resume}", file=sys.stderr)

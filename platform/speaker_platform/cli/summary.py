@@ -51,8 +51,9 @@ def print_model(record: SearchRecord, model: events.Chosen, console: Console) ->
         console.print(f"\nRegistered {uri}. The champion stays{reason}.", soft_wrap=True)
         commands.append(f"platform models promote {name} {registration.version}")
     for single in record.models.values():
-        if single.role == "single" and model.role == "winner" and single.trials_ended == model.trials_ended:
-            console.print(f"The best single network is {model_uri(record, single)}.")
+        is_beside = single.role == "single" and model.role == "winner" and single.trials_ended == model.trials_ended
+        if is_beside and (single_uri := model_uri(record, single)):
+            console.print(f"The best single network is {single_uri}.")
     console.print("\n  ".join(["\nNext:", *commands, "platform ui"]), soft_wrap=True)
 
 

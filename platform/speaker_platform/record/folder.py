@@ -1,5 +1,6 @@
 """The files of one search."""
 
+import fcntl
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,9 +73,14 @@ class SearchFolder:
     def stop_request(self) -> Path:
         return self.path / "stop"
 
+    @property
+    def fits(self) -> Path:
+        """The folder of all weights and checkpoints."""
+        return self.path / "fits"
+
     def fit(self, name: str | int) -> "FitFiles":
         """A trial's files by its number, or those of a repeat of it."""
-        return FitFiles(*(self.path / "fits" / f"{name}.{kind}" for kind in ("checkpoint", "weights")))
+        return FitFiles(*(self.fits / f"{name}.{kind}" for kind in ("checkpoint", "weights")))
 
     def predictions(self, model: str, kind: str) -> Path:
         """`kind` is held-out, test, or on-CORPUS for another corpus."""
@@ -84,8 +90,12 @@ class SearchFolder:
         return filelock.FileLock(self.path / "lock")
 
     def is_running(self) -> bool:
+        """Tries the lock without writing, so that it works in a read-only home."""
         try:
-            with self.lock().acquire(blocking=False):
-                return False
-        except filelock.Timeout:
+            with Path(self.lock().lock_file).open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            return False
+        except BlockingIOError:
             return True
+        return False

@@ -57,6 +57,8 @@ class JournalReader:
 
 
 class Journal:
+    """Appends events to a search's journal, and keeps `record` up to date with them."""
+
     def __init__(self, folder: SearchFolder, started: float | None) -> None:
         self.folder = folder
         self._reader = JournalReader(folder)
@@ -71,21 +73,10 @@ class Journal:
         `started` is this run's Unix start time. Without it, the run does not count against the budget.
         """
         folder.path.mkdir(parents=True, exist_ok=True)
-        lock = folder.lock()
-        try:
-            # Not at once, because `is_running` holds the lock for an instant.
-            lock.acquire(timeout=1)
-        except filelock.Timeout:
-            raise PlatformError(
-                f"the search {folder.name} is already running; follow it with `platform status {folder.name}`, "
-                "or give another --name"
-            ) from None
-        try:
+        with holding(folder):
             if not folder.journal.exists():
                 write_atomically(folder.journal, _line(created.model_copy(update={"at": time.time()})))
             yield cls(folder, started)
-        finally:
-            lock.release()
 
     def elapsed(self) -> float:
         return self.record.last.elapsed if self._origin is None else time.time() - self._origin
@@ -130,6 +121,24 @@ class Journal:
     def doing(self, text: str) -> None:
         if text != self.record.activity:
             self.append(events.Activity(text=text))
+
+
+@contextmanager
+def holding(folder: SearchFolder) -> Iterator[None]:
+    """The search's lock, which whoever writes to its folder must hold."""
+    lock = folder.lock()
+    try:
+        # Not at once, because `is_running` holds the lock for an instant.
+        lock.acquire(timeout=1)
+    except filelock.Timeout:
+        raise PlatformError(
+            f"the search {folder.name} is already running; follow it with `platform status {folder.name}`, "
+            "or give another --name"
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _line(event: events.Event) -> bytes:

@@ -34,7 +34,7 @@ def _from_run(run_id: str, store: Store) -> tuple[str, str]:
     from mlflow import MlflowException
 
     try:
-        tags = store.connect().get_run(run_id).data.tags
+        tags = store.connect(only_to_read=True).get_run(run_id).data.tags
     except MlflowException as error:
         raise PlatformError(f"cannot read run {run_id} from {store.public_uri}: {error}") from error
     if "search" not in tags:

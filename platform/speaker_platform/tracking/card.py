@@ -1,18 +1,23 @@
 """The model card: facts that travel with a registered model, as JSON for programs and as Markdown for people."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from pydantic import BaseModel, ValidationError
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
+from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.naming import describe
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.reports.rendering import render
+from speaker_platform.reports.scores import score_table
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.inference.ensemble import Ensemble
 from speaker_trainers.tasks.objective import CLASSIFICATION_METRICS, REGRESSION_METRICS
+from speaker_trainers.tasks.targets import Target
 
 CARD_FILE, CARD_TEXT_FILE = "card.json", "MODEL_CARD.md"
 # As each one's page on Hugging Face states it.
@@ -25,6 +30,8 @@ _LICENCES = {
 
 
 class ModelCard(BaseModel):
+    """What a registered model learned from, how it scored, and what it holds."""
+
     name: str
     search: str
     corpus: str
@@ -44,7 +51,7 @@ class ModelCard(BaseModel):
     versions: dict[str, str]
 
     @classmethod
-    def of(cls, record: SearchRecord, model: events.Chosen, ensemble: Ensemble) -> "ModelCard":
+    def of(cls, folder: SearchFolder, record: SearchRecord, model: events.Chosen, ensemble: Ensemble) -> "ModelCard":
         assert record.prepared
         test, targets = record.test_of(model.model), ensemble.targets
         configs = {member.trial: record.trials[member.trial].start.config for member in model.members}
@@ -63,7 +70,7 @@ class ModelCard(BaseModel):
             classes={task: list(target.classes) for task, target in targets.items()},
             ranges={task: (each.lowest, each.highest) for task, each in targets.items() if not each.classes},
             tested=test is not None,
-            scores=test.scores if test else {task: _held_out(model, task) for task in targets},
+            scores=test.scores if test else _held_out_scores(folder, model, targets),
             pretrained=dict(map(_licensed, sorted(sources))),
             versions=record.created.versions,
         )
@@ -84,18 +91,37 @@ class ModelCard(BaseModel):
         return self.data.synthetic
 
     @property
+    def unproven_tasks(self) -> list[str]:
+        """Those where it is not shown to beat a guess made without audio: in format 1, all if it was not tested."""
+        return [task for task, scores in self.scores.items() if not scores.get("beats_baseline")]
+
+    @property
+    def baseline_warning(self) -> str:
+        if not self.unproven_tasks:
+            return ""
+        return f"This model is not shown to beat a guess made without audio for: {', '.join(self.unproven_tasks)}."
+
+    @property
     def measured_on(self) -> str:
         speakers = "unseen speakers" if self.data.unseen_speakers else "speakers that training has SEEN"
         part = "the test split" if self.tested else f"the data that chose the model ({self.protocol})"
-        return f"{part} of {self.name}: {speakers}" + ", with synthetic voices" * self.synthetic
+        return f"{part} of {self.name}: {speakers}{', with synthetic voices' if self.synthetic else ''}"
 
     def markdown(self) -> str:
         return render("model_card.md", card=self)
 
 
-def _held_out(model: events.Chosen, task: str) -> dict[str, float]:
-    names = (*REGRESSION_METRICS, *CLASSIFICATION_METRICS)
-    return {name: model.held_out[f"{task}_{name}"] for name in names if f"{task}_{name}" in model.held_out}
+def baseline_warning(ensemble_folder: Path) -> str:
+    """Empty if there is nothing to say. A model can predict without its card."""
+    return ModelCard.beside(ensemble_folder).baseline_warning if (ensemble_folder / CARD_FILE).exists() else ""
+
+
+def _held_out_scores(
+    folder: SearchFolder, model: events.Chosen, targets: Mapping[str, Target]
+) -> dict[str, dict[str, Any]]:
+    scored = score_table(pd.read_parquet(folder.predictions(model.model, "held-out")), targets)
+    kept = (*REGRESSION_METRICS, *CLASSIFICATION_METRICS, "beats_baseline")
+    return {task: {name: scores[name] for name in kept if name in scores} for task, scores in scored.items()}
 
 
 def _licensed(source: str) -> tuple[str, str]:

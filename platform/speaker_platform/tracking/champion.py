@@ -1,7 +1,13 @@
-"""When a new version becomes `champion`."""
+"""When a search's winner becomes `champion`.
+
+It does if it scores better on the same data or, where scores cannot be compared, if it had the larger corpus.
+It never displaces a version that is pinned, or that predicts a task which it lacks.
+"""
 
 from pydantic import BaseModel
 
+from speaker_platform.corpora.text import counted
+from speaker_platform.reports.rendering import format_metric
 from speaker_trainers.tasks.objective import is_maximised
 
 
@@ -17,35 +23,53 @@ class Standing(BaseModel):
     # Those that it learned from.
     speakers: int
     # Outside the test split, whether or not it was refitted on all of them.
-    corpus_speakers: int = 0
-    corpus_clips: int = 0
+    corpus_speakers: int
+    corpus_clips: int
     synthetic: bool
     unseen_speakers: bool
 
+    @property
+    def corpus_rank(self) -> tuple[bool, bool, int, int]:
+        """Higher for a larger corpus. No amount makes up for synthetic voices, or for speakers shared with test."""
+        return not self.synthetic, self.unseen_speakers, self.corpus_speakers, self.corpus_clips
 
-def challenge(new: Standing, old: Standing | None, old_version: str, *, promoted_by_hand: bool) -> tuple[bool, str]:
-    """Whether `new` takes over from the champion, and why."""
-    if promoted_by_hand or old is None:
-        return False, f"version {old_version} was promoted by hand, and stays until `platform models unpin`"
-    if (new.data, set(new.tasks), new.objective) == (old.data, set(old.tasks), old.objective):
-        if new.protocol == "validation" != old.protocol:
-            # The best of many trials on a few speakers is partly luck, which cross-validation takes out.
-            return False, f"version {old_version} was cross-validated, and this one was not"
-        ours, theirs = (
-            (new.held_out, old.held_out) if new.protocol == old.protocol else (new.validation, old.validation)
-        )
-        better = ours > theirs if is_maximised(new.objective) else ours < theirs
-        return better, f"its held-out {new.objective} is {ours:.4g}, against {theirs:.4g} for version {old_version}"
+
+def challenge(new: Standing, old: Standing, old_version: str) -> tuple[bool, str]:
+    """Whether `new` takes over from a champion that is not pinned, and why."""
+    champion = f"version {old_version}"
     if missing := sorted(set(old.tasks) - set(new.tasks)):
-        return False, f"version {old_version} also predicts {', '.join(missing)}"
+        return False, f"{champion} predicts {', '.join(missing)}, and the new model does not"
+    if difference := _why_incomparable(new, old):
+        wins = new.corpus_rank > old.corpus_rank
+        return wins, f"the scores cannot be compared ({difference}), and {_compare_corpora(new, old, champion)}"
+    # Of a cross-validated model and another, only the validation speakers were held out from both.
+    kind = "held-out" if new.protocol == old.protocol else "validation"
+    ours, theirs = (each.held_out if kind == "held-out" else each.validation for each in (new, old))
+    wins = ours > theirs if is_maximised(new.objective) else ours < theirs
+    shown = [format_metric(new.objective, score) for score in (ours, theirs)]
+    if shown[0] == shown[1] and ours != theirs:
+        shown = [repr(ours), repr(theirs)]
+    verdict = "better than" if wins else "no better than"
+    return wins, f"the new model's {kind} {new.objective} of {shown[0]} is {verdict} {champion}'s {shown[1]}"
+
+
+def _why_incomparable(new: Standing, old: Standing) -> str:
+    if set(new.tasks) != set(old.tasks):
+        return "other tasks"
+    if new.data != old.data:
+        return "other clips, labels or split"
+    return "another objective" if new.objective != old.objective else ""
+
+
+def _compare_corpora(new: Standing, old: Standing, champion: str) -> str:
     if new.synthetic != old.synthetic:
-        return old.synthetic, f"{f'version {old_version}' if old.synthetic else 'it'} learned from synthetic voices"
+        return f"{'the new model' if new.synthetic else champion} learned from synthetic voices"
     if new.unseen_speakers != old.unseen_speakers:
-        seen = "it" if old.unseen_speakers else f"version {old_version}"
-        return new.unseen_speakers, f"{seen} was scored on speakers that it trained on"
-    if new.corpus_speakers == old.corpus_speakers and new.corpus_clips != old.corpus_clips:
-        # A sample made with --max-clips-per-speaker has every speaker.
-        reason = f"it had {new.corpus_clips} clips, and version {old_version} {old.corpus_clips} of as many speakers"
-        return new.corpus_clips > old.corpus_clips, reason
-    reason = f"it learned from {new.speakers} speakers, and version {old_version} from {old.speakers}"
-    return new.speakers > old.speakers, reason
+        return f"{champion if new.unseen_speakers else 'the new model'} was scored on speakers that it trained on"
+    ours, theirs = (
+        f"{counted(each.corpus_speakers, 'speaker')} and {counted(each.corpus_clips, 'clip')}" for each in (new, old)
+    )
+    if new.corpus_rank == old.corpus_rank:
+        return f"the new model's corpus is no larger: both have {ours} outside test"
+    size = "larger" if new.corpus_rank > old.corpus_rank else "smaller"
+    return f"the new model's corpus is {size}: {ours} outside test, against {champion}'s {theirs}"

@@ -1,25 +1,26 @@
 """From what a user calls a model to its folder on this machine."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from speaker_platform.errors import PlatformError
+from speaker_platform.scratch import scratch_folder
+from speaker_platform.tracking.relocation import local_path
 from speaker_platform.tracking.store import Store
 from speaker_trainers.inference.ensemble import ENSEMBLE_FILE
 
-_INSIDE_PACKAGE = Path("data/ensemble")
+INSIDE_PACKAGE = Path("data/ensemble")
 
 
 @contextmanager
 def model_folder(model: str, store: Store) -> Iterator[Path]:
     """`model` is `models:/NAME@ALIAS`, `models:/NAME/VERSION`, a name (meaning its champion), or a folder."""
-    with tempfile.TemporaryDirectory(prefix="speaker-model-") as scratch:
-        package = Path(model) if (Path(model) / "MLmodel").exists() else _download(model, store, scratch)
-        if not (package / _INSIDE_PACKAGE / ENSEMBLE_FILE).exists():
-            raise PlatformError(f"{model} was not made by this platform: it has no {_INSIDE_PACKAGE / ENSEMBLE_FILE}")
-        yield package / _INSIDE_PACKAGE
+    with ExitStack() as downloads:
+        package = Path(model) if (Path(model) / "MLmodel").exists() else _fetch(model, store, downloads)
+        if not (package / INSIDE_PACKAGE / ENSEMBLE_FILE).exists():
+            raise PlatformError(f"{model} was not made by this platform: it has no {INSIDE_PACKAGE / ENSEMBLE_FILE}")
+        yield package / INSIDE_PACKAGE
 
 
 def registry_uri(model: str) -> str:
@@ -28,22 +29,33 @@ def registry_uri(model: str) -> str:
     return f"{uri}@champion" if is_bare_name else uri
 
 
-def _download(model: str, store: Store, destination: str) -> Path:
+def local_copy(source: str, store: Store, downloads: ExitStack) -> Path:
+    """An artifact where it lies, if that is on this machine, or else a download that lasts as long as `downloads`."""
     import mlflow
+
+    if (path := local_path(source)) is None:
+        destination = str(downloads.enter_context(scratch_folder()))
+        return Path(mlflow.artifacts.download_artifacts(source, dst_path=destination, tracking_uri=store.uri))
+    if not path.exists():
+        raise FileNotFoundError(f"{path} is missing")
+    return path
+
+
+def _fetch(model: str, store: Store, downloads: ExitStack) -> Path:
+    from mlflow import MlflowException
     from mlflow.store.artifact.utils.models import get_model_name_and_version
 
     if model.startswith((".", "/", "~")) or Path(model).is_file():
         raise PlatformError(f"{model} is not a model's folder. The model comes first; `platform models` lists them.")
-    uri = registry_uri(model)
-    client = store.connect()
+    uri = source = registry_uri(model)
+    client = store.connect(only_to_read=True)
     try:
-        # MLflow would look a `models:/` URI up in the process's global registry, whatever it is told.
-        is_registered = uri.startswith("models:/")
-        source = (
-            client.get_model_version_download_uri(*get_model_name_and_version(client, uri)) if is_registered else uri
-        )
-        return Path(mlflow.artifacts.download_artifacts(source, dst_path=destination, tracking_uri=store.uri))
-    except (mlflow.MlflowException, OSError) as error:
+        if uri.startswith("models:/"):
+            # MLflow would look the URI up in the process's global registry, whatever it is told.
+            source = client.get_model_version_download_uri(*get_model_name_and_version(client, uri))
+        return local_copy(source, store, downloads)
+    except (MlflowException, OSError, ImportError) as error:
+        cause = store.without_secrets(str(error)).rstrip(".")[:300]
         raise PlatformError(
-            f"cannot get {uri} from {store.public_uri}: {str(error).rstrip('.')[:300]}. `platform models` lists them."
+            f"cannot get {uri} from {store.public_uri}: {cause}. `platform models` lists them."
         ) from error

@@ -9,16 +9,23 @@ from typing import TypeVar
 from speaker_platform.errors import PlatformError
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import JournalReader
+from speaker_platform.tracking.failures import advice, is_outage
+from speaker_platform.tracking.health import store_problem
+from speaker_platform.tracking.registry import claim_name
 from speaker_platform.tracking.runs import SearchRuns
 from speaker_platform.tracking.store import Store
 
 _INTERVAL_SECONDS = 3.0
+# For an error that is no outage but may pass, as when two searches create one experiment.
+_GRACE_SECONDS = 2.0
 # How long a search that has nothing else left to do waits for a server.
 PATIENCE_SECONDS = 150.0
 Result = TypeVar("Result")
 
 
 class Mirror:
+    """One search's copy in MLflow."""
+
     def __init__(self, store: Store, folder: SearchFolder) -> None:
         self._store, self._reader = store, JournalReader(folder)
         self._runs: SearchRuns | None = None
@@ -31,9 +38,31 @@ class Mirror:
     def stop(self) -> None:
         self._stopping.set()
 
+    def try_writing(self) -> bool:
+        """Writes a run, an artifact and to the registry. False if the store is down; raises if it refuses."""
+        if self._store.is_own and not self._store.database.exists():
+            # Making it takes seconds, which the thread spends while Ray starts, and a new one refuses nothing.
+            return True
+
+        def write_to_registry(runs: SearchRuns) -> None:
+            if not self._store.is_own:
+                claim_name(runs.client, self._reader.read().settings.model_name)
+
+        try:
+            self.with_runs(write_to_registry, patience=0)
+        except PlatformError as error:
+            # A server that answers, but fails on a write, will not be cured by waiting.
+            if is_outage(error) and (not self._store.is_server or store_problem(self._store)):
+                return False
+            raise
+        return True
+
     def with_runs(self, action: Callable[[SearchRuns], Result], patience: float = PATIENCE_SECONDS) -> Result:
-        """Brings MLflow up to date, then acts. `action` must be safe to repeat."""
-        deadline = time.monotonic() + (patience if self._store.is_server else min(patience, _INTERVAL_SECONDS))
+        """Brings MLflow up to date, then acts. `action` must be safe to repeat.
+
+        While the store is down, it tries again for `patience` seconds.
+        """
+        started = time.monotonic()
         while True:
             with self._lock:
                 try:
@@ -46,15 +75,16 @@ class Mirror:
                 except PlatformError:
                     raise
                 except Exception as error:
-                    if time.monotonic() >= deadline:
-                        cause = f"{type(error).__name__}: {error}"[:300].replace(
-                            self._store.uri, self._store.public_uri
-                        )
-                        raise PlatformError(f"MLflow at {self._store.public_uri} failed: {cause}") from error
+                    if time.monotonic() - started >= (patience if is_outage(error) else _GRACE_SECONDS):
+                        raise PlatformError(self._explained(error)) from error
             time.sleep(1)
 
     def flush(self, patience: float = PATIENCE_SECONDS) -> None:
         self.with_runs(lambda runs: None, patience)
+
+    def _explained(self, error: Exception) -> str:
+        cause = self._store.without_secrets(f"{type(error).__name__}: {error}")[:300].rstrip(".")
+        return f"MLflow at {self._store.public_uri} failed: {cause}. {advice(error)}".strip()
 
     def _follow(self) -> None:
         while not self._stopping.is_set():

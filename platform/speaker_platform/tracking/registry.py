@@ -1,72 +1,67 @@
 """Registering a model exactly once, and finding a registered one."""
 
-import tempfile
-from collections.abc import Callable
+import json
+import shutil
 from pathlib import Path
 from typing import Any
 
 import filelock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from pydantic import ValidationError
 
+from speaker_platform.files import digest
 from speaker_platform.record import events
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.tracking.card import ModelCard
 from speaker_platform.tracking.champion import Standing, challenge
-from speaker_platform.tracking.packaging import package
+from speaker_platform.tracking.fetching import INSIDE_PACKAGE
+from speaker_platform.tracking.pinning import champion_of, is_pinned, pin, promote_for_search
 from speaker_platform.tracking.runs import SearchRuns
 from speaker_platform.tracking.store import Store
-from speaker_trainers.inference.ensemble import Ensemble
 
-CHAMPION = "champion"
-# The registered model's tag that names the version a search made champion. Any other was promoted by hand.
-PROMOTED_BY_SEARCH = "promoted_by_search"
+# A version's tag with the tasks at which it is not shown to beat the baseline, as a JSON list. Format 1 lacks it.
+UNPROVEN_TAG = "not_shown_to_beat_baseline"
 # What MLflow's tables hold.
 _LONGEST_DESCRIPTION = 5000
 
 
 def register(
-    store: Store, runs: SearchRuns, record: SearchRecord, model: events.Chosen, write: Callable[[Path], None]
+    store: Store, runs: SearchRuns, record: SearchRecord, model: events.Chosen, package: Path
 ) -> events.Registered:
-    """`write` fills a folder with the ensemble. Safe to repeat after a crash at any point."""
-    client, name, key = runs.client, record.settings.model_name, _model_id(record, model)
-    standing = _standing(record, model)
+    """`package` is the model in MLflow's format. Safe to repeat after a crash at any point."""
+    client, name, standing = runs.client, record.settings.model_name, _standing(record, model)
     with registry_lock(store):
+        # Release 0.1.0 packaged models here, under this lock, and left the folder if it was killed.
+        for abandoned in store.home.mlflow.glob("tmp????????"):
+            shutil.rmtree(abandoned, ignore_errors=True)
         if find_model(client, name) is None:
             client.create_registered_model(name)
         found = versions_of(client, record, model)
-        if not found:
-            with tempfile.TemporaryDirectory(dir=store.home.mlflow) as scratch:
-                write(ensemble := Path(scratch) / "ensemble")
-                card = ModelCard.of(record, model, Ensemble.load(ensemble))
-                package(ensemble, card, packaged := Path(scratch) / "model")
-                client.log_artifacts(runs.parent_id, str(packaged), f"models/{model.model}")
-            source = f"{client.get_run(runs.parent_id).info.artifact_uri}/models/{model.model}"
-            tags = {"model_id": key, "search": record.name, "role": model.role, "standing": standing.model_dump_json()}
-            tags["data"] = "synthetic" if standing.synthetic else "real"
-            found = [client.create_model_version(name, source, runs.parent_id, tags, description=_description(card))]
-        version = str(found[0].version)
-        champion, explanation = _contest(client, name, version, standing) if model.role == "winner" else (False, "")
+        version = str((found[0] if found else _create_version(runs, record, model, package)).version)
+        if model.role == "winner":
+            champion, explanation = _contest(client, name, version, standing)
+        else:
+            champion, explanation = False, "only a search's winner can take its place"
     return events.Registered(model=model.model, version=version, champion=champion, explanation=explanation)
 
 
+def claim_name(client: MlflowClient, name: str) -> None:
+    """A write that fails if this user may not add versions of this model."""
+    if find_model(client, name) is None:
+        client.create_registered_model(name)
+    client.set_registered_model_tag(name, "searched_by", "speaker-platform")
+
+
 def registry_lock(store: Store) -> filelock.BaseFileLock:
-    return filelock.FileLock(store.home.mlflow / "registry.lock")
-
-
-def is_pinned(registered: Any) -> bool:
-    holder = registered.aliases.get(CHAMPION)
-    return holder is not None and str(holder) not in registered.tags.get(PROMOTED_BY_SEARCH, "").split()
+    return store.lock("registry.lock")
 
 
 def versions_of(client: MlflowClient, record: SearchRecord, model: events.Chosen) -> list[Any]:
     """The version that this store has of a chosen model, if any."""
     query = f"name = '{record.settings.model_name}' AND tags.model_id = '{_model_id(record, model)}'"
-    return client.search_model_versions(query)
-
-
-def _model_id(record: SearchRecord, model: events.Chosen) -> str:
-    return f"{record.created.id}/{model.model}"
+    own = _choice_digest(model)
+    return [each for each in client.search_model_versions(query) if each.tags.get("choice", own) == own]
 
 
 def find_model(client: MlflowClient, name: str) -> Any:
@@ -78,22 +73,62 @@ def find_model(client: MlflowClient, name: str) -> Any:
         raise
 
 
+def standing_of(version: Any) -> Standing | None:
+    """None unless a search registered it. A shared registry holds other people's versions, with any tags."""
+    if not {"standing", "model_id", "search", "role"} <= version.tags.keys():
+        return None
+    try:
+        return Standing.model_validate_json(version.tags["standing"])
+    except ValidationError:
+        return None
+
+
+def _model_id(record: SearchRecord, model: events.Chosen) -> str:
+    return f"{record.created.id}/{model.model}"
+
+
+def _choice_digest(model: events.Chosen) -> str:
+    """Tells apart the models to which two copies of one search, sharing a server, give the same name."""
+    content = [[member.fit for member in model.members], model.held_out]
+    return digest(json.dumps(content, sort_keys=True).encode())[:8]
+
+
+def _create_version(runs: SearchRuns, record: SearchRecord, model: events.Chosen, package: Path) -> Any:
+    client, card, choice = runs.client, ModelCard.beside(package / INSIDE_PACKAGE), _choice_digest(model)
+    place = f"models/{model.model}-{choice}"
+    client.log_artifacts(runs.parent_id, str(package), place)
+    tags = {
+        "model_id": _model_id(record, model),
+        "choice": choice,
+        "search": record.name,
+        "role": model.role,
+        "standing": _standing(record, model).model_dump_json(),
+        "data": "synthetic" if card.synthetic else "real",
+        UNPROVEN_TAG: json.dumps(card.unproven_tasks),
+    }
+    source = f"{client.get_run(runs.parent_id).info.artifact_uri}/{place}"
+    name = record.settings.model_name
+    return client.create_model_version(name, source, runs.parent_id, tags, description=_description(card))
+
+
 def _contest(client: MlflowClient, name: str, version: str, standing: Standing) -> tuple[bool, str]:
     registered = client.get_registered_model(name)
-    holder = str(registered.aliases.get(CHAMPION, version))
-    wins, explanation = True, ""
-    if holder != version:
-        stored = client.get_model_version(name, holder).tags.get("standing")
-        if by_hand := is_pinned(registered):
-            # So that going back by hand to the search's own choice is a pin too.
-            client.set_registered_model_tag(name, PROMOTED_BY_SEARCH, "")
-        old = Standing.model_validate_json(stored) if stored else None
-        wins, explanation = challenge(standing, old, holder, promoted_by_hand=by_hand)
+    holder = champion_of(registered)
+    if is_pinned(registered):
+        # So that going back by hand to the search's own choice is a pin too.
+        pin(client, name)
+        return (
+            holder == version,
+            f"version {holder} was chosen by hand, and is pinned until `platform models unpin {name}`",
+        )
+    if holder is None or holder == version:
+        wins, explanation = True, ""
+    elif old := standing_of(client.get_model_version(name, holder)):
+        wins, explanation = challenge(standing, old, holder)
+    else:
+        wins, explanation = False, f"no search made version {holder}, so the two cannot be compared"
     if wins:
-        # Both are marked while the alias moves, so that a crash between the calls cannot look like a hand's work.
-        client.set_registered_model_tag(name, PROMOTED_BY_SEARCH, f"{holder} {version}")
-        client.set_registered_model_alias(name, CHAMPION, version)
-        client.set_registered_model_tag(name, PROMOTED_BY_SEARCH, version)
+        promote_for_search(client, name, version, holder)
     return wins, explanation
 
 

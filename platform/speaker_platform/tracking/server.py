@@ -1,16 +1,16 @@
 """MLflow's own server over an embedded store, on loopback."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 from speaker_platform.errors import PlatformError
+from speaker_platform.scratch import afterwards
 from speaker_platform.tracking.store import Store
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
@@ -33,16 +33,14 @@ def serving(store: Store, port: int | None) -> Iterator[Server]:
     environment = {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with log.open("wb") as output:
         process = subprocess.Popen(command, stdout=output, stderr=output, env=environment, start_new_session=True)
-    try:
+    with ExitStack() as ending:
+        ending.callback(process.wait)
+        ending.enter_context(afterwards('kill -s TERM -- "-$1"', process.pid))
         while not _is_listening(port):
             if process.poll() is not None:
                 raise PlatformError(f"the MLflow server did not start; see {log}")
             time.sleep(0.2)
         yield Server(f"http://{_HOST}:{port}", process)
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGTERM)
-        process.wait()
 
 
 def _free_port(wanted: int | None) -> int:

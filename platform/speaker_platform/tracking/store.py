@@ -1,107 +1,107 @@
-"""The MLflow store: the server that MLFLOW_TRACKING_URI names, or SQLite in the platform's home."""
+"""The MLflow store: the one that MLFLOW_TRACKING_URI names, or SQLite in the platform's home."""
 
 import contextlib
 import os
-import sqlite3
-import subprocess
-import sys
-import urllib.parse
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
 
 import filelock
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
+from speaker_platform.tracking.database import DATABASE_FILE, make_ready, readable_copy, sqlite_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+_DATABRICKS_HOSTS = (".databricks.com", ".azuredatabricks.net")
+
 
 @dataclass(frozen=True)
 class Store:
+    """Where runs and registered models are kept, and the way to connect there."""
+
     home: Home
 
     @property
     def uri(self) -> str:
-        return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(self._database)
+        return sqlite_uri(self.database) if self.is_own else os.environ["MLFLOW_TRACKING_URI"]
 
     @property
     def public_uri(self) -> str:
         """Without any user name and password, for showing."""
-        parts = urllib.parse.urlsplit(self.uri)
-        return self.uri.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1) if parts.netloc else self.uri
+        return self.without_secrets(self.uri)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is the database in the home, which the user may also have named."""
+        if not (named := os.environ.get("MLFLOW_TRACKING_URI")):
+            return True
+        # Release 0.1.0 printed it without escapes.
+        path = named.removeprefix("sqlite:///")
+        return os.path.realpath(self.database) in map(os.path.realpath, (path, unquote(path)))
 
     @property
     def is_server(self) -> bool:
-        return self.uri.startswith(("http://", "https://", "databricks"))
+        return self.uri.startswith(("http://", "https://"))
 
     @property
     def artifacts(self) -> Path:
         return self.home.mlflow / "artifacts"
 
     @property
-    def _database(self) -> Path:
-        return self.home.mlflow / "mlflow.db"
+    def database(self) -> Path:
+        return self.home.mlflow / DATABASE_FILE
 
-    def connect(self) -> "MlflowClient":
+    @staticmethod
+    def without_secrets(text: str) -> str:
+        return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+    def refuse_databricks(self) -> None:
+        """Its experiments are workspace paths and its registry has other names and no search by tag."""
+        for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
+            uri = os.environ.get(variable, "").lower()
+            if uri.startswith("databricks") or urlsplit(uri).netloc.partition(":")[0].endswith(_DATABRICKS_HOSTS):
+                raise PlatformError(
+                    f"{variable} names Databricks, which is not supported. "
+                    "Unset it to use the home's own store, or name an open-source MLflow server."
+                )
+
+    def connect(self, *, only_to_read: bool = False) -> "MlflowClient":
         import mlflow
 
-        self.home.mlflow.mkdir(exist_ok=True)
-        # MLflow's processes crash each other when several create or migrate one database.
-        with filelock.FileLock(self.home.mlflow / "lock"):
-            if self.uri == _sqlite_uri(self._database):
-                self._create_or_migrate()
-            try:
+        from speaker_platform.tracking.failures import advice
+
+        self.refuse_databricks()
+        uri = self._ready_uri(only_to_read) if self.is_own else self.uri
+        try:
+            with contextlib.nullcontext() if self.is_server or self._is_read_only else self.lock("lock"):
                 # Not `mlflow.set_tracking_uri`, which would redirect the caller's own runs, and the environment too.
-                return mlflow.MlflowClient(self.uri, os.environ.get("MLFLOW_REGISTRY_URI") or self.uri)
-            except Exception as error:
-                raise PlatformError(f"cannot open the MLflow store at {self.public_uri}: {error}") from error
+                return mlflow.MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+        except Exception as error:
+            message = f"cannot open the MLflow store at {uri}: {str(error).rstrip('.')}. {advice(error)}"
+            raise PlatformError(self.without_secrets(message).strip()) from error
 
     @contextlib.contextmanager
-    def connected(self) -> Iterator["MlflowClient"]:
+    def connected(self, *, only_to_read: bool = False) -> Iterator["MlflowClient"]:
         """For a command that does not retry: MLflow's errors become the user's."""
         from mlflow import MlflowException
 
+        from speaker_platform.tracking.failures import advice
+
         try:
-            yield self.connect()
+            yield self.connect(only_to_read=only_to_read)
         except MlflowException as error:
-            cause = error.message.replace(self.uri, self.public_uri).rstrip(".")[:300]
-            raise PlatformError(f"MLflow at {self.public_uri}: {cause}") from error
+            cause = self.without_secrets(error.message).rstrip(".")[:300]
+            raise PlatformError(f"MLflow at {self.public_uri}: {cause}. {advice(error)}".strip()) from error
 
-    def _create_or_migrate(self) -> None:
-        """Beside the real file, so that a crash midway leaves nothing half made."""
-        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-        stamp, current = self.home.mlflow / "mlflow-version", version("mlflow-skinny")
-        if not self._database.exists():
-            draft = self._database.with_suffix(".draft")
-            for leftover in draft.parent.glob(f"{draft.name}*"):
-                leftover.unlink()
-            SqlAlchemyStore(_sqlite_uri(draft), self.artifacts.as_uri()).engine.dispose()
-            with contextlib.closing(sqlite3.connect(draft)) as database:
-                # Readers, such as the UI, then never block a search's writes.
-                database.execute("PRAGMA journal_mode=WAL")
-            draft.replace(self._database)
-        elif stamp.exists() and stamp.read_text() == current:
-            return
-        else:
-            self._migrate(self._database.with_name(f"before-mlflow-{current}.db"))
-        stamp.write_text(current)
-
-    def _migrate(self, backup: Path) -> None:
-        if not backup.exists():
-            with contextlib.closing(sqlite3.connect(self._database)) as database:
-                database.execute("VACUUM INTO ?", [str(backup)])
-        done = subprocess.run(
-            [sys.executable, "-m", "mlflow", "db", "upgrade", self.uri], capture_output=True, text=True
-        )
-        if done.returncode:
-            cause = done.stderr.strip().splitlines()[-1]
-            raise PlatformError(f"cannot bring {self._database} to this MLflow's schema: {cause}. A copy is {backup}.")
+    def lock(self, name: str) -> filelock.BaseFileLock:
+        self.home.mlflow.mkdir(exist_ok=True)
+        return filelock.FileLock(self.home.mlflow / name)
 
     def experiment(self, client: "MlflowClient", name: str) -> str:
         found = client.get_experiment_by_name(name)
@@ -113,6 +113,17 @@ class Store:
             client.restore_experiment(found.experiment_id)
         return found.experiment_id
 
+    @property
+    def _is_read_only(self) -> bool:
+        paths = [path for path in (self.home.mlflow, self.database) if path.exists()] or [self.home.root]
+        return not all(os.access(path, os.W_OK) for path in paths)
 
-def _sqlite_uri(path: Path) -> str:
-    return f"sqlite:///{path}"
+    def _ready_uri(self, only_to_read: bool) -> str:
+        if not self._is_read_only:
+            # MLflow's processes crash each other when several create or migrate one database.
+            with self.lock("lock"):
+                make_ready(self.database, self.artifacts)
+            return self.uri
+        if not only_to_read:
+            raise PlatformError(f"{self.home.mlflow} is read-only, and this command writes to it")
+        return sqlite_uri(readable_copy(self.database, self.artifacts))

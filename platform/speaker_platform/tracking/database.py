@@ -1,0 +1,140 @@
+"""The SQLite database of a home's own MLflow store: making it, migrating it, and reading it where it is read-only."""
+
+import atexit
+import functools
+import shutil
+import sqlite3
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from urllib.parse import quote
+
+from speaker_platform.errors import PlatformError
+from speaker_platform.scratch import scratch_folder
+from speaker_platform.tracking.pinning import PIN_TRIGGERS
+from speaker_platform.tracking.relocation import point_at_own_artifacts, stray_database
+
+DATABASE_FILE = "mlflow.db"
+_STAMP_FILE = "mlflow-version"
+# As long as MLflow itself waits for another writer.
+_BUSY_SECONDS = 20
+
+
+def sqlite_uri(path: Path) -> str:
+    return f"sqlite:///{quote(str(path))}"
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[sqlite3.Connection]:
+    """A connection that commits if the block succeeds."""
+    try:
+        with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS)) as database, database:
+            yield database
+    except sqlite3.Error as error:
+        raise PlatformError(f"cannot use MLflow's database {path}: {error}") from error
+
+
+def make_ready(path: Path, artifacts: Path) -> None:
+    """Creates or migrates the database, and makes it name `artifacts` whichever folder it was last used in."""
+    stamp, current = path.with_name(_STAMP_FILE), version("mlflow-skinny")
+    if _is_empty(path) and (stray := stray_database(path)):
+        _copy(stray, path)
+    if _is_empty(path):
+        _create(path, artifacts)
+        stamp.write_text(current)
+    elif not stamp.exists() or stamp.read_text() != current:
+        _migrate(path, backup=path.with_name(f"before-mlflow-{current}.db"))
+        stamp.write_text(current)
+    with opened(path) as database:
+        point_at_own_artifacts(database, artifacts)
+        for name, definition in PIN_TRIGGERS.items():
+            database.execute(f"CREATE TRIGGER IF NOT EXISTS {name} {definition}")
+
+
+def readable_copy(path: Path, artifacts: Path) -> Path:
+    """A ready copy that lasts as long as this process. SQLite writes beside a database even to read it."""
+    copy = _lasting_scratch() / f"{len(list(_lasting_scratch().iterdir()))}" / path.name
+    copy.parent.mkdir()
+    if path.with_name(_STAMP_FILE).exists():
+        shutil.copyfile(path.with_name(_STAMP_FILE), copy.with_name(_STAMP_FILE))
+    if path.exists():
+        _copy(path, copy)
+    make_ready(copy, artifacts)
+    return copy
+
+
+def erase_runs(path: Path, run_ids: list[str]) -> None:
+    """MLflow's client only hides a run, and frees nothing."""
+    with opened(path) as database:
+        tables = database.execute(
+            "SELECT tables.name FROM sqlite_master AS tables, pragma_table_info(tables.name) AS columns "
+            "WHERE tables.type = 'table' AND columns.name = 'run_uuid'"
+        ).fetchall()
+        database.execute("CREATE TEMP TABLE erased (id TEXT PRIMARY KEY)")
+        database.executemany("INSERT INTO erased VALUES (?)", [[each] for each in run_ids])
+        for (table,) in tables:
+            database.execute(f'DELETE FROM "{table}" WHERE run_uuid IN erased')
+    # Gives the room back to the disk. If a search is writing just now, SQLite reuses the room instead.
+    with suppress(PlatformError), opened(path) as database:
+        database.execute("VACUUM")
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+@functools.cache
+def _lasting_scratch() -> Path:
+    atexit.register((lifetime := ExitStack()).close)
+    return lifetime.enter_context(scratch_folder())
+
+
+def _is_empty(path: Path) -> bool:
+    if not path.exists():
+        return True
+    with opened(path) as database:
+        return database.execute("SELECT count(*) FROM sqlite_master").fetchone() == (0,)
+
+
+def _copy(source: Path, copy: Path) -> None:
+    """Needs no right to write beside `source`."""
+    try:
+        with (
+            closing(sqlite3.connect(f"{source.as_uri()}?mode=ro", uri=True)) as database,
+            closing(sqlite3.connect(copy)) as duplicate,
+        ):
+            database.backup(duplicate)
+    except sqlite3.Error:
+        # SQLite could not make its index of the write-ahead log. So there is none, and nobody is writing.
+        for ending in ("", "-wal"):
+            if Path(f"{source}{ending}").exists():
+                shutil.copyfile(f"{source}{ending}", f"{copy}{ending}")
+
+
+def _create(path: Path, artifacts: Path) -> None:
+    """Beside the real file, so that a crash midway leaves nothing half made."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    draft = path.with_suffix(".draft")
+    for leftover in draft.parent.glob(f"{draft.name}*"):
+        leftover.unlink()
+    SqlAlchemyStore(sqlite_uri(draft), artifacts.as_uri()).engine.dispose()
+    with opened(draft) as database:
+        # Readers, such as the UI, then never block a search's writes.
+        database.execute("PRAGMA journal_mode=WAL")
+    draft.replace(path)
+
+
+def _migrate(path: Path, backup: Path) -> None:
+    with opened(path) as database:
+        if not backup.exists():
+            (draft := backup.with_suffix(".draft")).unlink(missing_ok=True)
+            database.execute("VACUUM INTO ?", [str(draft)])
+            draft.replace(backup)
+        # A migration may rebuild a table, which SQLite refuses while a trigger names it.
+        for name in PIN_TRIGGERS:
+            database.execute(f"DROP TRIGGER IF EXISTS {name}")
+    command = [sys.executable, "-m", "mlflow", "db", "upgrade", sqlite_uri(path)]
+    if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+        cause = done.stderr.strip().rpartition("\n")[2]
+        raise PlatformError(f"cannot bring {path} to this MLflow's schema: {cause}. A copy is {backup}.")
