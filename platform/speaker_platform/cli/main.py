@@ -29,6 +29,7 @@ COMMANDS = (
     "register",
     "train",
     "evaluate",
+    "delete",
 )
 
 
