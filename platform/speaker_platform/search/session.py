@@ -19,6 +19,7 @@ from speaker_platform.record.journal import Journal
 from speaker_platform.search.feature_origin import origin_for, pin_origin
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.folds import Folds
+from speaker_platform.search.selection.unpinned_encoders import check_unpinned_encoders
 from speaker_platform.search.snapshot import pin_corpus
 from speaker_platform.search.workers.cluster_access import ClusterAccess
 from speaker_platform.search.workers.pool import WorkerPool
@@ -101,8 +102,11 @@ class Session:
         """For the search's own corpus."""
         pin_corpus(self.journal, corpus, dropped_branches, sample_clips)
         assert self._origin
-        pin_origin(self.journal, self._origin)
-        return Fits(self.journal, Folds(corpus), plan, self.pool_opener(features))
+        fits = Fits(self.journal, Folds(corpus), plan, self.pool_opener(features))
+        in_doubt = check_unpinned_encoders(fits, plan, features.keys())
+        known = {name: identity for name, identity in self._origin.encoders.items() if name not in in_doubt}
+        pin_origin(self.journal, self._origin.model_copy(update={"encoders": known}))
+        return fits
 
     def pool_opener(self, features: Features) -> Callable[[], WorkerPool]:
         """One pool at a time has workers, since each would take every device."""
