@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from speaker_platform.corpora.clip_tables.finding import candidates
-from speaker_platform.corpora.clip_tables.reading import INNER_NAME, read_clips
 from speaker_platform.corpora.corpus import PLACE, PROBLEM, UNWANTED, VALUE, with_problem
+from speaker_platform.corpora.readers.clip_tables.finding import candidates
+from speaker_platform.corpora.readers.clip_tables.reading import INNER_NAME, read_clips
 from speaker_platform.corpora.readers.kaldi import read_directory
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.request import CorpusRequest

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from speaker_platform.corpora.audio_paths import absolute_paths
-from speaker_platform.corpora.clip_tables.finding import NoSingleTable
-from speaker_platform.corpora.clip_tables.reading import open_clip_table, tables_of
 from speaker_platform.corpora.readers import kaldi
+from speaker_platform.corpora.readers.clip_tables.finding import NoSingleTable
+from speaker_platform.corpora.readers.clip_tables.reading import open_clip_table, tables_of
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.tables import MissingColumns
 

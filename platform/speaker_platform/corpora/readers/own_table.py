@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from speaker_platform.corpora.clip_tables.reading import INNER_NAME, read_clips
+from speaker_platform.corpora.readers.clip_tables.reading import INNER_NAME, read_clips
 from speaker_platform.corpora.readers.reader import Reader, Reading, Source, require_lone_speakers
 from speaker_platform.corpora.text import map_distinct, some
 

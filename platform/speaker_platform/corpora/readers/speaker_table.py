@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from speaker_platform.corpora.clip_tables.columns import SPEAKER_ALIASES
 from speaker_platform.corpora.corpus import AUDIO_COLUMNS, PLACE, SEGMENT_COLUMNS, place_column
 from speaker_platform.corpora.labels import is_blank, parse_splits
+from speaker_platform.corpora.readers.clip_tables.columns import SPEAKER_ALIASES
 from speaker_platform.corpora.readers.reader import Reading
 from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.speakers import speaker_id, without_speed_mark

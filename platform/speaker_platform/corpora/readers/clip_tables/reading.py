@@ -6,15 +6,15 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.audio_paths import absolute_paths
-from speaker_platform.corpora.clip_tables.bounds import read_bounds
-from speaker_platform.corpora.clip_tables.columns import CLIP_ALIASES, is_nemo, is_speechbrain
-from speaker_platform.corpora.clip_tables.embedded_audio import unpack_audio
-from speaker_platform.corpora.clip_tables.finding import Tables, candidates, find_tables
-from speaker_platform.corpora.clip_tables.lhotse import lhotse_files, read_lhotse
-from speaker_platform.corpora.clip_tables.path_pattern import apply_pattern, audio_below, splits_of_folders
 from speaker_platform.corpora.corpus import PLACE
 from speaker_platform.corpora.genders import parse_gender
 from speaker_platform.corpora.labels import is_blank, parse_number, parse_splits
+from speaker_platform.corpora.readers.clip_tables.bounds import read_bounds
+from speaker_platform.corpora.readers.clip_tables.columns import CLIP_ALIASES, is_nemo, is_speechbrain
+from speaker_platform.corpora.readers.clip_tables.embedded_audio import unpack_audio
+from speaker_platform.corpora.readers.clip_tables.finding import Tables, candidates, find_tables
+from speaker_platform.corpora.readers.clip_tables.lhotse import lhotse_files, read_lhotse
+from speaker_platform.corpora.readers.clip_tables.path_pattern import apply_pattern, audio_below, splits_of_folders
 from speaker_platform.corpora.readers.reader import Reading, Source
 from speaker_platform.corpora.segments import parse_segments
 from speaker_platform.corpora.speakers import speaker_id

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from speaker_platform.corpora.clip_tables.columns import is_nemo, is_speechbrain
 from speaker_platform.corpora.corpus import PLACE, with_problem
+from speaker_platform.corpora.readers.clip_tables.columns import is_nemo, is_speechbrain
 from speaker_platform.corpora.segments import UNREADABLE, parse_times, with_segments
 from speaker_platform.corpora.text import excerpt, map_distinct
 from speaker_platform.errors import PlatformError

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from speaker_platform.corpora.clip_tables.columns import CLIP_ALIASES
 from speaker_platform.corpora.corpus import PROBLEM, UNWANTED, VALUE
 from speaker_platform.corpora.labels import parse_number
+from speaker_platform.corpora.readers.clip_tables.columns import CLIP_ALIASES
 from speaker_platform.corpora.readers.kaldi_pipes import resolve_entry
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.tables.files import JSON_ENDINGS, ending_of, require_real_file
