@@ -4,9 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from speaker_platform.corpora.age_groups import DEFAULT_AGE_GROUP
+from speaker_platform.corpora.corpus import COLUMNS, Corpus
+from speaker_platform.corpora.request import CorpusRequest
+from speaker_platform.corpora.splits.assignment import assign_splits
 from speaker_platform.corpora.splits.by_speaker import split_by_speaker
 from speaker_platform.corpora.usable import keep_usable
 from speaker_platform.errors import PlatformError
+from speaker_platform.search.folds import Folds
 
 people = st.lists(
     st.tuples(st.sampled_from(["female", "male", None]), st.floats(5, 90) | st.just(np.nan), st.integers(1, 3)),
@@ -125,7 +130,41 @@ def test_speakers_who_share_audio_end_on_one_side_of_a_drawn_split(table, load_t
     twins = corpus.clips.groupby("split").first()
     usable = keep_usable(corpus, checks(corpus, same=twins["utterance"]))
     assert usable.unseen_speakers
-    assert sides(usable)[twins["speaker"]].tolist() == ["train"] * 3
+    joined = usable.clips[corpus.clips["speaker"].isin(twins["speaker"])]
+    assert joined[["speaker", "split"]].to_numpy().tolist() == [[twins["speaker"].min(), "train"]] * 9
+    assert usable.clips["speaker"].nunique() == 18
+
+
+@given(st.lists(st.tuples(st.integers(0, 59), st.integers(0, 59)), max_size=3), st.integers(0, 2**32))
+def test_no_chain_of_shared_audio_crosses_a_split_or_a_fold(pairs, seed):
+    ids = pd.Series([f"s{row // 2}" for row in range(120)])
+    clips = pd.DataFrame(dict.fromkeys(COLUMNS, np.nan) | {"speaker": ids, "source": "csv", "split": ""})
+    clips = clips.assign(utterance=clips.index.astype(str), age=clips.index // 2 + 20.0, **{DEFAULT_AGE_GROUP: "x"})
+    corpus = assign_splits(Corpus("c", CorpusRequest(name="csv", split_seed=seed), clips, ("age",)))
+    found = checks(corpus)
+    # Each speaker has two recordings, so pairs can form a chain.
+    for first, second in pairs:
+        found.loc[2 * first, "sound"] = found.loc[2 * second + 1, "sound"]
+    usable = keep_usable(corpus, found)
+    place = usable.clips["split"].copy()
+    for number, rows in enumerate(Folds(usable).cross_validation(5)):
+        place[rows] += f" {number}"
+    assert usable.unseen_speakers and len(usable.clips) == 120
+    assert place.groupby(found["sound"]).nunique().max() == place.groupby(ids).nunique().max() == 1
+
+
+def test_a_speaker_whose_only_clip_is_a_copy_of_test_audio_leaves_test_unseen(table, load_table):
+    corpus = load_table(with_test(table)[2:])
+    usable = keep_usable(corpus, checks(corpus, same=["0/2.wav", "0/3.wav", "19/1.wav"]))
+    assert usable.unseen_speakers and len(usable.left_out) == 1
+
+
+@pytest.mark.parametrize(("tasks", "split"), [(["speaker"], "auto"), (None, "clip")])
+def test_altered_copies_stay_beside_their_originals(table, load_table, tasks, split):
+    originals = table.assign(copy_of=table["path"])
+    both = pd.concat([originals, originals.assign(path="fast-" + table["path"])])
+    clips = load_table(both, tasks, split=split).clips
+    assert clips["split"].nunique() == 3 and clips.groupby("copy_of")["split"].nunique().max() == 1
 
 
 def test_audio_on_both_sides_of_a_supplied_split_leaves_training_and_is_reported(table, load_table):
@@ -140,6 +179,7 @@ def test_unusable_clips_are_listed_until_there_are_too_many(table, load_table):
     corpus = load_table(table)
     usable = keep_usable(corpus, checks(corpus, silent=[0, 7]))
     assert usable.left_out["reason"].tolist() == ["silent"] * 2
+    assert f"2 silent, as in {corpus.clips['path'][0]}" in usable.notes[-1]
     assert usable.labels.index.equals(pd.RangeIndex(58))
     assert usable.clips["key"].equals(usable.clips["utterance"].rename("key"))
     with pytest.raises(PlatformError, match=r"30 of the 60 clips.*not unpacked.*--max-unusable"):

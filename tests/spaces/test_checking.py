@@ -29,6 +29,13 @@ def mistakes(text):
     return str(raised.value)
 
 
+def test_only_a_stored_space_may_normalise_by_speaker_before_pooling():
+    text = "model: {backbone: {choice: [cnn, mlp]}}\nfeatures: {normalize: speaker}"
+    assert "mine.yaml:2: features.normalize: speaker gives every single file the same" in mistakes(text)
+    assert load_space("stored", text, is_stored=True).text == text
+    assert load_space("mine.yaml", text.replace("mlp", "lstm")).plan.stages
+
+
 def test_command_reports_every_mistake_with_its_line_before_reading_the_corpus(platform):
     platform.write("mine.yaml", MANY_MISTAKES)
     message = platform.run("search", "timit", "--space", "mine.yaml", status=1).stderr

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from speaker_platform import api
+from speaker_platform.corpora.corpus import LISTED_SPEAKER, SOUND
 from speaker_platform.reports.effects import Effects
 from speaker_platform.reports.page import write_report
 
@@ -134,6 +135,22 @@ def test_compare_refuses_test_speakers_that_either_trained_on_under_any_name(fin
     clips.assign(speaker="other-" + clips["speaker"], split=clips["split"].mask(moved, "train")).to_parquet(path)
     for order in ("ab", "ba"):
         assert "test set of a holds 1 speaker that b was trained" in platform.run("compare", *order, status=1).stderr
+
+
+def test_compare_pairs_copies_in_another_format_and_doubts_equal_ids(finished, platform):
+    _copy_search(finished, "first", platform, "a")
+    clips = pd.read_parquet(path := _copy_search(finished, "first", platform, "b").clips)
+    tested = clips["speaker"][clips["split"] == "test"].iloc[0]
+    stranger = clips[:1].assign(
+        utterance="new", speaker=tested, split="train", **{LISTED_SPEAKER: tested, SOUND: "new"}
+    )
+    renamed = clips.assign(**dict.fromkeys(["speaker", LISTED_SPEAKER], "other-" + clips["speaker"]))
+    copies = pd.concat([renamed, stranger], ignore_index=True)
+    copies.assign(key=copies.index.astype(str)).to_parquet(path)
+    refusal = platform.run("compare", "a", "b", status=1).stderr
+    assert tested in refusal and "--unrelated-speaker-ids" in refusal
+    age = platform.json("compare", "a", "b", "--unrelated-speaker-ids")["tasks"]["age"]
+    assert (age["difference"], age["clips"]) == (0, finished.result["test"]["age"]["clips"])
 
 
 def test_the_python_api_returns_the_commands_result_and_raises_its_errors(hostile, monkeypatch):

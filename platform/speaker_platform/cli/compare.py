@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in ("a", "b"):
         parser.add_argument(name, metavar=name.upper(), help="a search's name, or a model such as models:/timit/3")
+    parser.add_argument(
+        "--unrelated-speaker-ids",
+        action="store_true",
+        help="equal speaker IDs in the two searches are different people",
+    )
     parser.add_argument("--json", action="store_true", help="print only a JSON object")
 
 
@@ -22,7 +27,8 @@ def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.reports.comparison import compare
 
     home = Home.from_environment()
-    result = compare(_contender(arguments.a, home), _contender(arguments.b, home))
+    a, b = _contender(arguments.a, home), _contender(arguments.b, home)
+    result = compare(a, b, home, unrelated_ids=arguments.unrelated_speaker_ids)
     if arguments.json:
         print(json.dumps(result))
     else:

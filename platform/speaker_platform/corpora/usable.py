@@ -4,18 +4,23 @@ from dataclasses import replace
 
 import pandas as pd
 
-from speaker_platform.corpora.corpus import Corpus, leave_out
-from speaker_platform.corpora.splits.same_audio import separate_same_audio
+from speaker_platform.corpora.corpus import SOUND, Corpus, leave_out
+from speaker_platform.corpora.splits.joining import join_speakers
 from speaker_platform.corpora.tasks import settle_tasks
 from speaker_platform.corpora.text import counted, printable, some
 from speaker_platform.errors import PlatformError
 
+# By the first word of the reason.
 _LIKELY_CAUSES = {
     "missing": "The audio is not unpacked or mounted, or the listed paths are those of another machine.",
     "unreadable": "The files' permissions, or the storage they lie on, keep them from being read.",
     "empty": "A download or a copy did not finish, or segment times are not in seconds.",
     "truncated": "A download or a copy did not finish, or segment times are not in seconds.",
-    "undecodable": "The files are not audio: perhaps Git LFS pointers, archives or samples without a header.",
+    "undecodable": "The files are not audio, or are samples without a header.",
+    "Git": "These are Git LFS pointers, not the audio. Run `git lfs pull` in their repository.",
+    "shorten-compressed": "Convert them with sph2pipe or, if a Kaldi wav.scp calls it, pass --run-pipes.",
+    "sample": "The headers are damaged, or the files are not speech.",
+    "longer": "Give each stretch of speech a row of its own, with start and end.",
     "silent": "The wrong channel or input was recorded, or a conversion went wrong.",
     "non-finite": "A conversion went wrong.",
     "no": "Channels are counted from 0.",
@@ -24,18 +29,20 @@ _LIKELY_CAUSES = {
 
 def keep_usable(corpus: Corpus, checks: pd.DataFrame) -> Corpus:
     """`checks` has the index of `corpus.clips`, and the columns key, sound, seconds and problem."""
-    clips = corpus.clips.assign(key=checks["key"], seconds=checks["seconds"].astype(float))
+    clips = corpus.clips.assign(key=checks["key"], seconds=checks["seconds"].astype(float), **{SOUND: checks["sound"]})
     clips, unusable = leave_out(clips, checks["problem"])
     if clips.empty or len(unusable) > corpus.request.max_unusable * len(checks):
         raise PlatformError(_explain(corpus, unusable))
     notes = corpus.notes
     if len(unusable):
-        reasons = some((f"{count:,} {reason}" for reason, count in unusable["reason"].value_counts().items()), 8)
+        by_reason = sorted(unusable.groupby("reason")["path"], key=lambda each: -len(each[1]))
+        reasons = some((f"{len(paths):,} {reason}, as in {paths.iloc[0]}" for reason, paths in by_reason), 8)
         notes += (f"{counted(len(unusable), 'clip')} with unusable audio left out: {reasons}.",)
     corpus = replace(corpus, clips=clips, notes=notes, left_out=pd.concat([corpus.left_out, unusable]))
-    corpus = separate_same_audio(corpus, checks["sound"][clips.index])
+    corpus = join_speakers(corpus)
     tidy = replace(corpus, clips=corpus.clips.reset_index(drop=True), left_out=corpus.left_out.reset_index(drop=True))
-    return settle_tasks(tidy)
+    # A pinned corpus keeps the classes that its trials were trained for.
+    return tidy if tidy.split_is_pinned else settle_tasks(tidy)
 
 
 def _explain(corpus: Corpus, unusable: pd.DataFrame) -> str:
@@ -46,4 +53,6 @@ def _explain(corpus: Corpus, unusable: pd.DataFrame) -> str:
         f"({len(examples):,}) is: {reason}, as in {printable(examples.iloc[0])}. "
         + _LIKELY_CAUSES.get(reason.split()[0], "")
     )
-    return message + (" To go on with the rest, pass --max-unusable 1." if len(unusable) < len(corpus.clips) else "")
+    if len(unusable) < len(corpus.clips):
+        message += " To go on with the rest, pass --max-unusable 1."
+    return message

@@ -12,6 +12,11 @@ def model_uri(record: SearchRecord, model: events.Chosen) -> str | None:
     return f"models:/{record.settings.model_name}/{registration.version}" if registration else None
 
 
+def device_verdicts(record: SearchRecord) -> dict[str, dict[str, str]]:
+    """By each kind of GPU's name: the level that its self-check allowed, and why if that is not the best."""
+    return {name: {"level": check.level, "reason": check.reason} for name, check in record.devices.items()}
+
+
 def outcome(record: SearchRecord) -> dict[str, Any]:
     winner, prepared = record.winner(), record.prepared
     registration = record.registration_of(winner.model) if winner else None
@@ -31,6 +36,7 @@ def outcome(record: SearchRecord) -> dict[str, Any]:
         else None,
         "synthetic": prepared and prepared.synthetic,
         "unseen_speakers": prepared and prepared.unseen_speakers,
+        "devices": device_verdicts(record),
         "seconds": record.last.elapsed,
         "notes": record.notes,
     }

@@ -1,14 +1,12 @@
 """A search from its plan to its registered model. Each step is skipped if the journal says that it is done."""
 
 import math
-from dataclasses import replace
-
-import pandas as pd
 
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
 from speaker_platform.search.fits import Fit, Fits
+from speaker_platform.search.other_corpora import NothingUnseen, unheard_part
 from speaker_platform.search.planning import Plan
 from speaker_platform.search.publishing import publish_tables
 from speaker_platform.search.scope import prepare_within_budget
@@ -16,11 +14,9 @@ from speaker_platform.search.selection.choosing import Chooser
 from speaker_platform.search.selection.registering import register_model
 from speaker_platform.search.selection.testing import score_on_test
 from speaker_platform.search.session import Session
+from speaker_platform.search.snapshot import data_fingerprint
 from speaker_platform.search.trials.director import TrialDirector, all_failed
 from speaker_platform.tracking.publishing import publish_report
-
-# Two of these may give one name to different people.
-_SOURCES_WITH_OWN_NAMES = ("csv", "kaldi")
 
 
 def drive(plan: Plan, session: Session) -> None:
@@ -49,27 +45,26 @@ def drive(plan: Plan, session: Session) -> None:
             register_model(fits, model, session.store, session.mirror)
     if space.plan.tables:
         session.mirror.with_runs(lambda runs: publish_tables(runs, record))
+    unscored = []
     for other in plan.test_corpora:
-        if record.test_of(winner.model, other.name) is None:
+        try:
             _test_on(session, fits, winner, corpus, other)
+        except NothingUnseen as reason:
+            unscored.append(str(reason))
+            if plan.inherits_test_corpora:
+                journal.note(str(reason))
     session.mirror.with_runs(lambda runs: publish_report(runs, journal.folder, record))
+    if unscored and not plan.inherits_test_corpora:
+        raise PlatformError("\n".join(unscored))
 
 
 def _test_on(session: Session, fits: Fits, model: events.Chosen, own: Corpus, other: Corpus) -> None:
+    """Unless the model has been scored on just these clips and labels before."""
     configs = (fits.description(Fit.named(member.fit)).config for member in model.members)
     other, features = session.prepare(other, list({each: None for config in configs for each in config.extractions()}))
-    seen = own.clips.iloc[fits.folds.development]
-    same_name = _people(other.clips).isin(_people(seen)) & ~other.clips["source"].isin(_SOURCES_WITH_OWN_NAMES)
-    shared_voices = other.clips["speaker"][other.clips["key"].isin(seen["key"]) | same_name]
-    if len(shared_voices):
-        is_seen = other.clips["speaker"].isin(shared_voices)
-        if is_seen.all():
-            raise PlatformError(f"--test-on: the model was trained on every speaker of {other.name}")
-        session.journal.note(f"{other.name}: {shared_voices.nunique()} speakers were in training and are not scored.")
-        other = replace(other, clips=other.clips.assign(split=other.clips["split"].mask(is_seen, "train")))
-    score_on_test(fits, model, other, session.pool_opener(features))
-
-
-def _people(clips: pd.DataFrame) -> pd.Series:
-    """Named as in a combination of corpora, whether or not these clips are one."""
-    return clips["source"] + "/" + clips["speaker"].str.rpartition("/")[2]
+    other = unheard_part(other, own)
+    for note in other.notes:
+        session.journal.note(note)
+    earlier = session.journal.record.test_of(model.model, other.name)
+    if earlier is None or earlier.data_fingerprint != data_fingerprint(other):
+        score_on_test(fits, model, other, session.pool_opener(features))

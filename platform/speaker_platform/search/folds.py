@@ -5,20 +5,24 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from speaker_platform.corpora.corpus import Corpus
+from speaker_platform.corpora.corpus import SEGMENT_COLUMNS, Corpus
 from speaker_platform.spaces.plan import Subset
 from speaker_trainers.tasks.targets import Target
 from speaker_trainers.training.job import Fold
 
 
 class Folds:
+    """Divides a corpus's row numbers for training: as its split does, into subsets, or into folds by speaker."""
+
     def __init__(self, corpus: Corpus) -> None:
         clips = corpus.clips
         self.train, self.validation, self.test = (
             np.flatnonzero(clips["split"] == split) for split in ("train", "validation", "test")
         )
         self.development = np.flatnonzero(clips["split"] != "test")
-        self.speakers = speaker_numbers(clips)
+        # Where each row's audio is now.
+        self.recordings = clips[["utterance", "path", *SEGMENT_COLUMNS, "seconds"]]
+        self.speakers = pd.factorize(clips["speaker"], sort=True)[0]
         self._seed = corpus.request.split_seed
         self._labels = corpus.labels.iloc[self.development].reindex(clips.index)
         self._strata = np.zeros(len(clips), int)
@@ -69,7 +73,3 @@ class Folds:
 
     def count_speakers(self, rows: np.ndarray) -> int:
         return len(np.unique(self.speakers[rows]))
-
-
-def speaker_numbers(clips: pd.DataFrame) -> np.ndarray:
-    return pd.factorize(clips["speaker"], sort=True)[0]

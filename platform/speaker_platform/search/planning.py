@@ -2,8 +2,9 @@
 
 import secrets
 import time
-from dataclasses import astuple, dataclass
-from typing import TYPE_CHECKING
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.errors import PlatformError
@@ -24,10 +25,14 @@ if TYPE_CHECKING:
     from speaker_platform.corpora.corpus import Corpus
 
 DEFAULT_MINUTES = 20
+# Corpus options that a resume may give anew. What they do to the clips is compared instead.
+_MAY_CHANGE = ("data", "speakers", "unrelated_speaker_ids")
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A checked request: what the driver is to do, with every default and stored setting filled in."""
+
     folder: SearchFolder
     settings: SearchSettings
     budget: Budget
@@ -35,6 +40,8 @@ class Plan:
     corpus: "Corpus"
     test_corpora: "list[Corpus]"
     hardware: Hardware
+    # Whether `test_corpora` are those of an earlier command. A fault in one then does not fail this command.
+    inherits_test_corpora: bool = False
 
 
 def plan_search(request: SearchRequest, home: Home) -> Plan:
@@ -46,20 +53,17 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
     else:
         space_name = space_for(request.corpus.name, request.space)
         text = request.space_text or read_space(space_name)
-    space = load_space(space_name, text, request.tasks)
+    space = load_space(space_name, text, request.tasks, is_stored=record is not None)
     if companion := space.plan.companion:
         load_space(companion.space, read_space(companion.space))
 
     # Only now, so that a mistake in the space is reported without waiting for pandas.
-    from speaker_platform.corpora.loading import load_corpus, load_test_corpus
-    from speaker_platform.corpora.sampling import sample_of
     from speaker_platform.search.suitability import check_suits_corpus
 
     tasks = request.tasks or (stored.tasks if stored else space.default_tasks())
-    corpus = load_corpus(corpus_as_meant(request.corpus, space, stored), home, tasks)
-    if record and record.prepared and record.prepared.sample_clips:
-        corpus = sample_of(corpus, record.prepared.sample_clips)
+    corpus = _read_corpus(corpus_as_meant(request.corpus, space, stored), tasks, home, folder, record)
     check_suits_corpus(space, corpus)
+    corpus, test_corpora = _read_test_corpora(request.test_on, corpus, home, record)
     settings = SearchSettings(
         corpus=corpus.request.model_dump(mode="json"),
         space_name=space_name,
@@ -70,11 +74,9 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
         model_name=check_name("model name", request.model_name or (stored.model_name if stored else corpus.name)),
         max_model_bytes=request.max_model_bytes or (stored.max_model_bytes if stored else None),
     )
-    test_on, (cpus, gpus, memory) = request.test_on, astuple(request.hardware)
+    cpus, gpus, memory = astuple(request.hardware)
     if record and (before := record.opened):
-        test_on = list(map(CorpusRequest.model_validate, before.test_on)) if test_on is None else test_on
         cpus, gpus, memory = cpus or before.cpus, before.gpus if gpus is None else gpus, memory or before.memory
-    same_groups = {"age_groups": corpus.request.age_groups}
     return Plan(
         folder=folder
         or SearchFolder.named(home, f"{corpus.name[:70]}-{time.strftime('%m%d-%H%M')}-{secrets.token_hex(2)}"),
@@ -82,12 +84,52 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
         budget=_budget(request, space, record),
         space=space,
         corpus=corpus,
-        test_corpora=[
-            load_test_corpus(other.model_copy(update=same_groups), home, corpus.tasks, corpus.classes)
-            for other in test_on or ()
-        ],
+        test_corpora=test_corpora,
         hardware=Hardware(cpus, gpus, memory),
+        inherits_test_corpora=request.test_on is None,
     )
+
+
+def _read_corpus(
+    request: CorpusRequest,
+    tasks: list[str] | None,
+    home: Home,
+    folder: SearchFolder | None,
+    record: SearchRecord | None,
+) -> "Corpus":
+    from speaker_platform.corpora.loading import load_corpus
+    from speaker_platform.corpora.sampling import sample_of
+    from speaker_platform.corpora.tasks import task_names
+    from speaker_platform.search.stored_corpus import has_format_1_corpus, stored_corpus
+
+    if not (folder and record and record.prepared):
+        return load_corpus(request, home, tasks)
+    # With another corpus or other tasks, the search is about to be refused, with the difference.
+    is_same = request.name == record.settings.corpus["name"] and {*task_names(tasks or ())} == {*record.settings.tasks}
+    if is_same and has_format_1_corpus(folder):
+        return stored_corpus(request, home, folder, record)
+    corpus = load_corpus(request, home, tasks)
+    return sample_of(corpus, record.prepared.sample_clips) if record.prepared.sample_clips else corpus
+
+
+def _read_test_corpora(
+    asked: list[CorpusRequest] | None, own: "Corpus", home: Home, record: SearchRecord | None
+) -> "tuple[Corpus, list[Corpus]]":
+    """Those asked for, else those of the search's last run. `own` comes back with a note on any that is dropped."""
+    from speaker_platform.search.other_corpora import read_other, unheard_part, with_distinct_names
+
+    others = [read_other(request, own, home) for request in asked or ()]
+    for other in others:
+        # As far as IDs tell, a corpus with nobody to score is refused now, and not after the trials.
+        unheard_part(other, own)
+    if asked is None and record and record.opened:
+        for stored in record.opened.test_on:
+            request = CorpusRequest.model_validate(_without_generated_demo(stored))
+            try:
+                others.append(read_other(request, own, home))
+            except PlatformError as error:
+                own = replace(own, notes=(*own.notes, f"The earlier --test-on {request.name} is dropped: {error}"))
+    return own, with_distinct_names(others, record)
 
 
 def plan_companion(plan: Plan, companion: Companion, home: Home) -> Plan:
@@ -116,7 +158,7 @@ def refuse_changes(record: SearchRecord, new: SearchSettings) -> None:
     """The corpus may have moved: its content is compared once it has been read."""
     old = record.settings
     before = CorpusRequest.model_validate(old.corpus).model_dump(mode="json")
-    pairs = {f"corpus {name}": (before[name], value) for name, value in new.corpus.items() if name != "data"}
+    pairs = {f"corpus {name}": (before[name], value) for name, value in new.corpus.items() if name not in _MAY_CHANGE}
     fixed = ("objectives", "seed", "model_name", "max_model_bytes")
     pairs |= {name: (getattr(old, name), getattr(new, name)) for name in fixed}
     pairs["tasks"] = (sorted(old.tasks), sorted(new.tasks))
@@ -135,7 +177,16 @@ def corpus_as_meant(corpus: CorpusRequest, space: Space, stored: SearchSettings 
         groups = space.plan.age_groups if "age_groups" not in corpus.model_fields_set else None
         return corpus.model_copy(update={"age_groups": groups}) if groups else corpus
     given = corpus.model_dump(exclude_unset=True)
-    return CorpusRequest.model_validate({**stored.corpus, **given, "data": {**stored.corpus["data"], **corpus.data}})
+    before = _without_generated_demo(stored.corpus)
+    return CorpusRequest.model_validate({**before, **given, "data": {**before["data"], **corpus.data}})
+
+
+def _without_generated_demo(request: dict[str, Any]) -> dict[str, Any]:
+    """A stored request names the demo's folder in the home as it was then. The home may have been moved or copied."""
+    data = dict(request["data"])
+    if "demo" in data and Path(data["demo"]).match("corpora/demo-v*"):
+        del data["demo"]
+    return {**request, "data": data}
 
 
 def _check_objectives(objectives: list[str], corpus: "Corpus") -> list[str]:

@@ -31,7 +31,7 @@ MOST_GRID_POINTS = 10_000
 _RANDOM_POINTS = 100
 
 
-def check_space(space: Space, tasks: Sequence[str], problems: Problems) -> None:
+def check_space(space: Space, tasks: Sequence[str], problems: Problems, *, is_new: bool = False) -> None:
     _check_distributions(space, problems)
     for branch in set(space.plan.optional_branches) - set(space.outer_branches()):
         problems.add(1, ["search", "optional_branches"], f"the first one_of has no branch named {branch}")
@@ -43,7 +43,9 @@ def check_space(space: Space, tasks: Sequence[str], problems: Problems) -> None:
     for scope in _branch_combinations(space, problems):
         for point in _telling_points(scope, tasks):
             used |= {id(each) for each in point.origins.values()}
-            _validate(point, problems)
+            config = _validate(point, problems)
+            if config and is_new:
+                _check_usable_on_one_file(config, point, problems)
     for path, each in space.walk():
         if path[0] in SECTIONS and not problems and id(each) not in used:
             condition = SECTIONS[path[0]].model_construct().unused_fields().get(path[1], "to other settings")
@@ -164,6 +166,16 @@ def _validate(point: Point, problems: Problems) -> TrialConfig | None:
                 path = path[:-1]
             problems.add(_line(point.origins, path), path, message)
         return None
+
+
+def _check_usable_on_one_file(config: TrialConfig, point: Point, problems: Problems) -> None:
+    """Not a rule of the config itself, because stored searches and models that break it must still open."""
+    if config.features.normalize == "speaker" and config.summary:
+        path = ("features", "normalize")
+        message = (
+            f"speaker gives every single file the same {config.summary} over time: use global, or a sequence backbone"
+        )
+        problems.add(_line(point.origins, path), path, message)
 
 
 def _line(origins: dict[FieldPath, Field], path: FieldPath) -> int:

@@ -50,12 +50,15 @@ def _read_text(name_or_path: str) -> str:
         raise PlatformError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
 
 
-def load_space(source: str, text: str, tasks: Sequence[str] | None = None) -> Space:
-    """Raises with every mistake at once. `tasks` are checked if given, else those that the space names."""
+def load_space(source: str, text: str, tasks: Sequence[str] | None = None, *, is_stored: bool = False) -> Space:
+    """Raises with every mistake at once. `tasks` are checked if given, else those that the space names.
+
+    The space of an existing search `is_stored`. It must open even if a new search could not use it.
+    """
     problems = Problems(source)
     space = parse_space(text, problems)
     named = [task for task in space.named_tasks() if task != EACH_TASK]
-    check_space(space, list(dict.fromkeys([*(tasks or ["age", "gender"]), *named])), problems)
+    check_space(space, list(dict.fromkeys([*(tasks or ["age", "gender"]), *named])), problems, is_new=not is_stored)
     problems.raise_any()
     return space
 

@@ -9,6 +9,7 @@ from mlflow.entities import Metric, Param, RunTag, ViewType
 
 from speaker_platform.record.naming import describe, parameters
 from speaker_platform.record.state import SearchRecord, TrialRecord
+from speaker_platform.reports.outcome import device_verdicts
 from speaker_platform.tracking.store import Store
 from speaker_platform.tracking.views import CAN_WIN_TAG, save_views
 from speaker_trainers.tasks.objective import RELATIVE_ERROR
@@ -138,6 +139,7 @@ class SearchRuns:
             params |= {"data_fingerprint": prepared.data_fingerprint, "split_fingerprint": prepared.split_fingerprint}
             params |= {f"{split}_speakers": count for split, count in prepared.speakers.items()}
         tags = {f"version.{name}": value for name, value in record.created.versions.items()} | self._data_tags()
+        tags |= _origin_tags(record)
         tags |= {"test_uses": str(record.test_uses), "reason": record.closed.reason if record.closed else ""}
         values = {f"trials_{state}": float(count) for state, count in record.counts().items()} | _winner_metrics(record)
         self._log(self.parent_id, [Metric(*each, _ms(record.last.at), 0) for each in values.items()], params, tags)
@@ -168,6 +170,16 @@ class SearchRuns:
         ]
         tagged = [RunTag(name, value[:_LONGEST_TAG]) for name, value in tags.items()]
         self.client.log_batch(run_id, metrics, named, tagged, synchronous=True)
+
+
+def _origin_tags(record: SearchRecord) -> dict[str, str]:
+    """What computed the search. Names of devices and encoders go in the values, where MLflow allows any character."""
+    tags = {}
+    if record.devices:
+        tags["devices"] = json.dumps(device_verdicts(record))
+    if record.feature_origin:
+        tags["feature_origin"] = record.feature_origin.model_dump_json()
+    return tags
 
 
 def _winner_metrics(record: SearchRecord) -> dict[str, float]:

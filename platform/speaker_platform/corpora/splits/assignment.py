@@ -7,6 +7,7 @@ import pandas as pd
 from speaker_platform.corpora.age_groups import DEFAULT_AGE_GROUP
 from speaker_platform.corpora.corpus import Corpus, leave_out, reason_where
 from speaker_platform.corpora.splits.by_speaker import on_both_sides, split_by_speaker
+from speaker_platform.corpora.splits.joining import hold_out_equal_ids
 from speaker_platform.corpora.splits.seen_speakers import split_by_clip, split_within_speakers
 from speaker_platform.corpora.tasks import STANDARD_TASKS
 from speaker_platform.corpora.text import counted, some
@@ -64,11 +65,15 @@ def _by_speaker(corpus: Corpus) -> Corpus:
         notes += remarks
     splits = pd.concat(parts).reindex(clips.index)
     supplied = frozenset(clips["speaker"][(clips["split"] == "test") & (splits == "test")].unique())
-    corpus = replace(corpus, notes=tuple(notes), supplied_test_speakers=supplied)
-    if shared := on_both_sides(clips["speaker"], splits, "test"):
+    corpus = replace(
+        corpus, clips=corpus.clips.assign(split=splits), notes=tuple(notes), supplied_test_speakers=supplied
+    )
+    if len(request.sources) > 1:
+        corpus = hold_out_equal_ids(corpus)
+    if shared := on_both_sides(corpus.clips["speaker"], corpus.clips["split"], "test"):
         cause = (
             f"The supplied split has {counted(len(shared), 'speaker')} on both sides ({some(shared)}), "
             "which --split speaker would put right"
         )
-        return _with_seen_speakers(corpus, splits, cause)
-    return replace(corpus, clips=corpus.clips.assign(split=splits))
+        return _with_seen_speakers(corpus, corpus.clips["split"], cause)
+    return corpus

@@ -16,8 +16,7 @@ def split_within_speakers(clips: pd.DataFrame, seed: int) -> pd.Series:
     if (supplied != "").all() and (sides == 3).all():
         return supplied
     # Clips of one video share a room and a microphone, which would give the speaker away.
-    videos = clips["video"].fillna("") if "video" in clips else pd.Series("", index=clips.index)
-    units = pd.DataFrame({"speaker": clips["speaker"], "utterance": videos.mask(videos == "", clips["utterance"])})
+    units = pd.DataFrame({"speaker": clips["speaker"], "utterance": _value_or(clips, "video", _originals(clips))})
     distinct = units.drop_duplicates()
     turn = turns(distinct, ["speaker"], seed)
     size = distinct.groupby("speaker")["speaker"].transform("size")
@@ -36,4 +35,15 @@ def split_by_clip(clips: pd.DataFrame, labels: pd.DataFrame, seed: int) -> pd.Se
         chosen = np.diff(np.floor(np.arange(len(rest) + 1) * share + 0.5)) > 0
         splits.loc[rest[chosen]] = split
         rest = rest[~chosen]
-    return splits
+    return splits.groupby(_originals(clips)).transform("first")
+
+
+def _originals(clips: pd.DataFrame) -> pd.Series:
+    """Each clip's name or, for an altered copy, its original's, so that the two stay on one side."""
+    return _value_or(clips, "copy_of", clips["utterance"])
+
+
+def _value_or(clips: pd.DataFrame, column: str, default: pd.Series) -> pd.Series:
+    if column not in clips:
+        return default
+    return clips[column].mask(clips[column].fillna("") == "", default)

@@ -9,7 +9,8 @@ from speaker_platform.record import events
 from speaker_platform.reports.predictions import prediction_table, write_table
 from speaker_platform.reports.scores import score_table
 from speaker_platform.search.fits import Fit, Fits
-from speaker_platform.search.folds import speaker_numbers
+from speaker_platform.search.other_corpora import locations
+from speaker_platform.search.snapshot import data_fingerprint
 from speaker_platform.search.workers.pool import WorkerPool
 from speaker_trainers.inference.ensemble import blend
 
@@ -28,10 +29,14 @@ def score_on_test(
     rows, name = np.flatnonzero(corpus.clips["split"] == "test"), corpus.name if other_pool else ""
     requests = [(fit, rows) for fit in member_fits(fits, model)]
     fits.journal.doing(f"Scoring on {name or 'the test split'}")
-    outputs = fits.outputs(requests, other_pool() if other_pool else None, speaker_numbers(corpus.clips))
+    outputs = fits.outputs(requests, other_pool() if other_pool else None)
     blended = blend(outputs, [member.shares for member in model.members])
     targets = fits.folds.targets(fits.folds.development)
     targets = {task: target for task, target in targets.items() if task in blended and task in corpus.tasks}
     table = prediction_table(corpus, rows, blended, targets, model.calibration)
     write_table(table, fits.journal.folder.predictions(model.model, f"on-{name}" if name else "test"))
-    fits.journal.append(events.Tested(model=model.model, corpus=name, scores=score_table(table, targets)))
+    tested = events.Tested(model=model.model, corpus=name, scores=score_table(table, targets))
+    if other_pool:
+        tested.data, tested.data_fingerprint = locations(corpus), data_fingerprint(corpus)
+        tested.speakers_left_out = corpus.clips["speaker"].nunique() - table["speaker"].nunique()
+    fits.journal.append(tested)

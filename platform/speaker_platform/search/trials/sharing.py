@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from speaker_platform.record.state import TaskSet, TrialRecord
 from speaker_platform.spaces.distributions import Choice
-from speaker_platform.spaces.space import ONLY_TASK, Choose, Fork, Point, Scope, enumerate_draws
+from speaker_platform.spaces.space import ONLY_TASK, Choose, FieldPath, Fork, Point, Scope, enumerate_draws
 
 Option = TypeVar("Option")
 Choices = dict[str, Any]
@@ -15,7 +15,7 @@ Choices = dict[str, Any]
 _GUARANTEED_SHARE = 0.6
 # Trials that come to nothing take no time, so an option that only has such would be owed its share for ever.
 _EMPTY_TRIALS_TO_FORFEIT = 5
-_ONLY = ("tasks", ONLY_TASK)
+_ONLY: FieldPath = ("tasks", ONLY_TASK)
 
 
 def owed_option(trials: Mapping[Option, Sequence[TrialRecord]], elapsed: float | None) -> Option | None:

@@ -1,0 +1,104 @@
+"""The corpora of `--test-on`: reading and naming them, and leaving out what the model has heard."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from speaker_platform.corpora.corpus import Corpus
+from speaker_platform.corpora.loading import load_test_corpus
+from speaker_platform.corpora.request import CorpusRequest
+from speaker_platform.corpora.same_speaker import UNRELATED_IDS_HINT, Listing, number_recordings, number_speakers
+from speaker_platform.corpora.text import counted, some
+from speaker_platform.errors import PlatformError
+from speaker_platform.home import Home
+from speaker_platform.record.state import SearchRecord
+
+_LONGEST_NAME = 80
+
+
+class NothingUnseen(PlatformError):
+    """The model has heard every labelled speaker of a corpus that it was to be tested on."""
+
+
+def read_other(request: CorpusRequest, own: Corpus, home: Home) -> Corpus:
+    """With the tasks, classes and age groups of the search's own corpus."""
+    request = request.model_copy(update={"age_groups": own.request.age_groups})
+    return load_test_corpus(request, home, own.tasks, own.classes)
+
+
+def locations(corpus: Corpus) -> dict[str, str]:
+    return {source: str(path) for source, path in corpus.request.data.items()}
+
+
+def with_distinct_names(corpora: Sequence[Corpus], record: SearchRecord | None) -> list[Corpus]:
+    """Scores are stored by name, so no two corpora of a search may share one, in this command or across several."""
+    distinct = list({str(locations(corpus)): corpus for corpus in corpora}.values())
+    earlier = [test for test in record.tests if test.corpus and test.data] if record else []
+    # In lower case, since each becomes part of a file's name.
+    taken = {test.corpus.lower() for test in earlier}
+    wanted = Counter(corpus.name.lower() for corpus in distinct)
+    named = []
+    for corpus in distinct:
+        name = next((test.corpus for test in earlier if test.data == locations(corpus)), None)
+        if name is None:
+            candidates = _names_for(corpus, is_ambiguous=wanted[corpus.name.lower()] > 1)
+            name = next(each for each in candidates if each.lower() not in taken)
+            taken.add(name.lower())
+        note = f"Scores on {some(corpus.request.data.values())} go by the name {name}."
+        named.append(corpus if name == corpus.name else replace(corpus, name=name, notes=(*corpus.notes, note)))
+    return named
+
+
+def _names_for(corpus: Corpus, *, is_ambiguous: bool) -> Iterator[str]:
+    """Its own name, then that with the table's or folder's, then with a number too."""
+    if not is_ambiguous:
+        yield corpus.name
+    path = next(iter(corpus.request.data.values()))
+    place = path.parent.name if path.is_dir() and path.name == corpus.name else path.stem
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", f"{corpus.name}-{place}")[:_LONGEST_NAME].strip("-")
+    yield name
+    yield from (f"{name}-{number}" for number in itertools.count(2))
+
+
+def unheard_part(other: Corpus, own: Corpus) -> Corpus:
+    """`other` with only the speakers whom `own` has in neither training nor validation. Its last note says who went.
+
+    Identification is tested on known speakers, so there only the recordings themselves are left out.
+    """
+    listings, identifies = (Listing.of(own), Listing.of(other)), own.tasks == ("speaker",)
+    is_learned = (own.clips["split"] != "test").to_numpy()
+
+    def is_heard(numbers: list[np.ndarray]) -> np.ndarray:
+        return np.isin(numbers[1], numbers[0][is_learned])
+
+    if identifies:
+        heard = certain = is_heard(number_recordings(*listings))
+    else:
+        heard = is_heard(number_speakers(*listings, unrelated_ids=other.request.unrelated_speaker_ids))
+        certain = is_heard(number_speakers(*listings, unrelated_ids=True))
+    if not heard.any():
+        return other
+    kind, column = ("clip", "utterance") if identifies else ("speaker", "speaker")
+    names = other.clips[column][heard].unique()
+    hint = f" {UNRELATED_IDS_HINT}" if (heard & ~certain).any() else ""
+    tasks = tuple(task for task in other.tasks if other.labels[task][~heard].notna().any())
+    if not tasks:
+        raise NothingUnseen(
+            f"--test-on {some(other.request.data.values())}: nothing is left to score, since every labelled {kind} is "
+            f"also in training or validation ({some(names)}).{hint}"
+        )
+    notes = [
+        f"{other.name}: only heard {kind}s have {task}, which is not scored."
+        for task in other.tasks
+        if task not in tasks
+    ]
+    notes.append(
+        f"{other.name}: not scoring {counted(len(names), kind)} of training or validation ({some(names)}).{hint}"
+    )
+    # Rows stay in place, because the features are found by row.
+    clips = other.clips.assign(split=other.clips["split"].mask(heard, "train"))
+    return replace(other, clips=clips, tasks=tasks, notes=(*other.notes, *notes))
