@@ -15,9 +15,6 @@ if TYPE_CHECKING:
     from speaker_platform.search.request import SearchRequest
     from speaker_platform.search.workers.runtime import Hardware
 
-# Corpus options that say how to read any corpus of the command. The others choose and split what is trained on.
-_ALSO_FOR_TEST_ON = {"unrelated_speaker_ids", "each_row_is_a_speaker"}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("search").add_argument
@@ -80,7 +77,7 @@ def search_request(arguments: argparse.Namespace) -> "SearchRequest":
     for text in arguments.test_on or ():
         name, _, path = text.partition("=")
         data = data_paths(name.lower(), [path] if path else [])
-        others.append(CorpusRequest(name=name.lower(), data=data, **corpus.model_dump(include=_ALSO_FOR_TEST_ON)))
+        others.append(CorpusRequest(name=name.lower(), data=data, unrelated_speaker_ids=corpus.unrelated_speaker_ids))
     return SearchRequest(
         corpus=corpus,
         name=arguments.name,

@@ -25,9 +25,18 @@ class NothingUnseen(PlatformError):
 
 
 def read_other(request: CorpusRequest, own: Corpus, home: Home) -> Corpus:
-    """With the tasks, classes and age groups of the search's own corpus."""
+    """With the tasks, classes and age groups of the search's own corpus, but none of its options for reading.
+
+    Another corpus may use the same codes and columns for other things, which would silently spoil its labels.
+    """
     request = request.model_copy(update={"age_groups": own.request.age_groups})
-    return load_test_corpus(request, home, own.tasks, own.classes)
+    try:
+        return load_test_corpus(request, home, own.tasks, own.classes)
+    except PlatformError as error:
+        raise PlatformError(
+            f"--test-on {request.name}: {error}\nCorpus options apply only to the corpus that is searched. If this one "
+            "needs any, give them to `platform corpus` with --manifest FILE.csv, and pass --test-on csv=FILE.csv."
+        ) from error
 
 
 def locations(corpus: Corpus) -> dict[str, str]:

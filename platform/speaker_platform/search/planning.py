@@ -128,7 +128,7 @@ def _read_test_corpora(
             try:
                 others.append(read_other(request, own, home))
             except PlatformError as error:
-                own = replace(own, notes=(*own.notes, f"The earlier --test-on {request.name} is dropped: {error}"))
+                own = replace(own, notes=(*own.notes, f"An earlier corpus to test on is dropped. {error}"))
     return own, with_distinct_names(others, record)
 
 
