@@ -5,8 +5,12 @@ import shutil
 import pandas as pd
 import pytest
 
+from corpora.forms import FORMS, described
 from corpora.layouts import write_audio
+from speaker_platform.corpora.loading import load_corpus
+from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.usable import keep_usable
+from speaker_platform.home import Home
 from speaker_platform.preparation.checks import check_audio
 
 
@@ -96,3 +100,32 @@ def test_the_whole_accent_archive_table(shared_data, load, root):
     assert sorted(corpus.left_out["reason"].value_counts()) == [4, rows["file_missing?"].sum()]
     assert set(corpus.clips["gender"]) == {"female", "male"}
     assert (corpus.clips["accent"] == "english").sum() == 579
+
+
+@pytest.fixture(scope="module")
+def speechocean(shared_data, tmp_path_factory):
+    """The training set as Kaldi lists it, and as rows for `forms` in which the drawn test speakers are supplied."""
+    home = Home(tmp_path_factory.mktemp("home"))
+    clips = load_corpus(CorpusRequest(name="kaldi", data={"kaldi": shared_data / "speechocean762/train"}), home).clips
+    rows = clips[["path", "speaker", "age", "gender"]].assign(
+        id=clips["utterance"],
+        seconds=check_audio(clips, home)["seconds"].astype(float),
+        rate=16000,
+        split=clips["split"].replace("validation", "train"),
+    )
+    return clips, rows, home
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", FORMS)
+def test_speechocean762_gives_the_same_corpus_in_every_form(speechocean, form, load, root):
+    kaldi, rows, home = speechocean
+    data, options = form(root, rows)
+    supplied, drawn = (load("csv", data, split=split, **options).clips for split in ("auto", "speaker"))
+    assert len(drawn) == 2500
+    pd.testing.assert_frame_equal(described(drawn), described(kaldi))
+    assert set(supplied["speaker"][supplied["split"] == "test"]) == set(rows["speaker"][rows["split"] == "test"])
+    # Where a form has bounds, in whatever unit, they cover the whole of each clip.
+    if drawn["end"].notna().any():
+        assert sorted(drawn["end"]) == pytest.approx(sorted(rows["seconds"]), abs=1e-4)
+    assert (check_audio(drawn[::25], home)["problem"] == "").all()
