@@ -7,7 +7,9 @@ from speaker_platform.record import events
 from speaker_platform.scratch import scratch_folder
 from speaker_platform.search.fits import Fit, Fits
 from speaker_platform.search.selection.testing import member_fits
+from speaker_platform.search.selection.verifying import refuse_unless_as_scored
 from speaker_platform.tracking.card import ModelCard
+from speaker_platform.tracking.fetching import INSIDE_PACKAGE
 from speaker_platform.tracking.mirror import Mirror
 from speaker_platform.tracking.packaging import package
 from speaker_platform.tracking.registry import register, versions_of
@@ -28,6 +30,7 @@ def register_model(fits: Fits, model: events.Chosen, store: Store, mirror: Mirro
         package(
             scratch / "ensemble", ModelCard.of(journal.folder, record, model, ensemble), packaged := scratch / "model"
         )
+        refuse_unless_as_scored(fits, model, packaged / INSIDE_PACKAGE)
         journal.append(mirror.with_runs(lambda runs: register(store, runs, record, model, packaged)))
 
 

@@ -1,0 +1,119 @@
+"""The last check before a model is registered: as a user loads it, does it answer what was scored? Reads no label."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from speaker_platform.errors import Unresumable
+from speaker_platform.preparation.head_files import HeadFiles
+from speaker_platform.record import events
+from speaker_platform.scratch import scratch_folder
+from speaker_platform.search.fits import Fit, Fits
+from speaker_platform.search.workers.direct import run_on_worker
+from speaker_trainers.inference.ensemble import Ensemble, Outputs, blend
+from speaker_trainers.tasks.targets import Target
+
+SAMPLE_FILES = 6
+# Gaps are in probability, or for a number, in deviations of its labels. Both limits are several times what
+# bfloat16 features were measured to cause, and a fraction of what other weights or features do.
+MOST_MEAN_GAP, MOST_GAP = 0.05, 0.2
+# Beyond this, `predict` averages windows, whereas scoring reads the clip whole.
+WHOLE_SECONDS = 120.0
+
+
+def refuse_unless_as_scored(fits: Fits, model: events.Chosen, folder: Path) -> None:
+    """Loads the model in `folder` and predicts a few test files with it, one at a time."""
+    rows, targets = _sample(fits), Ensemble.load(folder).targets
+    clips = fits.folds.recordings.iloc[rows]
+    files = [file.relative_to(folder) for file in folder.rglob("*") if file.is_file()]
+    # In a worker, because it has torch loaded already.
+    answers = run_on_worker(fits.pool, _predict_singly, folder, files, clips.to_dict("records"))
+    if isinstance(answers, str):
+        raise Unresumable(f"the model was not registered, because it fails as a user would load it: {answers}")
+    members = fits.outputs([(Fit.named(member.fit), rows) for member in model.members])
+    gaps = [gaps_between(answers, blend(members, [member.shares for member in model.members]), targets)]
+    if fits.journal.record.test_of(model.model):
+        table = pd.read_parquet(fits.journal.folder.predictions(model.model, "test")).set_index("utterance")
+        gaps.append(gaps_from_table(answers, table.loc[clips["utterance"]], targets))
+    for task, gap in (pair for each in gaps for pair in each.items()):
+        if not (gap.mean() <= MOST_MEAN_GAP and gap.max() <= MOST_GAP):
+            worst = int(gap.argmax())
+            size = (
+                f"{gap[worst]:.2f} in probability"
+                if targets[task].classes
+                else f"{gap[worst] * targets[task].deviation:.3g}"
+            )
+            raise Unresumable(
+                f"the model was not registered, because it does not predict what was scored: for "
+                f"{clips['path'].iloc[worst]} alone, its {task} differs by {size}. Its weights, its encoder or the "
+                "features have changed since it was scored; search again with a new --name."
+            )
+
+
+def gaps_between(answers: Outputs, scored: Outputs, targets: Mapping[str, Target]) -> dict[str, np.ndarray]:
+    """By task, how far each clip's outputs are from those that scoring gives."""
+    gaps = {}
+    for task, target in targets.items():
+        distances = np.abs(answers[task] - scored[task]).sum(axis=1)
+        gaps[task] = distances / 2 if target.classes else distances / target.deviation
+    return gaps
+
+
+def gaps_from_table(answers: Outputs, table: pd.DataFrame, targets: Mapping[str, Target]) -> dict[str, np.ndarray]:
+    """The same for stored predictions. Another class counts by its lead, since rounding may tip a near tie."""
+    gaps = {}
+    for task, target in targets.items():
+        scored, outputs = target.encode(table[f"{task}_predicted"]), answers[task]
+        if target.classes:
+            gaps[task] = (outputs.max(axis=1) - outputs[np.arange(len(outputs)), scored.astype(int)]) / 2
+        else:
+            gaps[task] = np.abs(outputs[:, 0] - scored) / target.deviation
+    return gaps
+
+
+def _sample(fits: Fits) -> np.ndarray:
+    """Test rows, spread evenly over the split and so over its speakers."""
+    rows = fits.folds.test
+    seconds = fits.folds.recordings["seconds"].to_numpy()[rows]
+    rows = rows[seconds <= max(WHOLE_SECONDS, seconds.min())]
+    return rows[np.unique(np.linspace(0, len(rows) - 1, SAMPLE_FILES).round().astype(int))]
+
+
+def _predict_singly(head: HeadFiles, folder: Path, files: list[Path], clips: list[dict[str, Any]]) -> Outputs | str:
+    """Runs in a worker. Returns each clip's outputs, or what went wrong."""
+    from speaker_trainers.inference.profiler import Profiler
+
+    try:
+        with ExitStack() as copies:
+            if not head.are_here:
+                original, folder = folder, copies.enter_context(scratch_folder())
+                for file in files:
+                    (folder / file).parent.mkdir(parents=True, exist_ok=True)
+                    (folder / file).write_bytes(head.call(Path.read_bytes, original / file))
+            answers = list(_answers(Profiler(folder), head, clips))
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return {task: np.stack([answer[task] for answer in answers]) for task in answers[0]}
+
+
+def _answers(profiler: Any, head: HeadFiles, clips: list[dict[str, Any]]) -> Iterator[Outputs]:
+    from speaker_trainers.audio.decoding import decode
+    from speaker_trainers.audio.faults import UnusableAudio
+    from speaker_trainers.inference.recordings import Recording, listen
+
+    for clip in clips:
+        start, end, channel = (None if pd.isna(clip[name]) else clip[name] for name in ("start", "end", "channel"))
+        channel = None if channel is None else int(channel)
+        with head.borrowed(Path(clip["path"])) as path:
+            if clip["seconds"] > WHOLE_SECONDS:
+                outputs = profiler.outputs([decode(path, start=start, end=end, channel=channel)])
+                yield {task: values[0] for task, values in outputs.items()}
+                continue
+            (heard,) = listen(profiler, [Recording(path, start, end, channel)])
+        if heard.problem:
+            raise UnusableAudio(f"{clip['path']}: {heard.problem}")
+        yield heard.outputs
