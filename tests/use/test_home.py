@@ -65,6 +65,12 @@ def test_a_model_that_the_first_release_wrote_into_the_original_is_fetched_by_th
     assert_predicts_as_stored(command.json("predict", "demo", VOICE)[0], 1, CHAMPION)
 
 
+def test_a_model_that_a_copy_overwrote_under_the_first_release_is_refused(stored, command):
+    winner = next(stored.home.mlflow.rglob("winner-2"))
+    shutil.copytree(winner.with_name("single-1"), winner, dirs_exist_ok=True)
+    assert "is not the model that was scored" in command("predict", "demo", VOICE, status=1).err
+
+
 def _without_roots_right_to_write():
     pr_capbset_drop, cap_dac_override = 24, 1
     if os.geteuid() == 0 and ctypes.CDLL(None).prctl(pr_capbset_drop, cap_dac_override):

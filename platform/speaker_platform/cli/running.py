@@ -1,6 +1,7 @@
 """What the commands that train have in common: progress on the terminal, noise in the log, and how to go on."""
 
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -31,8 +32,7 @@ def working_on(plan: Plan, home: Home, *, started: float | None, resume: str) ->
 
                 session = Session(journal, home, plan.hardware)
                 with session.running(is_visit=started is None):
-                    if not session.mirror.try_writing():
-                        journal.note(f"MLflow at {session.store.public_uri} is down. The records will be sent later.")
+                    _try_the_store(session)
                     yield session
         except (KeyboardInterrupt, SystemExit):
             print(f"Stopped. To resume: {resume}", file=sys.stderr)
@@ -41,6 +41,15 @@ def working_on(plan: Plan, home: Home, *, started: float | None, resume: str) ->
             raise
         except (PlatformError, OSError) as error:
             raise PlatformError(f"{error}\nNothing is lost. Once that is put right: {resume}") from error
+
+
+def _try_the_store(session: "Session") -> None:
+    """A store that refuses the records ends the search now, and not after its budget."""
+    started = time.monotonic()
+    is_up = session.mirror.try_writing()
+    session.journal.forgive(time.monotonic() - started)
+    if not is_up:
+        session.journal.note(f"MLflow at {session.store.public_uri} is down. The records will be sent later.")
 
 
 def run_search(plan: Plan, *, home: Home, started: float, resume: str, quiet: bool) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.scratch import scratch_folder
+from speaker_platform.tracking.overwritten import refuse_if_overwritten
 from speaker_platform.tracking.relocation import local_path
 from speaker_platform.tracking.store import Store
 from speaker_trainers.inference.ensemble import ENSEMBLE_FILE
@@ -47,13 +48,16 @@ def _fetch(model: str, store: Store, downloads: ExitStack) -> Path:
 
     if model.startswith((".", "/", "~")) or Path(model).is_file():
         raise PlatformError(f"{model} is not a model's folder. The model comes first; `platform models` lists them.")
-    uri = source = registry_uri(model)
+    uri = registry_uri(model)
     client = store.connect(only_to_read=True)
     try:
-        if uri.startswith("models:/"):
-            # MLflow would look the URI up in the process's global registry, whatever it is told.
-            source = client.get_model_version_download_uri(*get_model_name_and_version(client, uri))
-        return local_copy(source, store, downloads)
+        if not uri.startswith("models:/"):
+            return local_copy(uri, store, downloads)
+        # MLflow would look the URI up in the process's global registry, whatever it is told.
+        name, number = get_model_name_and_version(client, uri)
+        package = local_copy(client.get_model_version_download_uri(name, number), store, downloads)
+        refuse_if_overwritten(client.get_model_version(name, number), package / INSIDE_PACKAGE, store.home)
+        return package
     except (MlflowException, OSError, ImportError) as error:
         cause = store.without_secrets(str(error)).rstrip(".")[:300]
         raise PlatformError(

@@ -40,12 +40,12 @@ class Mirror:
 
     def try_writing(self) -> bool:
         """Writes a run, an artifact and to the registry. False if the store is down; raises if it refuses."""
-        if self._store.is_own and not self._store.database.exists():
+        if self._store.has_own_registry and not self._store.database.exists():
             # Making it takes seconds, which the thread spends while Ray starts, and a new one refuses nothing.
             return True
 
         def write_to_registry(runs: SearchRuns) -> None:
-            if not self._store.is_own:
+            if not self._store.has_own_registry:
                 claim_name(runs.client, self._reader.read().settings.model_name)
 
         try:

@@ -46,6 +46,10 @@ class Store:
         return os.path.realpath(self.database) in map(os.path.realpath, (path, unquote(path)))
 
     @property
+    def has_own_registry(self) -> bool:
+        return self.is_own and not os.environ.get("MLFLOW_REGISTRY_URI")
+
+    @property
     def is_server(self) -> bool:
         return self.uri.startswith(("http://", "https://"))
 
