@@ -15,6 +15,8 @@ _MOST_POINTS = 600
 
 @dataclass(frozen=True)
 class Series:
+    """Points that are drawn alike and share an entry in the legend."""
+
     x: ArrayLike
     y: ArrayLike
     kind: Literal["dots", "rings", "line"] = "dots"
@@ -24,6 +26,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Axis:
+    """How one direction of a chart is labelled and scaled."""
+
     title: str
     log: bool = False
     # With these, a value is a place in the list.
@@ -32,6 +36,8 @@ class Axis:
 
 @dataclass
 class Chart:
+    """Series on two axes, with the ticks and the points worked out in the picture's coordinates."""
+
     title: str
     x: Axis
     y: Axis
@@ -60,6 +66,8 @@ def _drawable(series: Series) -> np.ndarray:
 
 
 class _Scale:
+    """Maps an axis's values to the picture's coordinates from `first` to `last`."""
+
     def __init__(self, axis: Axis, values: np.ndarray, first: int, last: int) -> None:
         self._axis, self._ends = axis, (first, last)
         self._is_log = axis.log and bool((values > 0).all())

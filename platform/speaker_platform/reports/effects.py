@@ -27,7 +27,10 @@ def searched_settings(trials: Sequence[TrialRecord]) -> pd.DataFrame:
 
 
 class Effects:
-    """Pruned trials count, at their best epoch: without them, a bad setting would show only its lucky trials."""
+    """The report's charts of validation scores against time and settings, and the importance of each setting.
+
+    Pruned trials count, at their best epoch: without them, a bad setting would show only its lucky trials.
+    """
 
     def __init__(self, record: SearchRecord) -> None:
         self._record, self._objective = record, record.settings.objective
@@ -65,7 +68,9 @@ class Effects:
 
     def curves(self) -> Iterator[Chart]:
         best = self._record.contenders()[:_MOST_CURVES]
-        for title, name in (("Validation", self._objective), ("Training", "train_loss")) if best else ():
+        if not best:
+            return
+        for title, name in (("Validation", self._objective), ("Training", "train_loss")):
             series = [
                 Series(
                     np.arange(len(trial.curve)) + 1,
@@ -81,8 +86,10 @@ class Effects:
     def _importance(self) -> dict[str, float]:
         """The share of the variance in trials' ranks that a setting explains by itself, less what chance would."""
         ranks = self._metrics[self._objective].rank()
+        if ranks.nunique() < 2:
+            return {}
         shares = {}
-        for name in self._settings if ranks.var() > 0 else ():
+        for name in self._settings:
             values = self._settings[name].dropna()
             groups = pd.qcut(values, _BINS, labels=False, duplicates="drop") if _is_range(values) else values
             own, count = ranks[values.index], groups.nunique()
@@ -99,10 +106,10 @@ class Effects:
             return Chart(name, across, self._axis(metric), self._dots(values.to_numpy(float), scores))
         codes, choices = pd.factorize(values, sort=True)
         places = np.where(codes < 0, np.nan, codes + np.random.default_rng(0).uniform(-0.25, 0.25, len(codes)))
-        medians = [
-            Series([code - 0.35, code + 0.35], [np.median(scores[codes == code])] * 2, "line", 1, "median" * (not code))
-            for code in range(len(choices))
-        ]
+        medians = []
+        for code in range(len(choices)):
+            median, label = np.median(scores[codes == code]), "median" if code == 0 else ""
+            medians.append(Series([code - 0.35, code + 0.35], [median, median], "line", 1, label))
         names = [f"{each:g}" if isinstance(each, float) else str(each).rpartition("/")[2] for each in choices]
         return Chart(name, Axis(name, categories=names), self._axis(metric), [*self._dots(places, scores), *medians])
 

@@ -12,6 +12,8 @@ _MOST_CLASSES = 20
 
 @dataclass(frozen=True)
 class Confusion:
+    """A task's confusion matrix. `classes` counts all of them, including any that are not shown."""
+
     task: str
     columns: list[str]
     # By true class: its speakers, and its clips in each column.
@@ -25,13 +27,14 @@ def confusion(table: pd.DataFrame, task: str) -> Confusion:
     truth, predicted = table[f"{task}_true"], table[f"{task}_predicted"]
     classes = pd.concat([truth, predicted]).value_counts().index
     shown = in_order(classes[:_MOST_CLASSES])
-    rows = {}
+    has_others, rows = len(classes) > len(shown), {}
     for name in shown:
         if (own := truth == name).any():
             counts = predicted[own].value_counts().reindex(shown, fill_value=0).tolist()
-            others = [int(own.sum()) - sum(counts)] * (len(classes) > len(shown))
-            rows[name] = (table["speaker"][own].nunique(), counts + others)
-    return Confusion(task, shown + ["(any other)"] * (len(classes) > len(shown)), rows, len(classes))
+            if has_others:
+                counts.append(int(own.sum()) - sum(counts))
+            rows[name] = (table["speaker"][own].nunique(), counts)
+    return Confusion(task, [*shown, "(any other)"] if has_others else shown, rows, len(classes))
 
 
 def against_truth(table: pd.DataFrame, task: str) -> Chart:

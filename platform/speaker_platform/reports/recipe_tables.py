@@ -18,6 +18,8 @@ BRANCH = "branch"
 
 @dataclass(frozen=True)
 class Comparison:
+    """One of a space's `tables`, filled in: a row per combination of settings, with its best trial's scores."""
+
     name: str
     title: str
     rows: pd.DataFrame
@@ -35,9 +37,12 @@ def comparisons(record: SearchRecord) -> list[Comparison]:
 
 
 def caveats(record: SearchRecord) -> list[str]:
-    prepared = record.prepared
-    synthetic, seen = prepared and prepared.synthetic, prepared and not prepared.unseen_speakers
-    return ["The voices are synthetic."] * bool(synthetic) + ["Training has seen the scored speakers."] * bool(seen)
+    notes = []
+    if record.prepared and record.prepared.synthetic:
+        notes.append("The voices are synthetic.")
+    if record.prepared and not record.prepared.unseen_speakers:
+        notes.append("Training has seen the scored speakers.")
+    return notes
 
 
 def _settings(trial: TrialRecord, names: Sequence[str]) -> dict[str, object]:

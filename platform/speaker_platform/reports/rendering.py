@@ -12,7 +12,9 @@ from speaker_platform.reports.scores import headline_metric
 
 
 def format_metric(name: str, value: float) -> str:
-    return f"{value:.1%}" if name.endswith("accuracy") else f"{value:.2f}" if name.endswith("mae") else f"{value:.3f}"
+    if name.endswith("accuracy"):
+        return f"{value:.1%}"
+    return f"{value:.2f}" if name.endswith("mae") else f"{value:.3f}"
 
 
 def in_order(groups: Iterable[str]) -> list[str]:

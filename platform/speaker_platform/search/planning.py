@@ -64,19 +64,23 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
     corpus = _read_corpus(corpus_as_meant(request.corpus, space, stored), tasks, home, folder, record)
     check_suits_corpus(space, corpus)
     corpus, test_corpora = _read_test_corpora(request.test_on, corpus, home, record)
+    seed = request.seed
+    if seed is None:
+        seed = stored.seed if stored else 0
     settings = SearchSettings(
         corpus=corpus.request.model_dump(mode="json"),
         space_name=space_name,
         space_text=text,
         tasks=list(corpus.tasks),
         objectives=_check_objectives(request.objectives or (stored.objectives if stored else [RELATIVE_ERROR]), corpus),
-        seed=request.seed if request.seed is not None else stored.seed if stored else 0,
+        seed=seed,
         model_name=check_name("model name", request.model_name or (stored.model_name if stored else corpus.name)),
         max_model_bytes=request.max_model_bytes or (stored.max_model_bytes if stored else None),
     )
     cpus, gpus, memory = astuple(request.hardware)
     if record and (before := record.opened):
-        cpus, gpus, memory = cpus or before.cpus, before.gpus if gpus is None else gpus, memory or before.memory
+        cpus, memory = cpus or before.cpus, memory or before.memory
+        gpus = before.gpus if gpus is None else gpus
     return Plan(
         folder=folder
         or SearchFolder.named(home, f"{corpus.name[:70]}-{time.strftime('%m%d-%H%M')}-{secrets.token_hex(2)}"),

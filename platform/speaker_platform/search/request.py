@@ -1,4 +1,4 @@
-"""What a user asked of a search. None means: as when it was created, or else the default."""
+"""What a user asked of a search."""
 
 from dataclasses import dataclass, field
 
@@ -8,6 +8,8 @@ from speaker_platform.search.workers.runtime import Hardware
 
 @dataclass(frozen=True)
 class SearchRequest:
+    """A search's options, unchecked. None means the value that the search already has, or else the default."""
+
     corpus: CorpusRequest
     name: str | None = None
     space: str | None = None

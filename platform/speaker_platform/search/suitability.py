@@ -1,5 +1,7 @@
 """What a valid space can still get wrong about one corpus."""
 
+from typing import Any
+
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.corpora.tasks import STANDARD_TASKS
 from speaker_platform.record.naming import parameter_names
@@ -7,7 +9,7 @@ from speaker_platform.reports.recipe_tables import BRANCH
 from speaker_platform.spaces.checks import check_space
 from speaker_platform.spaces.distributions import Choice, Fixed
 from speaker_platform.spaces.problems import Problems, unknown
-from speaker_platform.spaces.space import ALL_TASKS, EACH_TASK, ONLY_TASK, Space
+from speaker_platform.spaces.space import ALL_TASKS, EACH_TASK, ONLY_TASK, Field, Space
 from speaker_trainers.tasks.targets import loss_problem
 
 
@@ -17,19 +19,24 @@ def check_suits_corpus(space: Space, corpus: Corpus) -> None:
         if task not in (*known, EACH_TASK):
             problems.add(line, ["tasks", task], unknown("task", task, STANDARD_TASKS))
     for path, field in space.walk():
-        values = field.values if isinstance(field, Choice) else [field.value] if isinstance(field, Fixed) else []
+        values = _listed_values(field)
         if path == ("tasks", ONLY_TASK):
             for task in (str(value) for value in values if value not in (*known, ALL_TASKS)):
                 problems.add(field.line, path, f"{task}: {unknown('task', task, STANDARD_TASKS)}")
         elif path[0] == "tasks" and path[2] == "loss":
             for task in (task for task in corpus.tasks if path[1] in (task, EACH_TASK)):
-                for problem in filter(
-                    None, (loss_problem(each, corpus.labels[task].dtype != float) for each in values)
-                ):
-                    problems.add(field.line, path, f"for {task}, {problem}")
+                for loss in values:
+                    if problem := loss_problem(loss, corpus.labels[task].dtype != float):
+                        problems.add(field.line, path, f"for {task}, {problem}")
     settings = [BRANCH, *parameter_names([*STANDARD_TASKS, *corpus.tasks])]
     for table in space.plan.tables:
         for row in (row for row in table.rows if row not in settings):
             problems.add(1, ["search", "tables", table.name], f"{row}: {unknown('setting', row, settings)}")
     check_space(space, corpus.tasks, problems)
     problems.raise_any()
+
+
+def _listed_values(field: Field) -> tuple[Any, ...]:
+    if isinstance(field, Choice):
+        return field.values
+    return (field.value,) if isinstance(field, Fixed) else ()

@@ -14,9 +14,9 @@ from speaker_platform.spaces.distributions import (
     Fixed,
     Range,
     all_values,
-    any_telling_value,
+    any_boundary_value,
+    boundary_values,
     count_values,
-    telling_values,
 )
 from speaker_platform.spaces.problems import Problems
 from speaker_platform.spaces.space import SECTIONS, Field, FieldPath, Point, Scope, Space, draw, enumerate_draws
@@ -41,7 +41,7 @@ def check_space(space: Space, tasks: Sequence[str], problems: Problems, *, is_ne
             problems.add(1, ["search", "stages", stage.name], f"{pick.stage} has no branch named {branch}")
     used = set()
     for scope in _branch_combinations(space, problems):
-        for point in _telling_points(scope, tasks):
+        for point in _boundary_points(scope, tasks):
             used |= {id(each) for each in point.origins.values()}
             config = _validate(point, problems)
             if config and is_new:
@@ -79,7 +79,7 @@ def _distinct_setups(space: Space, tasks: Sequence[str], problems: Problems) -> 
 
 
 def _values_if_among(names: set[str], distribution: Distribution) -> Sequence[Any]:
-    return all_values(distribution) if distribution.name in names else telling_values(distribution)[:1]
+    return all_values(distribution) if distribution.name in names else boundary_values(distribution)[:1]
 
 
 def _check_cache_size(space: Space, tasks: Sequence[str], problems: Problems) -> None:
@@ -135,20 +135,20 @@ def _branch_combinations(space: Space, problems: Problems) -> Iterator[Scope]:
         problems.add(1, [], f"more than {MOST_BRANCH_COMBINATIONS} combinations of one_of branches")
 
 
-def _telling_points(scope: Scope, tasks: Sequence[str]) -> Iterator[Point]:
+def _boundary_points(scope: Scope, tasks: Sequence[str]) -> Iterator[Point]:
     distributions = [each for each in scope.fields.values() if not isinstance(each, Fixed)]
     drawing = partial(draw, [scope], tasks)
-    if math.prod(len(telling_values(each)) for each in distributions) <= _RANDOM_POINTS:
-        yield from (point for _, point in enumerate_draws(drawing, telling_values))
+    if math.prod(len(boundary_values(each)) for each in distributions) <= _RANDOM_POINTS:
+        yield from (point for _, point in enumerate_draws(drawing, boundary_values))
         return
-    for index in range(max(len(telling_values(each)) for each in distributions)):
+    for index in range(max(len(boundary_values(each)) for each in distributions)):
         yield drawing(partial(_nth_value, index))
     generator = random.Random(0)
-    yield from (drawing(partial(any_telling_value, generator=generator)) for _ in range(_RANDOM_POINTS))
+    yield from (drawing(partial(any_boundary_value, generator=generator)) for _ in range(_RANDOM_POINTS))
 
 
 def _nth_value(index: int, distribution: Distribution) -> Any:
-    values = telling_values(distribution)
+    values = boundary_values(distribution)
     return values[index % len(values)]
 
 
@@ -195,7 +195,7 @@ def _check_grids(space: Space, tasks: Sequence[str], problems: Problems) -> None
             if count_values(each) <= MOST_GRID_POINTS:
                 return all_values(each)
             problems.add(each.line, [each.name], "a grid needs a choice or a short int range")
-            return telling_values(each)[:1]
+            return boundary_values(each)[:1]
 
         points = enumerate_draws(partial(draw, scopes, tasks), finite_values)
         if next(itertools.islice(points, MOST_GRID_POINTS, None), None):

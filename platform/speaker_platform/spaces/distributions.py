@@ -10,13 +10,18 @@ DISTRIBUTIONS = ("choice", "int", "uniform", "log_uniform")
 
 @dataclass(frozen=True)
 class Fixed:
+    """One value. Here and below, `line` is where the space's file gives it."""
+
     value: Any
     line: int
 
 
 @dataclass(frozen=True)
 class Choice:
-    """`name` is the field's path through its branches: the same field in two branches is two parameters."""
+    """One of some values.
+
+    `name` is the field's path through its branches: the same field in two branches is two parameters.
+    """
 
     name: str
     values: tuple[Any, ...]
@@ -25,6 +30,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Range:
+    """Numbers from `low` to `high`, both included. `kind` is int, uniform or log_uniform."""
+
     name: str
     kind: str
     low: float
@@ -42,16 +49,16 @@ def count_values(distribution: Distribution) -> float:
 
 
 def all_values(distribution: Distribution) -> tuple[Any, ...]:
-    """Of a distribution whose count is finite."""
+    """Every value of a choice or of a range of whole numbers."""
     if isinstance(distribution, Choice):
         return distribution.values
     return tuple(range(int(distribution.low), int(distribution.high) + 1))
 
 
-def telling_values(distribution: Distribution) -> tuple[Any, ...]:
-    """The values that would break a rule if any does."""
+def boundary_values(distribution: Distribution) -> tuple[Any, ...]:
+    """The values to check a config with: every choice, or both ends of a range."""
     return distribution.values if isinstance(distribution, Choice) else (distribution.low, distribution.high)
 
 
-def any_telling_value(distribution: Distribution, generator: random.Random) -> Any:
-    return generator.choice(telling_values(distribution))
+def any_boundary_value(distribution: Distribution, generator: random.Random) -> Any:
+    return generator.choice(boundary_values(distribution))

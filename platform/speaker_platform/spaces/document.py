@@ -15,6 +15,8 @@ _MOST_VALUES = 20_000
 
 
 class Block(dict[str, Any]):
+    """A YAML mapping that knows the line of each key."""
+
     lines: dict[str, int]
 
 

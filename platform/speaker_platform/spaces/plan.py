@@ -20,11 +20,15 @@ class Pick(_Block):
 
 
 class Subset(_Block):
+    """How many clips a stage trains and validates on, in place of all."""
+
     train: int = Field(ge=2)
     validation: int = Field(ge=1)
 
 
 class Stage(_Block):
+    """One part of a search, with its own sampler and share of the budget. Stages run in order."""
+
     name: str = Field(default="search", pattern=r"^[\w-]+$")
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     # By default grids run in full, since they are there to be compared.
@@ -58,6 +62,8 @@ class Companion(_Block):
 
 
 class SearchPlan(_Block):
+    """A space's `search` block. A block without `stages` has a single one."""
+
     description: str = ""
     tasks: list[str] | None = None
     # The budget when the command gives none.

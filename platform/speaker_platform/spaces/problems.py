@@ -7,6 +7,8 @@ from speaker_platform.errors import PlatformError
 
 
 class Problems:
+    """The mistakes found so far, each with its line and field. True if there are any."""
+
     def __init__(self, source: str) -> None:
         self.source = source
         self._found: set[tuple[int, str, str]] = set()

@@ -27,6 +27,8 @@ SECTIONS: dict[str, type[Section]] = {
 
 @dataclass(frozen=True)
 class Fork:
+    """A `one_of`: the choice of a branch's name, and what each branch sets."""
+
     choice: Choice
     branches: dict[str, "Scope"]
 
@@ -63,6 +65,8 @@ class Scope:
 
 @dataclass(frozen=True)
 class Space:
+    """A space's text, parsed: the fields at its `root`, its `plan`, and what each stage overrides."""
+
     source: str
     text: str
     root: Scope
@@ -104,6 +108,8 @@ class Space:
 
 @dataclass(frozen=True)
 class Point:
+    """One trial's config as it was drawn, not yet validated."""
+
     config: dict[str, Any]
     # Where each value of `config` came from.
     origins: dict[FieldPath, Field]

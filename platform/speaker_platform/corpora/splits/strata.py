@@ -57,6 +57,8 @@ def _strata(codes: Sequence[int]) -> list[Stratum]:
 
 
 class _Dealer:
+    """Counts what each split has been dealt of each stratum, and how much room it has left."""
+
     def __init__(self, quotas: Mapping[str, int], sizes: Mapping[Stratum, int]) -> None:
         self.room = dict(quotas)
         self.shares = {split: quota / sum(quotas.values()) for split, quota in quotas.items()}

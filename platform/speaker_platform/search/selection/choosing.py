@@ -1,4 +1,4 @@
-"""Settles a search's models on held-out speakers. Test rows play no part."""
+"""Chooses a search's models on held-out speakers. Test rows play no part."""
 
 import itertools
 import math
@@ -34,9 +34,12 @@ _CLOSING_SECONDS, _CLOSING_SHARE = 8.0, 0.015
 _MARGIN = 1.15
 _CANDIDATES_WITHOUT_FOLDS = 5
 _FEWEST_SPEAKERS_FOR_FOLDS = 2 * FOLDS
+_FEWEST_SPEAKERS_FOR_BLENDING = 20
 
 
 class Chooser:
+    """Turns trials into a model within the time that is left: cross-validates finalists, blends and refits them."""
+
     def __init__(self, fits: Fits, corpus: Corpus, seconds: float | None, *, finalists: int | None) -> None:
         self._fits, self._corpus, self._finalists = fits, corpus, finalists
         self._journal, self._record, self._folds = fits.journal, fits.journal.record, fits.folds
@@ -46,7 +49,7 @@ class Chooser:
         self._cross_validates = finalists != 0 and corpus.unseen_speakers and speakers >= _FEWEST_SPEAKERS_FOR_FOLDS
 
     def trial_deadline(self) -> float:
-        """Leaves the time that today's finalists would need."""
+        """When trials must end, on the journal's clock, to leave the time that the finalists so far would need."""
         if not self._cross_validates or math.isinf(self._end):
             return self._end
         earlier = self._record.winner()
@@ -56,27 +59,31 @@ class Chooser:
         return self._end - min(most, (finalists.seconds + extra_seeds) * _MARGIN / slots)
 
     def choose_winner(self) -> events.Chosen:
-        """With an ensemble, the best single network is chosen too."""
+        """Chooses the search's model and journals it. If that is an ensemble, so is the best single network."""
         candidates = in_order_of_promise(self._record)
         finalists = self._affordable(self._slot_seconds_left()).trials
         held_out = self._cross_validate(finalists) if finalists else None
         refits = held_out is not None
-        held_out = held_out or self._validate(candidates[: _CANDIDATES_WITHOUT_FOLDS if self._finalists != 0 else 1])
+        if held_out is None:
+            count = 1 if self._finalists == 0 else _CANDIDATES_WITHOUT_FOLDS
+            held_out = self._validate(candidates[:count])
         objective = self._record.settings.objective
         single, ensemble = held_out.best_single(objective), held_out.best_ensemble(self._has_room)
         # A small validation set that already chose these trials would call any blend of them better.
-        trusted = refits or self._folds.count_speakers(self._folds.validation) >= 20
+        trusted = refits or self._folds.count_speakers(self._folds.validation) >= _FEWEST_SPEAKERS_FOR_BLENDING
         if not (trusted and cost(held_out.metrics(ensemble), objective) < cost(held_out.metrics(single), objective)):
             ensemble = single
         fits = self._refit(list(ensemble), list(single)) if refits else {}
-        is_recorded = ("single", len(self._record.trials)) in (
-            (model.role, model.trials_ended) for model in self._record.models.values()
+        is_recorded = any(
+            model.role == "single" and model.trials_ended == len(self._record.trials)
+            for model in self._record.models.values()
         )
         if len(ensemble) > 1 and not is_recorded:
             self._record_choice("single", single, held_out, {trial: each[:1] for trial, each in fits.items()})
         return self._record_choice("winner", ensemble, held_out, fits)
 
     def choose_trial(self, trial: TrialRecord) -> events.Chosen:
+        """Journals a model of just this trial's own weights, for a user who picked it."""
         held_out = self._validate([trial])
         return self._record_choice("picked", {trial.number: dict.fromkeys(held_out.targets, 1.0)}, held_out, {})
 
@@ -91,8 +98,13 @@ class Chooser:
 
     def _most_finalists(self) -> int:
         """With no time limit it depends on counts alone, so that the same trials give the same model."""
-        by_count = len(self._record.trials) // TRIALS_PER_FINALIST if math.isinf(self._end) else MOST_FINALISTS
-        return (self._finalists or min(by_count, MOST_FINALISTS)) if self._cross_validates else 0
+        if not self._cross_validates:
+            return 0
+        if self._finalists:
+            return self._finalists
+        if math.isinf(self._end):
+            return min(len(self._record.trials) // TRIALS_PER_FINALIST, MOST_FINALISTS)
+        return MOST_FINALISTS
 
     def _slot_seconds_left(self) -> float:
         return (self._end - self._journal.elapsed()) * self._fits.pool.slots
@@ -128,14 +140,15 @@ class Chooser:
         return HeldOut(rows, outputs, truth, targets)
 
     def _refit(self, ensemble: list[int], others: list[int]) -> dict[int, list[Fit]]:
-        """On training and validation speakers. The ensemble's get as many seeds as there is time and room for."""
-        doing, fits = (
-            "Training on all training and validation speakers",
-            {n: [Fit(n, "all")] for n in others + ensemble},
-        )
+        """Trains each trial on the training and validation speakers, and returns its fits.
+
+        Those of the ensemble get as many seeds as there is time and room for.
+        """
+        doing = "Training on all training and validation speakers"
+        fits = {trial: [Fit(trial, "all")] for trial in others + ensemble}
         self._fits.require([each[0] for each in fits.values()], doing)
         members, left = list(ensemble), self._slot_seconds_left()
-        seeds = min(MOST_SEEDS, -(-AMPLE_MEMBERS // len(ensemble))) if math.isfinite(self._end) else 1
+        seeds = min(MOST_SEEDS, math.ceil(AMPLE_MEMBERS / len(ensemble))) if math.isfinite(self._end) else 1
         seeded = [n for n in ensemble if self._record.trials[n].start.config["training"].get("optimizer") != "ridge"]
         for repeat, trial in itertools.product(range(1, seeds), seeded):
             seconds = refit_seconds(self._record.trials[trial]) * _MARGIN

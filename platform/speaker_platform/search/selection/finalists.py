@@ -44,7 +44,10 @@ def refit_seconds(trial: TrialRecord) -> float:
 
 
 def in_order_of_promise(record: SearchRecord) -> list[TrialRecord]:
-    """In turn the best overall, at each task, of a family, and of the second family: ensembles gain from variety."""
+    """The candidates for finalists. Ensembles gain from variety, so several rankings take turns.
+
+    They are: the best overall, the best at each task, the best of each family, and the rest of the second family.
+    """
     trials = record.pareto_front() if len(record.settings.objectives) > 1 else record.contenders()
     trials = [trial for trial in trials if trial.start.whole] or trials
     families: dict[Family, list[TrialRecord]] = defaultdict(list)
@@ -66,7 +69,10 @@ def _best_at(task: str, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
 def affordable(
     candidates: Sequence[TrialRecord], seconds: float, most: int, is_trained: Callable[[Fit], bool]
 ) -> Finalists:
-    """None, unless the leading trial is among them or some are paid for already."""
+    """The first candidates whose folds and refit can be trained in `seconds`, up to `most` of them.
+
+    There are none if the leading candidate does not fit, unless some folds are trained already.
+    """
     costs = {}
     # Inherited weights have seen the rows that a fold would hold out.
     for trial in (trial for trial in candidates if trial.start.inherits is None):

@@ -16,7 +16,10 @@ class Allowance:
 
 
 def allowance(stages: Sequence[Stage], total: Allowance, used: Allowance) -> Allowance:
-    """For the first of the remaining `stages`, which began at `used`. What a stage leaves goes to the later ones."""
+    """The allowance of the first of the remaining `stages`, which began at `used`.
+
+    What a stage leaves goes to the later ones.
+    """
     share = stages[0].share / sum(stage.share for stage in stages)
     trials = total.trials
     if math.isfinite(trials):

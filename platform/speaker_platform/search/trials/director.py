@@ -1,4 +1,4 @@
-"""Starts trials, hears their progress, prunes and retries them, and writes all of it to the journal first."""
+"""Starts trials, follows their progress, prunes and retries them, and writes all of it to the journal first."""
 
 import itertools
 import math
@@ -23,6 +23,8 @@ _EMPTY_TRIALS_BEFORE_GIVING_UP = 50
 
 @dataclass
 class _Running:
+    """A trial on a worker. Its times are on the journal's clock."""
+
     trial: TrialRecord
     placement: Placement
     started: float
@@ -80,14 +82,14 @@ class TrialDirector:
         return None
 
     def report(self, name: str, progress: Progress) -> bool:
-        """Whether the trial goes on."""
+        """Journals a trial's progress, and returns whether it goes on."""
         try:
-            return name in self._running and self._hear(name, progress)
+            return name in self._running and self._take_progress(name, progress)
         except Exception as error:
             self.error = error
             raise
 
-    def _hear(self, name: str, progress: Progress) -> bool:
+    def _take_progress(self, name: str, progress: Progress) -> bool:
         running = self._running[name]
         trial, placement = running.trial, running.placement
         if progress.curve:
@@ -106,11 +108,11 @@ class TrialDirector:
             self._waiting.append(trial)
         elif progress.end == "failed":
             self._end(trial, state="failed", reason=progress.reason, **facts)
+        elif progress.end == "complete":
+            self._end(trial, state="complete", weights_bytes=progress.stored_bytes, **facts)
         else:
-            state, reason = (
-                ("complete", "") if progress.end == "complete" else ("pruned", progress.reason or OUT_OF_TIME)
-            )
-            self._end(trial, state=state, reason=reason, weights_bytes=progress.stored_bytes, **facts)
+            reason = progress.reason or OUT_OF_TIME
+            self._end(trial, state="pruned", reason=reason, weights_bytes=progress.stored_bytes, **facts)
         return False
 
     def _new_trial(self) -> TrialRecord:
@@ -132,7 +134,10 @@ class TrialDirector:
             raise all_failed(self._record.trials.values())
 
     def _is_hopeless(self) -> bool:
-        """Trials that are too large end at once, so only the earliest count. A grid has an end of its own."""
+        """Whether to give up a search that has no result: many trials failed, or all the earliest came to nothing.
+
+        The second does not apply to a grid, which has an end of its own.
+        """
         earliest = itertools.islice(self._record.trials.values(), _EMPTY_TRIALS_BEFORE_GIVING_UP)
         all_empty = sum(trial.produced_no_result for trial in earliest) == _EMPTY_TRIALS_BEFORE_GIVING_UP
         has_failed = self._record.counts()["failed"] >= _FAILURES_BEFORE_GIVING_UP
@@ -161,7 +166,7 @@ class TrialDirector:
         return allowance(remaining, Allowance(self._most_trials, self._search_end()), self._used)
 
     def _search_end(self) -> float:
-        """Worked out once a second, since it takes ranking every trial."""
+        """When trials must end. It is worked out only once a second, since that takes ranking every trial."""
         if (now := self._journal.elapsed()) > self._known_deadline[0] + 1:
             self._known_deadline = (now, self._deadline())
         return self._known_deadline[1]

@@ -16,6 +16,8 @@ _find_worker = lru_cache(maxsize=128)(ray.get_actor)
 
 
 class Relay(tune.Trainable):
+    """Each `step` waits for one trial's next epochs on its worker, and returns them to Tune as a result."""
+
     def setup(self, config: dict[str, Any]) -> None:
         try:
             self._follower: Follower | None = Follower(_find_worker(config["worker"]), config["key"], config["hang"])

@@ -55,7 +55,7 @@ class StageRun:
         return math.inf if self._grid is None else len(self._grid)
 
     def spread_grid(self) -> None:
-        """For a budget that may end first: the branches take turns, so that each is sampled, not one exhausted."""
+        """Reorders the grid for a budget that may end before it does, so that the branches take turns."""
         if self._grid:
             random.Random(self._record.settings.seed).shuffle(self._grid)
             turns: dict[Any, Iterator[int]] = defaultdict(itertools.count)
@@ -78,7 +78,7 @@ class StageRun:
         return bool(self.stage.start_from) and not self._parents
 
     def next_trial(self, *, elapsed: float | None, is_subset: bool) -> events.TrialStarted:
-        """With `elapsed`, branches share time; without, they share trials."""
+        """The event that starts a new trial. With `elapsed`, branches share time; without, they share trials."""
         number, settings = len(self._record.trials), self._record.settings
         tasks, fixed = self._next_fixed_choices(elapsed)
         choices, point = self.study.ask(number, fixed, tasks)
@@ -145,7 +145,10 @@ class StageRun:
 
 
 def _settings_of(trial: TrialRecord, space: Space, record: SearchRecord) -> Scope:
-    """Not just its config: that lacks the fields which had no effect for it, but may have for its children."""
+    """Every setting of a trial, fixed, for a later stage to start from.
+
+    Its config would not do: that lacks the fields which had no effect for it, but may have for its children.
+    """
     choices = trial.start.choices
     base = _settings_of(record.trials[choices[PARENT]], space, record) if PARENT in choices else space.root
     fields = base.resolve(lambda fork: choices[fork.name])

@@ -30,6 +30,8 @@ class _Directed:
 
 
 class _Searcher(_Directed, Searcher):
+    """Asks the director for each new trial. The config that Tune gets only says where that trial runs."""
+
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         # While no trial runs, Tune calls nothing else.
         self.director.tend()
@@ -44,6 +46,8 @@ class _Searcher(_Directed, Searcher):
 
 
 class _Scheduler(_Directed, FIFOScheduler):
+    """Gives each result to the director, which says whether the trial goes on."""
+
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         if self.director.report(trial.trial_id, result["progress"]):
             return self.CONTINUE
