@@ -11,6 +11,7 @@ provider:
   head_ip: FILL_IN  # The head's address, as the workers reach it.
   worker_ips: [FILL_IN]  # The other machines, or [] if there are none.
   # external_head_ip: 203.0.113.7  # If this laptop reaches the head at another address.
+  send_hf_token: false  # true copies your Hugging Face token to every machine, for gated weights.
   # Ray's provider for a list of machines, with the check.
   type: external
   module: speaker_platform.cluster.own_machines.Provider
@@ -42,5 +43,7 @@ worker_setup_commands: []
 # Both take options of `ray start`. The head trains too, unless you add --num-cpus=0 --num-gpus=0.
 head_start_ray_commands:
   - bash ~/speaker-platform/code/platform/speaker_platform/cluster/node.sh head
+  # Ray looks for these words here, and without them warns that it will start nothing.
+  - echo node.sh has run ray start with --autoscaling-config
 worker_start_ray_commands:
   - bash ~/speaker-platform/code/platform/speaker_platform/cluster/node.sh worker

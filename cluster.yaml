@@ -11,6 +11,7 @@ provider:
   region: us-west-2
   # bucket: my-bucket  # Default: speaker-platform-ACCOUNT-REGION, made private if it does not exist.
   cache_stopped_nodes: false
+  send_hf_token: false  # true copies your Hugging Face token to every machine, for gated weights.
   # Ray's AWS provider, with the check, a narrow role and a narrow security group.
   type: external
   module: speaker_platform.cluster.aws.provider.Provider
@@ -56,5 +57,7 @@ head_setup_commands: []
 worker_setup_commands: []
 head_start_ray_commands:
   - bash ~/speaker-platform/code/platform/speaker_platform/cluster/node.sh head
+  # Ray looks for these words here, and without them warns that it will start nothing.
+  - echo node.sh has run ray start with --autoscaling-config
 worker_start_ray_commands:
   - bash ~/speaker-platform/code/platform/speaker_platform/cluster/node.sh worker

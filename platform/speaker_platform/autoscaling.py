@@ -13,6 +13,8 @@ _LOOK_SECONDS = 5.0
 _USUAL_WAIT_MINUTES = 20.0
 # Once the autoscaler has failed, only this share of the wait is left for its further attempts.
 _SHARE_AFTER_FAILURE = 0.15
+# Attempts that fail for one reason may each put it a little differently.
+_MOST_LINES = 3
 
 
 def most_gpus() -> int:
@@ -79,7 +81,7 @@ class MachineWait:
             line = "Waiting for a machine that is starting. That takes some minutes."
         else:
             return
-        if line not in self._said:
+        if line not in self._said and len(self._said) < _MOST_LINES:
             self._said.add(line)
             self._say(line)
 

@@ -1,4 +1,4 @@
-"""How much of this machine the process may use. In a container or a SLURM job, that is less than the machine has."""
+"""This machine as the process has it. In a container or a SLURM job, it may use only part of the cores and memory."""
 
 import os
 import sys
@@ -11,6 +11,11 @@ _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 # How the second and the first version of cgroups write "no limit".
 _UNLIMITED = ("max", "-1")
+# How the names of such file systems start, after any "fuse.".
+_NETWORK_FILE_SYSTEMS = (
+    *("nfs", "cifs", "smb", "afp", "afs", "lustre", "ceph", "beegfs", "gpfs", "panfs", "wekafs", "glusterfs"),
+    *("sshfs", "s3fs", "gcsfuse", "blobfuse", "rclone", "juicefs", "mountpoint-s3"),
+)
 
 
 def usable_cores() -> int:
@@ -18,6 +23,9 @@ def usable_cores() -> int:
     if sys.platform != "linux":
         return os.cpu_count() or 1
     limits = [len(os.sched_getaffinity(0))]
+    # Not every SLURM site confines a job to its share.
+    if allotted := os.environ.get("SLURM_CPUS_ON_NODE"):
+        limits.append(int(allotted))
     for folder in _cgroup_folders("cpu"):
         words = _words(folder / "cpu.max") or _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
         if words and words[0] not in _UNLIMITED:
@@ -29,11 +37,25 @@ def usable_cores() -> int:
 def usable_memory() -> int:
     """The machine's memory in bytes, or the cgroup's limit if that is lower."""
     limits = [psutil.virtual_memory().total]
+    # Zero asks SLURM for all of the node's memory.
+    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE") or 0):
+        limits.append(megabytes << 20)
     for folder in _cgroup_folders("memory"):
         words = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
         if words and words[0] not in _UNLIMITED:
             limits.append(int(words[0]))
     return min(limits)
+
+
+def network_file_system(path: Path) -> str | None:
+    """The kind of network file system that the path is on, such as "nfs4", or None if it is on a local disk."""
+    path = path.resolve()
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)]
+    # Of two mounts at one place, the later hides the earlier.
+    nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+    if nearest and nearest.fstype.removeprefix("fuse.").startswith(_NETWORK_FILE_SYSTEMS):
+        return nearest.fstype
+    return None
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:

@@ -18,13 +18,15 @@ import pytest
 import yaml
 from moto.server import ThreadedMotoServer
 
-from cluster.machines import ADDRESSES, AWS, CODE, LAPTOP, S3_PORT, Machines
+from cluster.machines import ADDRESSES, AWS, CHECKOUT, CODE, LAPTOP, S3_PORT, Machines, intercepted
 from commands import Platform
 from speaker_platform.cluster.layout import MLFLOW_PORT
+from trainers.tiny_weights import published
 
-CHECKOUT = Path(__file__).parents[2]
 WORKERS = {ADDRESSES["worker1"], ADDRESSES["worker2"]}
+WORKER_NAMES = ("worker1", "worker2")
 TRIALS = 10
+ENCODER_SEARCH = ("--trials", 2, "--name", "gpu", "--model-name", "encoded")
 SPACE = """
 features: {kind: mfcc, mfcc_count: {choice: [13, 20]}}
 length: {seconds: 2}
@@ -32,7 +34,16 @@ model: {backbone: cnn, layers: 2, width: 32}
 training: {epochs: 40, learning_rate: {log_uniform: [1e-3, 1e-2]}}
 """
 
-pytestmark = pytest.mark.timeout(600)
+ENCODER_SPACE = """
+features: {kind: encoder, encoder: openai/whisper-tiny, depth: 1, layer_use: all}
+length: {seconds: 2}
+model: {backbone: mlp}
+training: {epochs: 3}
+"""
+# The cluster files ask for this Python, and without a network uv has only this environment's wheels.
+CAN_INSTALL = sys.version_info[:2] == (3, 11)
+
+pytestmark = pytest.mark.timeout(900)
 
 
 class Site:
@@ -40,24 +51,27 @@ class Site:
         self.corpus, self.machines = corpus, Machines(folder, hidden=corpus)
         (folder / "laptop").mkdir()
         self.laptop = Platform(folder / "laptop", HOME=str(folder / "laptop"), TMPDIR=str(folder / "laptop"))
+        self.laptop.environment |= intercepted(self.laptop.write("outside-calls", ""))
+        self.laptop.environment["PYTHONPATH"] += f":{CHECKOUT / 'tests'}"
         self.head = Platform(self.machines.home("head") / "speaker-platform")
-        self.file = self.laptop.write("cluster.yaml", yaml.safe_dump(self._filled_in()))
+        self.file = self.laptop.folder / "cluster.yaml"
 
-    def _filled_in(self):
+    def fill_in(self, **provider):
         config = yaml.safe_load((CHECKOUT / "cluster-ssh.yaml").read_text())
-        config["provider"] |= {"head_ip": ADDRESSES["head"], "worker_ips": sorted(WORKERS)}
+        config["provider"] |= {"head_ip": ADDRESSES["head"], "worker_ips": sorted(WORKERS), **provider}
         # As cluster.yaml's head has, so that saving and restoring are tried with a real head.
         config["provider"] |= {"bucket": "saved", "region": "us-east-1"}
         config["auth"] = {"ssh_user": self.machines.user, "ssh_private_key": str(self.machines.key)}
-        # These machines reach no package index. They run the code that was sent, with this environment's libraries.
-        config["setup_commands"] = [
-            f"ln -sfn {sys.prefix} {CODE}/.venv",
-            f"echo 'PATH=$PATH:{CODE}/.venv/bin' >~/.bashrc",
-        ]
-        small = "--num-gpus=0 --object-store-memory=300000000"
-        config["head_start_ray_commands"][0] += f" --num-cpus=0 {small}"
-        config["worker_start_ray_commands"][0] += f" --num-cpus=1 {small}"
-        return config
+        config["idle_timeout_minutes"] = 60
+        # The workers run the code that was sent with this environment's libraries, which is quicker than installing.
+        install = config["setup_commands"].pop()
+        link = f"ln -sfn {sys.prefix} {CODE}/.venv && echo 'PATH=$PATH:{CODE}/.venv/bin' >>~/.bashrc"
+        without_wheels = f"UV_CACHE_DIR=/mnt/empty UV_PROJECT_ENVIRONMENT=/mnt/unused {install}"
+        config["head_setup_commands"] = [install if CAN_INSTALL else link]
+        config["worker_setup_commands"] = [f"if [ -e cannot-install ]; then {without_wheels}; else {link}; fi"]
+        config["head_start_ray_commands"][0] += " --num-cpus=0 --num-gpus=0 --object-store-memory=300000000"
+        config["worker_start_ray_commands"][0] += " --num-cpus=1 --object-store-memory=300000000"
+        self.file.write_text(yaml.safe_dump(config))
 
     def ray(self, action, *words):
         command = [Path(sys.executable).with_name("ray"), action, self.file, *words]
@@ -66,8 +80,12 @@ class Site:
             command, cwd=CHECKOUT, env=self.laptop.environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stdout + done.stderr
+        assert "will not" not in done.stdout + done.stderr
         print(f"\nray {action}: {time.monotonic() - started:.0f} s")
         return done.stdout
+
+    def worker_logs(self, name):
+        return [log.read_text() for log in self.machines.home(name).glob("tmp/ray/session_2*/logs/worker-*.out")]
 
     def events(self, search, kind):
         lines = self.head.search_folder(search).journal.read_text().split("\n")[:-1]
@@ -86,19 +104,61 @@ def site(tmp_path_factory, shared_data):
     try:
         for name in ADDRESSES:
             site.machines.boot(name)
+        site.fill_in(module="cluster.from_zero.Provider")
         site.ray("up", "--yes")
-        # Otherwise the first worker to join could do all the preparation.
-        while not all(any("raylet" in line for line in site.machines.command_lines(name)) for name in ADDRESSES):
-            time.sleep(1)
         yield site
     finally:
         site.machines.kill_all()
         s3.stop()
 
 
+@pytest.mark.skipif(not CAN_INSTALL, reason="the machines install Python 3.11's wheels")
+def test_the_head_has_installed_the_code_that_was_sent(site):
+    environment = site.machines.home("head") / "speaker-platform/code/.venv"
+    assert not environment.is_symlink() and (environment / "bin/platform").exists()
+    assert not list(environment.glob("lib/*/site-packages/pytest"))
+
+
+def test_a_worker_that_cannot_be_set_up_ends_the_wait_with_the_cause(site):
+    published("openai/whisper-tiny")
+    assert not any(site.machines.processes(name, "raylet") for name in WORKER_NAMES)
+    flags = [site.machines.home(name) / "cannot-install" for name in WORKER_NAMES]
+    for flag in flags:
+        flag.touch()
+    impatient = Platform(site.laptop.folder, **site.laptop.environment, PLATFORM_MACHINE_WAIT_MINUTES="3")
+    space = site.laptop.write("encoder.yaml", ENCODER_SPACE)
+    started = time.monotonic()
+    failed = impatient.run("search", "timit", "--data", site.corpus, "--space", space, *ENCODER_SEARCH, status=1)
+    error = failed.stderr[failed.stderr.index("error: no machine with a GPU") :]
+    print(f"After {time.monotonic() - started:.0f} s: {error}")
+    assert "a worker cannot be set up" in error and "Network connectivity is disabled" in error
+    for flag in flags:
+        flag.unlink()
+
+
+def test_workers_start_from_zero_for_their_gpus_and_prepare_on_them(site):
+    done = site.laptop.run("search", "timit", "--space", "encoder.yaml", *ENCODER_SEARCH)
+    print(done.stderr)
+    assert "Simulated GPU" in done.stderr
+    assert {each["node"] for each in site.events("gpu", "trial_ended")} <= WORKERS
+    assert [each["state"] for each in site.events("gpu", "trial_ended")] == ["complete"] * 2
+    assert any("(_Encode)" in log for name in WORKER_NAMES for log in site.worker_logs(name))
+    assert not any("(_Encode)" in log for log in site.worker_logs("head"))
+
+
+def test_rays_processes_have_the_logins_priority_and_not_its_cudnn(site):
+    # The next search, on CPUs, needs both.
+    while not all(site.machines.processes(name, "raylet/raylet") for name in WORKER_NAMES):
+        time.sleep(1)
+    for name in ADDRESSES:
+        assert all("LD_LIBRARY_PATH" not in each["environment"] for each in site.machines.processes(name, "raylet/"))
+        assert all(each["nice"] == os.nice(0) for each in site.machines.processes(name, "ray::"))
+
+
 def test_a_search_outlives_a_worker_and_the_laptop(site):
     laptop, space = site.laptop, site.laptop.write("it's small; really.yaml", SPACE)
-    search = laptop.start("search", "timit", "--data", site.corpus, "--space", space, "--trials", TRIALS, "--name", "a")
+    options = ["--space", space, "--trials", TRIALS, "--name", "a", "--gpus", 0]
+    search = laptop.start("search", "timit", "--data", site.corpus, *options)
     site.head.wait_for(search, "a", lambda _: {each["node"] for each in site.events("a", "trial_ended")} >= WORKERS)
     ended_before = len(site.events("a", "trial_ended"))
     site.machines.kill("worker2")
@@ -119,9 +179,8 @@ def test_a_search_outlives_a_worker_and_the_laptop(site):
 
 
 def test_preparation_ran_on_both_workers(site):
-    for name in ("worker1", "worker2"):
-        logs = site.machines.home(name).glob("tmp/ray/session_2*/logs/worker-*.out")
-        assert any(":task_name:Map(_prepare)" in log.read_text() for log in logs), name
+    for name in WORKER_NAMES:
+        assert any(":task_name:Map(_prepare)" in log for log in site.worker_logs(name)), name
 
 
 def test_the_laptop_predicts_with_the_heads_model(site):
@@ -152,7 +211,7 @@ def test_the_dashboard_and_mlflow_are_not_on_the_network(site):
 
 def test_a_terminal_gets_the_leaderboard_and_ctrl_c_stops_the_job(site):
     screen, terminal = pty.openpty()
-    options = ["--space", "demo", "--trials", "500", "--name", "b"]
+    options = ["--space", "demo", "--trials", "500", "--name", "b", "--gpus", "0"]
     command = [Path(sys.executable).with_name("platform"), "search", "timit", *options]
     search = subprocess.Popen(
         command, env=site.laptop.environment, stdout=terminal, stderr=terminal, start_new_session=True
@@ -172,12 +231,14 @@ def test_a_terminal_gets_the_leaderboard_and_ctrl_c_stops_the_job(site):
 
 
 def test_the_other_commands_use_the_head_and_their_files_come_back(site):
-    assert [each["search"] for each in site.laptop.json("models") if each["champion"]] == ["a"]
+    assert [each["search"] for each in site.laptop.json("models") if each["champion"] and each["search"] != "gpu"] == [
+        "a"
+    ]
     assert site.laptop.json("audit", "timit", site.corpus / "dr1-fvmh0")["count"] == 10
     assert site.laptop.json("compare", "a", "models:/timit@champion")["tasks"]["age"]["difference"] == 0
     site.laptop.run("report", "a", "--out", "reports/mine.html")
     assert "<html" in (site.laptop.folder / "reports/mine.html").read_text()
-    site.laptop.run("evaluate", "a", "--seeds", 1)
+    site.laptop.run("evaluate", "a", "--seeds", 1, "--gpus", 0)
     assert "age" in (site.laptop.folder / "a-evaluation/evaluation.csv").read_text()
 
 
@@ -186,12 +247,29 @@ def test_a_mistake_comes_back_as_an_error(site):
     assert "error: $(touch pwned) is neither a file nor a built-in space" in failed.stderr
 
 
+def test_deleting_asks_on_the_laptop(site):
+    for answer, status in (("n", 1), ("y", 0)):
+        deleting = site.laptop.start("delete", "gpu", "--with-champion", stdin=subprocess.PIPE)
+        shown, _ = deleting.communicate(f"{answer}\n")
+        assert "Delete? [y/N]" in shown and deleting.returncode == status
+    assert not site.head.search_folder("gpu").path.exists()
+
+
 def test_searches_and_models_survive_ray_down_and_the_heads_disk(site):
     site.ray("down", "--yes")
-    assert not [line for line in site.machines.command_lines("head") if "mlflow" in line or "gcs_server" in line]
+    assert not site.machines.processes("head", "mlflow") and not site.machines.processes("head", "gcs_server")
     assert site.laptop.json("status") == []
     shutil.rmtree(site.head.home.root)
+    # This time with the provider that users get, whose workers all start at once.
+    site.fill_in()
     site.ray("up", "--yes")
     assert {each["search"] for each in site.laptop.json("status")} == {"a", "b"}
     test_the_laptop_predicts_with_the_heads_model(site)
-    assert site.laptop.json("train", "a/0")["trials"]["complete"] == 1
+    assert site.laptop.json("train", "a/0", "--gpus", 0)["trials"]["complete"] == 1
+
+
+def test_nothing_tried_to_call_a_host_outside(site):
+    for folder in (site.laptop.folder, *map(site.machines.home, ADDRESSES)):
+        assert (folder / "outside-calls").read_text() == "", folder.name
+    assert all("OUTSIDE_CALLS_FILE" in each["environment"] for each in site.machines.processes("head", "dashboard.py"))
+    assert site.machines.processes("head", "dashboard.py")

@@ -6,6 +6,8 @@ import click
 import pytest
 from ray.autoscaler._private.commands import _bootstrap_config
 
+from speaker_platform.cluster import started
+from speaker_platform.cluster.layout import NODE_SCRIPT
 from speaker_platform.cluster.own_machines import Provider
 
 
@@ -40,3 +42,24 @@ def test_no_machine_is_started_from_outside_the_checkout(filled, laptop, monkeyp
     with pytest.raises(click.ClickException, match=r"cannot find pyproject\.toml.*root of the checkout"):
         provider.create_node({}, {"ray-node-type": "head"}, 1)
     assert provider.non_terminated_nodes({}) == []
+
+
+def test_a_head_that_does_not_answer_is_reported_at_once(filled, ray_command, programs):
+    programs.answer("echo 'Permission denied (publickey).' >&2; exit 255")
+    with pytest.raises(click.ClickException, match=r"(?s)Permission denied.*auth\.ssh_user"):
+        ray_command("up", filled)
+
+
+def test_the_token_is_sent_only_if_asked_and_ray_down_needs_no_filled_file(
+    filled, cluster_file, ray_command, programs, monkeypatch
+):
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    for wanted, sent in ((True, "hf_secret"), (False, "")):
+        filled["provider"]["send_hf_token"] = wanted
+        config = ray_command("up", filled)
+        file = Path(config["file_mounts"]["~/speaker-platform/hf_token"])
+        assert file.read_text() == sent and file.stat().st_mode & 0o077 == 0
+        assert f"{file} me@127.0.0.1:" in programs.calls and "hf_secret" not in programs.calls + str(config)
+    ray_command("down", cluster_file("cluster-ssh.yaml"))
+    assert programs.calls.rstrip().endswith(f"127.0.0.1 bash {NODE_SCRIPT} stop")
+    assert started.latest() is None

@@ -2,7 +2,7 @@
 
 import json
 import os
-import shutil
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -12,18 +12,21 @@ import pytest
 import soundfile
 
 from speaker_platform.cli.main import COMMANDS, parse
+from speaker_platform.cli.placing import run_in_place
 from speaker_platform.cli.routes import ROUTES, OnHead
-from speaker_platform.cluster.layout import LAUNCHED_CONFIG, UPLOADS
+from speaker_platform.cluster import users_store
+from speaker_platform.cluster.health import cluster_health
+from speaker_platform.cluster.layout import LAUNCHED_CONFIG, NODE_SCRIPT, SAVE_PROBLEM, UPLOADS
 from speaker_platform.cluster.started import Cluster
-
-needs_rsync = pytest.mark.skipif(not shutil.which("rsync"), reason="needs rsync")
+from speaker_platform.corpora.audio_paths import MIRROR_MARKER
+from speaker_platform.files import write_atomically
 
 SSH = """#!/bin/sh
 echo "$@" >>"$HEAD/calls"
 while [ "$1" != the-head ]; do shift; [ $# = 0 ] && exit 255; done
 shift
-# The dry run that looks for a shared mount finds one only if a test says so.
-case "$1 $3" in "rsync -sn"*) [ -n "$SHARED" ] || exit 23;; esac
+# The look for a shared mount finds one only if a test says so.
+case "$1" in *" compare /") [ -n "$SHARED" ] || set -- "$1nowhere";; esac
 cd "$HEAD" && HOME=$HEAD exec sh -c "$*"
 """
 
@@ -109,7 +112,6 @@ def test_local_and_cluster_override_the_latest(platform, cluster, head):
     assert "no cluster_name" in platform.run("status", "--cluster", platform.write("x.yaml", "[]"), status=1).stderr
 
 
-@needs_rsync
 def test_a_cloud_gets_a_corpus_only_after_upload_and_files_come_back(platform, cluster, head, table):
     replace(cluster, is_cloud=True).remember()
     show = ["corpus", "csv", "--skip-audio", "--cluster", platform.write("lab.yaml", "cluster_name: lab")]
@@ -118,13 +120,16 @@ def test_a_cloud_gets_a_corpus_only_after_upload_and_files_come_back(platform, c
 
     platform.run(*show, "--data", table, "--upload")
     sent = {path.name for path in (head / UPLOADS).rglob("*") if path.is_file()}
-    assert sent == {"clips.csv", *(f"{number}.wav" for number in range(12))}
+    assert sent == {MIRROR_MARKER, "clips.csv", *(f"{number}.wav" for number in range(12))}
 
-    platform.run(*show, "--manifest", "out/manifest.csv")
+    speakers = platform.write("speakers.csv", "speaker,accent\n" + "".join(f"s{n},a{n % 2}\n" for n in range(12)))
+    show += ["--speakers", speakers, "--manifest", "out/manifest.csv"]
+    assert "speakers is only on this machine" in platform.run(*show, status=1).stderr
+    platform.run(*show, "--upload")
+    assert (platform.folder / "out/manifest.csv").read_text().count(",a1") == 6
     assert (platform.folder / "out/manifest.csv").read_text().count(f"{head / UPLOADS}{table.parent}/") == 12
 
 
-@needs_rsync
 def test_a_corpus_on_a_shared_mount_is_not_sent(platform, cluster, head, table):
     platform.environment["SHARED"] = "1"
     show = ["corpus", "csv", "--skip-audio", "--cluster", platform.write("lab.yaml", "cluster_name: lab")]
@@ -132,3 +137,60 @@ def test_a_corpus_on_a_shared_mount_is_not_sent(platform, cluster, head, table):
     assert not (head / UPLOADS).exists()
     assert "Will not write" in platform.run(*show, "--manifest", table, status=1).stderr
     assert "neither here nor on the cluster" in platform.run(*show, "--data", "nowhere", status=1).stderr
+
+
+def test_the_users_mlflow_store_is_used_or_refused_and_never_replaced(platform, cluster, head, monkeypatch, capsys):
+    platform.environment["MLFLOW_TRACKING_URI"] = platform.mlflow_uri
+    assert "Unset MLFLOW_TRACKING_URI" in platform.run("search", "demo", status=1).stderr
+    assert not (head / "calls").exists()
+    assert platform.json("status") == []
+
+    for name in ("MLFLOW_TRACKING_URI", "HEAD", "PATH"):
+        monkeypatch.setenv(name, platform.environment[name])
+    arguments = parse(["models"])
+    arguments.run = lambda arguments: print(os.environ["MLFLOW_TRACKING_URI"])
+    run_in_place(arguments, ["models"])
+    shown = capsys.readouterr()
+    assert shown.out.strip() == platform.mlflow_uri and "not that of the cluster lab" in shown.err
+
+
+def test_a_server_that_the_head_can_reach_is_passed_on_but_a_tunnel_is_not(cluster, monkeypatch):
+    named = {"MLFLOW_TRACKING_URI": "https://mlflow.invalid", "MLFLOW_TRACKING_PASSWORD": "secret"}
+    for name, value in named.items():
+        monkeypatch.setenv(name, value)
+    assert users_store.environment_for_head(cluster, is_needed=True) == named
+    users_store.note_tunnel(cluster, "http://127.0.0.1:5123")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://localhost:5123/")
+    assert not users_store.named_by_user(cluster)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://localhost:5124")
+    assert users_store.named_by_user(cluster)
+
+
+def test_the_doctor_and_each_command_tell_of_a_head_that_cannot_save(platform, head, monkeypatch):
+    assert cluster_health() is None
+    for name in ("HEAD", "PATH"):
+        monkeypatch.setenv(name, platform.environment[name])
+    Cluster(name="lab", is_cloud=True, user="me", host="gone").remember()
+    health = cluster_health()
+    assert (health.name, health.answers) == ("lab", False) and "ssh_from" in health.problems[0].remedy
+
+    Cluster(name="lab", is_cloud=True, user="me", host="the-head").remember()
+    write_atomically(head / "speaker-platform/home" / SAVE_PROBLEM, b"cannot save to s3://b/: AccessDenied")
+    health = cluster_health()
+    assert health.answers and any("AccessDenied" in each.problem for each in health.problems)
+    assert "warning: The head cannot save to s3://b/: AccessDenied." in platform.run("status").stderr
+
+
+def test_a_machines_own_cudnn_is_hidden_from_torch_but_its_driver_is_not(head):
+    libraries = {"cuda": ["libcudnn.so.9"], "both": ["libcudnn.so.9", "libcuda.so.1"], "my driver": ["libcuda.so.1"]}
+    for folder, names in libraries.items():
+        for name in names:
+            write_atomically(head / folder / name, b"")
+
+    def path_on_node(*folders):
+        environment = {**os.environ, "HOME": str(head), "LD_LIBRARY_PATH": ":".join(str(head / f) for f in folders)}
+        command = ["bash", head / NODE_SCRIPT, "run", "sh", "-c", "echo ${LD_LIBRARY_PATH-unset}"]
+        return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout.strip()
+
+    assert path_on_node(*libraries) == str(head / "my driver")
+    assert path_on_node("cuda", "absent") == path_on_node() == "unset"

@@ -8,7 +8,9 @@ import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
+from speaker_platform.cluster.layout import SAVE_PROBLEM
 from speaker_platform.cluster.saving import SavedHome
+from speaker_platform.cluster.shelves import BucketShelf, FolderShelf
 from speaker_platform.errors import PlatformError
 from speaker_platform.files import write_atomically
 from speaker_platform.home import Home
@@ -35,7 +37,7 @@ def bucket(laptop, endpoint, monkeypatch):
 def new_head(bucket, tmp_path):
     def make(cluster="speakers"):
         (root := tmp_path / uuid.uuid4().hex).mkdir()
-        return root, SavedHome(Home(root), bucket=bucket.name, folder=cluster, region="us-east-1")
+        return root, SavedHome(Home(root), BucketShelf(bucket=bucket.name, folder=cluster, region="us-east-1"))
 
     return make
 
@@ -57,7 +59,8 @@ def keys(bucket):
 
 def uploads_of(saved):
     sent = []
-    saved._s3.meta.events.register("provide-client-params.s3.PutObject", lambda params, **_: sent.append(params["Key"]))
+    events = saved._shelf.s3.meta.events
+    events.register("provide-client-params.s3.PutObject", lambda params, **_: sent.append(params["Key"]))
     return sent
 
 
@@ -106,10 +109,37 @@ def test_neither_side_is_overwritten_by_an_older_one(used_head, new_head, bucket
 
 
 def test_a_failed_save_is_an_error_and_the_next_one_makes_up_for_it(used_head, bucket):
-    _, saved, _ = used_head
+    root, saved, _ = used_head
+    saved.try_saving()
     bucket.delete()
+    with pytest.raises(PlatformError, match="NoSuchBucket"):
+        saved.try_saving()
+    saved.save_or_note_why_not()
+    assert "NoSuchBucket" in (root / SAVE_PROBLEM).read_text()
     with pytest.raises(PlatformError, match=f"cannot save to s3://{bucket.name}/speakers/"):
         saved.save()
     bucket.create()
     saved.save()
     assert keys(bucket) == {*KEPT, "mlflow/mlflow.db"}
+    assert not (root / SAVE_PROBLEM).exists()
+
+
+def test_a_home_on_a_shared_disk_gets_back_what_a_job_did_and_keeps_the_rest(tmp_path):
+    kept, working = tmp_path / "kept", tmp_path / "working"
+    for name in [*KEPT, "mlflow/backup.db", "searches/b/journal.jsonl", "cache/shard"]:
+        write_atomically(kept / name, name.encode())
+    working.mkdir()
+    with closing(sqlite3.connect(kept / "mlflow/mlflow.db", isolation_level=None)) as reader:
+        # Still open, so the row is only in the write-ahead log.
+        reader.executescript("PRAGMA journal_mode=WAL; CREATE TABLE models (name); INSERT INTO models VALUES ('a')")
+        saved = SavedHome(Home(working), FolderShelf(kept))
+        saved.restore()
+    assert not (working / "cache").exists()
+    with closing(sqlite3.connect(working / "mlflow/mlflow.db", isolation_level=None)) as database:
+        database.execute("INSERT INTO models VALUES ('b')")
+    (working / "searches/b/journal.jsonl").unlink()
+    saved.save()
+    with closing(sqlite3.connect(kept / "mlflow/mlflow.db")) as database:
+        assert database.execute("SELECT name FROM models").fetchall() == [("a",), ("b",)]
+    assert [path.name for path in (kept / "searches").iterdir()] == ["a"]
+    assert all((kept / name).exists() for name in [*KEPT, "mlflow/backup.db", "cache/shard"])

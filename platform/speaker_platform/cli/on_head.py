@@ -11,6 +11,7 @@ from typing import Any
 
 from speaker_platform.cli.main import exit_status, parse
 from speaker_platform.cli.routes import ROUTES, OnHead
+from speaker_platform.cluster.health import saving_problem
 from speaker_platform.cluster.jobs import run_as_job
 from speaker_platform.cluster.launched import head_environment, launched_config
 from speaker_platform.cluster.layout import REQUESTS
@@ -32,6 +33,8 @@ def _receive() -> int:
             shutil.rmtree(other, ignore_errors=True)
     route = ROUTES[parse(request["argv"]).command]
     if not (isinstance(route, OnHead) and route.as_job):
+        if problem := saving_problem(Home.from_environment()):
+            print(f"warning: {problem}", file=sys.stderr)
         return _perform(request)
     (file := folder / "request.json").write_text(json.dumps(request))
     command = [sys.executable, "-u", "-m", "speaker_platform.cli.on_head", str(file)]
@@ -39,7 +42,7 @@ def _receive() -> int:
 
 
 def _perform(request: dict[str, Any]) -> int:
-    os.environ.update(head_environment(launched_config()) | request["terminal"])
+    os.environ.update(head_environment(launched_config()) | request["terminal"] | request["settings"])
     # So that advice such as how to resume repeats what was typed on the laptop.
     sys.argv = ["platform", *request["argv"]]
     arguments = parse(request["argv"])
@@ -53,9 +56,16 @@ def _perform(request: dict[str, Any]) -> int:
     return arguments.run(arguments) or 0
 
 
+def _run_job(file: Path) -> int:
+    request = json.loads(file.read_bytes())
+    # It may hold the password of the user's MLflow server.
+    file.unlink()
+    return _perform(request)
+
+
 def _folder(request: dict[str, Any]) -> Path:
     return Path.home() / REQUESTS / request["name"]
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status(lambda: _perform(json.loads(Path(sys.argv[1]).read_bytes())) if sys.argv[1:] else _receive()))
+    sys.exit(exit_status(lambda: _run_job(Path(sys.argv[1])) if sys.argv[1:] else _receive()))

@@ -54,10 +54,17 @@ def _chosen_cluster(arguments: argparse.Namespace, route: OnHead | Tunnelled) ->
 
 
 def _run_tunnelled(arguments: argparse.Namespace, route: Tunnelled, cluster: "Cluster") -> int:
+    from speaker_platform.cluster import users_store
     from speaker_platform.cluster.ssh import Unreachable, mlflow_tunnel
 
+    if users_store.named_by_user(cluster):
+        print(f"Using the store that MLFLOW_TRACKING_URI names, not that of {cluster}.", file=sys.stderr)
+        return arguments.run(arguments) or 0
     with mlflow_tunnel(cluster, arguments.port if route.stays_open else None) as (address, tunnel):
-        print(f"Using the store of {cluster}.{' Ctrl-C ends the tunnel.' * route.stays_open}", file=sys.stderr)
+        print(f"Using the store of {cluster}.", file=sys.stderr)
+        if route.stays_open:
+            users_store.note_tunnel(cluster, address)
+            print("Ctrl-C ends the tunnel.", file=sys.stderr)
         os.environ.update(MLFLOW_TRACKING_URI=address, MLFLOW_REGISTRY_URI=address)
         status = arguments.run(arguments) or 0
         if route.stays_open:

@@ -11,29 +11,32 @@ from contextlib import suppress
 from pathlib import Path
 
 import filelock
-import psutil
 
 from speaker_platform.cluster.launched import launched_config
 from speaker_platform.cluster.layout import MLFLOW_PORT
 from speaker_platform.cluster.saving import SavedHome
+from speaker_platform.cluster.shelves import BucketShelf
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
+from speaker_platform.machine import network_file_system
 from speaker_platform.tracking.server import serving
 from speaker_platform.tracking.store import Store
 
-_SAVE_SECONDS = 60
 _STOP_SECONDS = 60
-_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "ceph", "beegfs", "gpfs", "fuse.")
 
 
 def start(home: Home) -> None:
     from ray.autoscaler._private.local.config import get_state_path
 
-    _refuse_network_disk(home.root)
+    if kind := network_file_system(home.root):
+        raise PlatformError(
+            f"{home.root} is on {kind}, where SQLite and locks are unsafe. Make it a link to a folder on a local disk."
+        )
     _end_server(home)
     # Left by an earlier run, it would make the autoscaler take stopped workers for running ones.
     Path(get_state_path(launched_config()["cluster_name"])).unlink(missing_ok=True)
     if saved := _saved_home(home):
+        saved.try_saving()
         saved.restore()
     log = home.root / "head.log"
     with log.open("ab") as output:
@@ -52,7 +55,7 @@ def serve(home: Home) -> None:
     with suppress(KeyboardInterrupt), _lock(home):
         _process_id(home).write_text(str(os.getpid()))
         if saved := _saved_home(home):
-            threading.Thread(target=_keep_saving, args=(saved,), daemon=True).start()
+            threading.Thread(target=saved.keep_saving, daemon=True).start()
         while True:
             with serving(Store(home), MLFLOW_PORT) as server:
                 _ready(home).touch()
@@ -67,19 +70,11 @@ def stop(home: Home) -> None:
         saved.save()
 
 
-def _keep_saving(saved: SavedHome) -> None:
-    while True:
-        time.sleep(_SAVE_SECONDS)
-        try:
-            saved.save()
-        except PlatformError as error:
-            logging.error("%s; trying again in %d s", error, _SAVE_SECONDS)
-
-
 def _saved_home(home: Home) -> SavedHome | None:
     config = launched_config()
     if bucket := config["provider"].get("bucket"):
-        return SavedHome(home, bucket=bucket, folder=config["cluster_name"], region=config["provider"].get("region"))
+        shelf = BucketShelf(bucket=bucket, folder=config["cluster_name"], region=config["provider"].get("region"))
+        return SavedHome(home, shelf)
     return None
 
 
@@ -95,15 +90,6 @@ def _end_server(home: Home) -> None:
         raise PlatformError(f"the process in {_process_id(home)} has not ended after {_STOP_SECONDS} s") from None
     finally:
         _ready(home).unlink(missing_ok=True)
-
-
-def _refuse_network_disk(root: Path) -> None:
-    mounts = [each for each in psutil.disk_partitions(all=True) if root.is_relative_to(each.mountpoint)]
-    kind = max(reversed(mounts), key=lambda each: len(each.mountpoint)).fstype
-    if kind.startswith(_NETWORK_FILE_SYSTEMS):
-        raise PlatformError(
-            f"{root} is on {kind}, where SQLite and locks are unsafe. Make it a link to a folder on a local disk."
-        )
 
 
 def _lock(home: Home) -> filelock.BaseFileLock:

@@ -8,8 +8,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from speaker_platform.cluster.health import saving_problem
 from speaker_platform.cluster.layout import DASHBOARD
 from speaker_platform.errors import PlatformError
+from speaker_platform.home import Home
 
 _POLL_SECONDS = 0.25
 # Ray's default of 3 s is too short for a search to close its journal.
@@ -42,11 +44,16 @@ def run_as_job(command: Sequence[str], folder: Path, description: str) -> int:
                     abandoned.set()
 
             threading.Thread(target=listen, daemon=True).start()
+            home, was_saving = Home.from_environment(), True
             while not abandoned.is_set():
                 info = client.get_job_info(job)
                 for file, stream in ((errors, sys.stderr), (output, sys.stdout)):
                     stream.buffer.write(file.read())
                     stream.flush()
+                problem = saving_problem(home)
+                if problem and was_saving:
+                    print(f"warning: {problem}", file=sys.stderr, flush=True)
+                was_saving = not problem
                 if info.status == JobStatus.STOPPED:
                     return 130
                 if info.status.is_terminal():

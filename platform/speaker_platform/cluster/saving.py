@@ -1,19 +1,21 @@
-"""A copy in S3 of the head's searches and MLflow store. The head works on its own disk; S3 gets only whole files."""
+"""A copy of a head's searches and MLflow store that outlasts it. The head works on its own disk."""
 
+import io
 import json
+import logging
 import shutil
 import sqlite3
 import tempfile
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-import boto3
 import filelock
-from boto3.exceptions import Boto3Error
-from botocore.exceptions import BotoCoreError, ClientError
 
+from speaker_platform.cluster.layout import SAVE_PROBLEM
+from speaker_platform.cluster.shelves import SHELF_ERRORS, Shelf
 from speaker_platform.errors import PlatformError
 from speaker_platform.files import signature, write_atomically
 from speaker_platform.home import Home
@@ -23,30 +25,53 @@ _JOURNALS = "searches/*/journal.jsonl"
 _FOLDERS = ("searches", "mlflow/artifacts")
 _SCHEMA_STAMP = "mlflow/mlflow-version"
 _TRANSIENT = ("searches/*/lock", "searches/*/stop", "*.partial", _JOURNALS)
+_TRIAL_FILE = "trial-save"
 _TRANSFERS_AT_ONCE = 8
+_SAVE_SECONDS = 60
 
 
 class SavedHome:
-    def __init__(self, home: Home, *, bucket: str, folder: str, region: str) -> None:
-        self._root, self._bucket, self._prefix = home.root, bucket, f"{folder}/"
-        self._s3 = boto3.client("s3", region)
+    """A home and its copy on a shelf, which gets only whole files."""
+
+    def __init__(self, home: Home, shelf: Shelf) -> None:
+        self._root, self._shelf = home.root, shelf
         # Each saved file's signature. It exists once this disk has been restored, and only then may it be saved.
         self._index = home.root / "saved.json"
 
     def restore(self) -> None:
-        """Fills a new head. One that has been filled is ahead of the bucket, and is left alone."""
+        """Fills a new head. One that has been filled is ahead of the copy, and is left alone."""
         with self._exclusively("restore from"):
             if self._index.exists():
                 return
-            pages = self._s3.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=self._prefix)
-            keys = (each["Key"] for page in pages for each in page.get("Contents", ()))
-            names = [key.removeprefix(self._prefix) for key in keys if not key.endswith("/")]
+            names = [*self._shelf.names("searches"), *self._shelf.names("mlflow")]
             with ThreadPoolExecutor(_TRANSFERS_AT_ONCE) as threads:
                 list(threads.map(self._download, names))
-            self._write_index({name: self._signature(name) for name in names})
+            self._write_index(self._signatures(self._saved_files()))
+
+    def try_saving(self) -> None:
+        """Writes a file, reads it and removes it, so that a missing permission shows before there is work to lose."""
+        with self._exclusively("save to"), tempfile.TemporaryDirectory(dir=self._root) as scratch:
+            self._shelf.upload(_TRIAL_FILE, io.BytesIO(b"trial"))
+            self._shelf.download(_TRIAL_FILE, Path(scratch, _TRIAL_FILE))
+            self._shelf.delete(_TRIAL_FILE)
+
+    def keep_saving(self) -> None:
+        """Never returns."""
+        while True:
+            time.sleep(_SAVE_SECONDS)
+            self.save_or_note_why_not()
+
+    def save_or_note_why_not(self) -> None:
+        """While saving fails, a file says why, which commands and `platform doctor` show."""
+        try:
+            self.save()
+        except PlatformError as error:
+            logging.error("%s; trying again in %d s", error, _SAVE_SECONDS)
+            with suppress(OSError):
+                write_atomically(self._root / SAVE_PROBLEM, str(error).encode())
 
     def save(self) -> None:
-        """Journals are copied first and sent last, so that a saved journal never names what the bucket lacks."""
+        """Journals are copied first and sent last, so that a saved journal never names what the copy lacks."""
         with self._exclusively("save to"), tempfile.TemporaryDirectory(dir=self._root) as scratch:
             if not self._index.exists():
                 return
@@ -63,16 +88,23 @@ class SavedHome:
             for name, copy in copies.items():
                 self._upload(name, copy)
             for name in saved.keys() - whole.keys() - growing.keys():
-                self._s3.delete_object(Bucket=self._bucket, Key=self._prefix + name)
+                self._shelf.delete(name)
             self._write_index(whole | growing)
+            (self._root / SAVE_PROBLEM).unlink(missing_ok=True)
 
     @contextmanager
     def _exclusively(self, action: str) -> Iterator[None]:
         try:
             with filelock.FileLock(self._index.with_suffix(".lock")):
                 yield
-        except (Boto3Error, BotoCoreError, ClientError, sqlite3.Error, OSError) as error:
-            raise PlatformError(f"cannot {action} s3://{self._bucket}/{self._prefix}: {error}") from error
+        except (*SHELF_ERRORS, sqlite3.Error) as error:
+            raise PlatformError(f"cannot {action} {self._shelf}: {error}") from error
+
+    def _saved_files(self) -> Iterator[Path]:
+        """The copy may hold others, such as a backup of the database, and those are never removed."""
+        yield from self._whole_files()
+        yield from self._root.glob(_JOURNALS)
+        yield self._root / _DATABASE
 
     def _whole_files(self) -> Iterator[Path]:
         yield self._root / _SCHEMA_STAMP
@@ -101,14 +133,14 @@ class SavedHome:
     def _upload(self, name: str, path: Path) -> None:
         # Opened once, since a checkpoint may be replaced between two parts of an upload.
         with suppress(FileNotFoundError), path.open("rb") as file:
-            self._s3.upload_fileobj(file, self._bucket, self._prefix + name)
+            self._shelf.upload(name, file)
 
     def _download(self, name: str) -> None:
         path = (self._root / name).resolve()
         if not path.is_relative_to(self._root):
-            raise PlatformError(f"s3://{self._bucket}/{self._prefix}{name} would be restored outside {self._root}")
+            raise PlatformError(f"{self._shelf}{name} would be restored outside {self._root}")
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._s3.download_file(self._bucket, self._prefix + name, str(path))
+        self._shelf.download(name, path)
 
     def _write_index(self, signatures: dict[str, str]) -> None:
         write_atomically(self._index, json.dumps(signatures).encode())

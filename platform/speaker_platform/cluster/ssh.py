@@ -1,13 +1,15 @@
-"""Commands, files and tunnels to a cluster's head."""
+"""Commands and tunnels to a cluster's head."""
 
 import os
 import shlex
 import socket
 import subprocess
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 from speaker_platform.cluster.layout import MLFLOW_PORT, NODE_SCRIPT
 from speaker_platform.cluster.started import Cluster
@@ -18,9 +20,12 @@ NO_CONNECTION = 255
 
 
 class Unreachable(PlatformError):
+    """SSH could not connect to the head, or lost it. `cause` is in ssh's own words."""
+
     def __init__(self, cluster: Cluster, cause: str = "") -> None:
+        self.cause = cause.strip().rstrip(".")
         super().__init__(
-            f"cannot reach {cluster}{cause and ': '}{cause.rstrip('.')}. What runs there goes on; `platform status` "
+            f"cannot reach {cluster}{cause and ': '}{self.cause}. What runs there goes on; `platform status` "
             "shows it once the head answers. If the cluster is gone, `ray down` with its file forgets it. "
             "To work on this machine, pass --local."
         )
@@ -41,25 +46,37 @@ def command_line(cluster: Cluster, words: Sequence[str], *options: str) -> list[
     return [*_ssh(cluster), *options, "--", cluster.host, shlex.join(words)]
 
 
-def run(cluster: Cluster, words: Sequence[str]) -> str:
-    return _output(cluster, command_line(cluster, words), b"")
+def run(cluster: Cluster, words: Sequence[str], *, given: bytes = b"", seconds: float | None = None) -> str:
+    """The command's output. `given` is its input, and `seconds` the most that it may take, connecting included."""
+    try:
+        done = subprocess.run(command_line(cluster, words), input=given, capture_output=True, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        raise Unreachable(cluster, f"no answer in {seconds} s") from None
+    _check(cluster, done.returncode, done.stderr)
+    return os.fsdecode(done.stdout)
+
+
+@contextmanager
+def connected(cluster: Cluster, words: Sequence[str]) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    """The command's input and output, for more than fits in memory. Its failure is raised at the end."""
+    with tempfile.TemporaryFile() as complaints:
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(command_line(cluster, words), stdin=pipe, stdout=pipe, stderr=complaints)
+        assert process.stdin and process.stdout
+        try:
+            yield process.stdin, process.stdout
+        except BaseException:
+            process.terminate()
+            raise
+        finally:
+            with suppress(BrokenPipeError):
+                process.communicate()
+        complaints.seek(0)
+        _check(cluster, process.wait(), complaints.read())
 
 
 def exists(cluster: Cluster, path: Path) -> bool:
     return run(cluster, ["sh", "-c", 'if [ -e "$1" ]; then echo found; fi', "sh", str(path)]).endswith("found\n")
-
-
-def rsync(cluster: Cluster, *arguments: str, files: Sequence[str] | None = None) -> str:
-    """`remote` names a path on the head. `files`, if given, are the paths to copy, below the source."""
-    listed = [] if files is None else ["--from0", "--files-from=-"]
-    # rsync splits this on spaces and knows quotes, but not the shell's way of quoting a quote.
-    shell = " ".join("'{}'".format(word.replace("'", "''")) for word in _ssh(cluster))
-    command = ["rsync", "--rsh", shell, "--protect-args", "--times", "--copy-links", *listed, *arguments]
-    return _output(cluster, command, b"\0".join(map(os.fsencode, files or ())))
-
-
-def remote(cluster: Cluster, path: str) -> str:
-    return f"{cluster.host}:{path}"
 
 
 @contextmanager
@@ -98,11 +115,9 @@ def _ssh(cluster: Cluster) -> list[str]:
     return ["ssh", *key, *(f"-o{name}={value}" for name, value in options.items() if value)]
 
 
-def _output(cluster: Cluster, command: Sequence[str], given: bytes) -> str:
-    done = subprocess.run(command, input=given, capture_output=True)
-    complaint = done.stderr.decode(errors="replace").strip()
-    if done.returncode == NO_CONNECTION:
+def _check(cluster: Cluster, status: int, complaints: bytes) -> None:
+    complaint = complaints.decode(errors="replace").strip()
+    if status == NO_CONNECTION:
         raise Unreachable(cluster, complaint.partition("\n")[0])
-    if done.returncode:
-        raise PlatformError(f"{command[0]} to {cluster} failed: {complaint[-1000:]}")
-    return os.fsdecode(done.stdout)
+    if status:
+        raise PlatformError(f"a command on {cluster} failed: {complaint[-1000:]}")

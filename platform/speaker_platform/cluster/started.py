@@ -3,15 +3,19 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 
 _RECORD = "head.json"
+_PROVIDER = "provider.json"
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """A cluster that is up, and how to reach its head."""
+
     name: str
     is_cloud: bool
     user: str
@@ -23,7 +27,7 @@ class Cluster:
 
     @property
     def folder(self) -> Path:
-        return _folder(self.name)
+        return folder_of(self.name)
 
     def __str__(self) -> str:
         return f"the cluster {self.name} ({self.user}@{self.host})"
@@ -38,12 +42,12 @@ class Cluster:
 
 
 def named(name: str) -> Cluster | None:
-    record = _folder(name) / _RECORD
+    record = folder_of(name) / _RECORD
     return _read(record) if record.exists() else None
 
 
 def latest() -> Cluster | None:
-    records = list(_folder("").glob(f"*/{_RECORD}"))
+    records = list(folder_of("").glob(f"*/{_RECORD}"))
     return _read(max(records, key=lambda record: record.stat().st_mtime_ns)) if records else None
 
 
@@ -61,7 +65,20 @@ def described_by(file: Path) -> Cluster:
     raise PlatformError(f"the cluster {name} has not been started from here. Run `ray up {file}`.")
 
 
-def _folder(name: str) -> Path:
+def remember_provider(name: str, provider: dict[str, Any]) -> None:
+    """The `provider` section that `ray up` used, without any credentials in it."""
+    from speaker_platform.files import write_atomically
+
+    kept = {key: value for key, value in provider.items() if key != "aws_credentials"}
+    write_atomically(folder_of(name) / _PROVIDER, json.dumps(kept).encode())
+
+
+def remembered_provider(name: str) -> dict[str, Any] | None:
+    record = folder_of(name) / _PROVIDER
+    return json.loads(record.read_bytes()) if record.exists() else None
+
+
+def folder_of(name: str) -> Path:
     return Home.from_environment().root / "clusters" / name
 
 

@@ -7,22 +7,25 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from speaker_platform.cluster import ssh
+from speaker_platform.cluster import copying, ssh
 from speaker_platform.cluster.layout import UPLOADS
 from speaker_platform.cluster.started import Cluster
+from speaker_platform.cluster.transfer import files_below
+from speaker_platform.corpora.audio_paths import MIRROR_MARKER
 from speaker_platform.corpora.locations import last_given, remember
+from speaker_platform.corpora.needed_files import needed_files
 from speaker_platform.corpora.readers import READERS
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.request import CorpusRequest
+from speaker_platform.corpora.tables.files import resolved
 from speaker_platform.errors import PlatformError
 from speaker_platform.files import digest, write_atomically
 from speaker_platform.home import Home
 
-# The corpora whose tables may name audio that lies anywhere.
-_LISTS_ITS_AUDIO = ("csv", "kaldi")
-
 
 class Uploads:
+    """What one command sends. On the head, a file lies under the uploads' folder at the path that it has here."""
+
     def __init__(self, cluster: Cluster, *, consented: bool) -> None:
         self._cluster, self._consented = cluster, consented
         self._home, self._memory = Home.from_environment(), Home(cluster.folder)
@@ -31,8 +34,8 @@ class Uploads:
 
     def file(self, path: Path) -> str:
         """Sends a file or a folder that is no corpus, and returns its path on the head."""
-        path = path.expanduser().resolve()
-        self._send(path)
+        path = resolved(path)
+        self._send(_named([path]), path)
         return self._on_head(path)
 
     def corpus(self, name: str, request: CorpusRequest, *, for_training: bool) -> str | None:
@@ -40,7 +43,7 @@ class Uploads:
         if name not in READERS or (path := request.data.get(name) or self._usual_place(name)) is None:
             return None
         if path.expanduser().exists():
-            path = path.expanduser().resolve()
+            path = resolved(path)
             on_head = self._bring(name, Source(path, request, self._home))
         elif ssh.exists(self._cluster, path := Path(self._cluster.head_home, str(path).removeprefix("~/"))):
             on_head = str(path)
@@ -52,17 +55,35 @@ class Uploads:
             remember(name, path, self._memory)
         return on_head
 
+    def speakers_table(self, name: str, path: Path) -> str:
+        """Where the head will find it. It holds people's labels, so a cloud gets it only as it gets a corpus."""
+        if not path.expanduser().is_file():
+            return str(path)
+        path = resolved(path)
+        self.tables.add(path)
+        if not copying.differing(self._cluster, "/", _named([path])):
+            return str(path)
+        self._require_consent(f"The table of {name}'s speakers", path)
+        return self.file(path)
+
     def _bring(self, name: str, source: Source) -> str:
-        audio, lists = self._listed(name, source)
-        if self._head_has(source.root, audio):
+        audio, tables = needed_files(name, source)
+        self.tables.update(tables)
+        # The table of speakers has an option of its own, and is sent with that.
+        speakers = source.request.speakers.get(name)
+        tables = [table for table in tables if not speakers or table.resolve() != speakers.expanduser().resolve()]
+        files = _named([source.root, *tables, *map(Path, audio)])
+        if not copying.differing(self._cluster, "/", files):
+            # At the same place, with the same sizes and times, as on a shared mount.
             return str(source.root)
         self._require_consent(name, source.root)
         print(f"Sending what the head lacks of {source.root}.", file=sys.stderr)
-        self._send(source.root)
-        if outside := [file for file in audio if not Path(file).is_relative_to(source.root)]:
-            ssh.rsync(self._cluster, "/", ssh.remote(self._cluster, UPLOADS), files=outside)
-        for table in lists if audio else ():
-            self._repoint(table, os.path.commonpath([Path(file).parent for file in audio]))
+        self._send(files, source.root)
+        # It has the readers look for the absolute paths of a table among the uploads.
+        copying.send(self._cluster, UPLOADS, {MIRROR_MARKER: Path(os.devnull)})
+        if name == "kaldi" and audio:
+            for table in tables:
+                self._repoint(table, os.path.commonpath([Path(file).parent for file in audio]))
         return self._on_head(source.root)
 
     def _usual_place(self, name: str) -> Path | None:
@@ -70,25 +91,6 @@ class Uploads:
             return None
         here = (path for path in (last_given(name, self._home), Path("data", name)) if path and path.exists())
         return last_given(name, self._memory) or next(here, None)
-
-    def _listed(self, name: str, source: Source) -> tuple[list[str], Sequence[Path]]:
-        """The audio that a corpus's tables name, and those tables."""
-        if name not in _LISTS_ITS_AUDIO:
-            return [], []
-        reading = READERS[name].read(source)
-        self.tables.update(reading.tables)
-        audio = [os.path.normpath(path) for path in reading.clips["path"].dropna().unique() if Path(path).is_file()]
-        return audio, reading.tables or list(source.root.rglob("wav.scp"))
-
-    def _head_has(self, path: Path, audio: Sequence[str]) -> bool:
-        """At the same place, with the same sizes and times, as on a shared mount."""
-        comparing = ["--dry-run", "--recursive", "--out-format=%n", "/", ssh.remote(self._cluster, "/")]
-        try:
-            differing = ssh.rsync(self._cluster, *comparing, files=[str(path), *audio]).splitlines()
-        except PlatformError:
-            # The login may not look there. Any other fault shows again when the corpus is sent.
-            return False
-        return all(name.endswith("/") for name in differing)
 
     def _require_consent(self, name: str, path: Path) -> None:
         consent = self._cluster.folder / "may-upload" / digest(os.fsencode(path))
@@ -101,20 +103,28 @@ class Uploads:
             )
         write_atomically(consent, os.fsencode(path))
 
-    def _send(self, path: Path) -> None:
-        """What was removed here is removed there, so that both hold the same corpus."""
-        target = ssh.remote(self._cluster, UPLOADS)
-        ssh.rsync(self._cluster, "--recursive", "--relative", "--no-implied-dirs", "--delete", str(path), target)
+    def _send(self, files: dict[str, Path], root: Path) -> None:
+        """What was removed from the root here is removed there, so that both hold the same corpus."""
+        lacking = copying.differing(self._cluster, UPLOADS, files, mirrored=[_name(root)] if root.is_dir() else [])
+        copying.send(self._cluster, UPLOADS, {name: files[name] for name in lacking})
 
     def _repoint(self, table: Path, audio_folder: str) -> None:
-        """Absolute paths in a table must name the head's copy of the audio."""
+        """Absolute paths in a wav.scp, even within its shell commands, must name the head's copy of the audio."""
         start = re.escape(os.fsencode(audio_folder.rstrip("/") + "/"))
         prefix = os.fsencode(self._on_head(Path("/")).rstrip("/"))
         text, count = re.subn(rb"(?<![^\s,;|\"'])(?=%b)" % start, lambda match: prefix, table.read_bytes())
         if count:
             with tempfile.NamedTemporaryFile() as copy:
                 Path(copy.name).write_bytes(text)
-                ssh.rsync(self._cluster, copy.name, ssh.remote(self._cluster, self._on_head(table)))
+                copying.send(self._cluster, UPLOADS, {_name(table): Path(copy.name)})
 
     def _on_head(self, path: Path) -> str:
         return f"{self._cluster.head_home}/{UPLOADS}{path}"
+
+
+def _named(paths: Sequence[Path]) -> dict[str, Path]:
+    return {_name(file): file for path in paths for file in files_below(path)}
+
+
+def _name(path: Path) -> str:
+    return str(path).lstrip("/")

@@ -9,12 +9,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.metadata import version
+from pathlib import Path
 
+from speaker_platform.errors import PlatformError
+from speaker_platform.home import Home
+from speaker_platform.machine import network_file_system
 from speaker_platform.record import events
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import Journal
 from speaker_platform.search.planning import Plan, refuse_changes
 from speaker_platform.search.workers.runtime import cluster_address, configure_ray
+from speaker_platform.tracking.store import Store
 
 _PACKAGES = ("speaker-platform", "torch", "ray", "optuna", "mlflow-skinny", "numpy", "transformers")
 _STOP_POLL_SECONDS = 0.25
@@ -23,6 +28,7 @@ _STOP_POLL_SECONDS = 0.25
 @contextmanager
 def open_search(plan: Plan, started: float | None) -> Iterator[Journal]:
     """`started` is when the budget's clock started. Without it this is a visit, which runs no trials."""
+    _refuse_sqlite_over_network(plan.folder)
     versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
     created = events.Created(name=plan.folder.name, id=uuid.uuid4().hex, settings=plan.settings, versions=versions)
     configure_ray()
@@ -35,6 +41,24 @@ def open_search(plan: Plan, started: float | None) -> Iterator[Journal]:
             journal.append(events.Opened(budget=plan.budget, place=place, test_on=test_on, **asdict(plan.hardware)))
         with _stoppable(plan.folder):
             yield journal
+
+
+def _refuse_sqlite_over_network(folder: SearchFolder) -> None:
+    """SQLite's locks and its write-ahead log do not work across machines, and the database would be damaged."""
+    store = Store(Home(folder.path.parents[1]))
+    if store.is_own:
+        place = store.database
+        remedy = "Set PLATFORM_HOME to a folder on a local disk, and copy this home there if it has searches"
+    elif store.uri.startswith("sqlite:///"):
+        place = Path(store.uri.removeprefix("sqlite:///"))
+        remedy = "Move the database to a local disk"
+    else:
+        return
+    if kind := network_file_system(place):
+        raise PlatformError(
+            f"{place} is on {kind}, a network file system, where MLflow's SQLite database can be damaged. {remedy}; or "
+            "set MLFLOW_TRACKING_URI to an MLflow server. Under SLURM, cluster-slurm.sh sees to this."
+        )
 
 
 @contextmanager

@@ -1,62 +1,98 @@
 """Ray's AWS provider, with a private bucket, a narrow role and SSH from one network in place of Ray's defaults."""
 
 import ipaddress
-from collections.abc import Iterator
+import os
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import boto3
-from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
-from botocore.validate import validate_parameters
-from ray.autoscaler._private.aws.config import bootstrap_aws
+import click
+from botocore.exceptions import BotoCoreError, ClientError
+from ray.autoscaler._private.aws.config import SECURITY_GROUP_TEMPLATE, bootstrap_aws
 from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
+from ray.autoscaler.node_launch_exception import NodeLaunchException
 
+from speaker_platform.cluster.aws import account, ownership
 from speaker_platform.cluster.aws.bucket import ensure_bucket
 from speaker_platform.cluster.aws.firewall import limit_ssh
-from speaker_platform.cluster.aws.role import ensure_profile, grant, head_policy
-from speaker_platform.cluster.launching import Config, Launching
+from speaker_platform.cluster.aws.policy import head_policy
+from speaker_platform.cluster.aws.quotas import quota_problems
+from speaker_platform.cluster.aws.role import ensure_profile, grant
+from speaker_platform.cluster.launching import DISCARD_UNSAVED, Config, Launching, refuse
 from speaker_platform.errors import PlatformError
+
+_warn = partial(click.echo, err=True)
 
 
 class Provider(Launching, AWSNodeProvider):
+    """What cluster.yaml names as its provider."""
+
     ray_type = "aws"
     is_cloud = True
+    boot_seconds = 300
+    ssh_advice = "If your public address has changed or was mistyped, put the right one in provider.ssh_from."
 
     @classmethod
     def problems(cls, config: Config) -> list[str]:
-        provider = config["provider"]
-        if "region" not in provider:
+        if "region" not in config["provider"]:
             return ["provider.region: is missing"]
+        if problems := account.ssh_from_problems(config):
+            return problems
         try:
-            if ipaddress.IPv4Network(str(provider.get("ssh_from"))).prefixlen == 0:
-                return ["provider.ssh_from: would open SSH to the whole internet; give your own address or network"]
-        except ValueError:
-            return [f"provider.ssh_from: expected an address such as 203.0.113.7/32, not {provider.get('ssh_from')}"]
-        try:
-            return list(_node_problems(config, boto3.client("ec2", provider["region"])))
+            session = _session(config)
+            ec2 = session.client("ec2")
+            if head := ownership.running_head(config, ec2):
+                ownership.key_of(head, config, ec2)
+            return list(account.node_problems(config, ec2)) or list(quota_problems(config, session, _warn))
+        except PlatformError as error:
+            return [str(error)]
         except (BotoCoreError, ClientError) as error:
-            return [f"AWS in {provider['region']}: {error}. Check provider.region and `aws configure`."]
+            return [_cannot_reach(config, error)]
 
     @classmethod
     def completed(cls, config: Config) -> Config:
         try:
-            return _with_resources(config, boto3.Session(region_name=config["provider"]["region"]))
+            return _with_resources(config, _session(config))
         except (BotoCoreError, ClientError) as error:
             raise PlatformError(f"no machine was started, because AWS refused the setup: {error}") from error
 
-
-def _node_problems(config: Config, ec2: Any) -> Iterator[str]:
-    """Ray's schema does not look inside node_config, so a mistake in a worker's would only show on the head."""
-    shape = ec2.meta.service_model.operation_model("RunInstances").input_shape
-    for name, node_type in config["available_node_types"].items():
-        place, node = f"available_node_types.{name}.node_config", node_type["node_config"]
+    @classmethod
+    def located(cls, config: Config) -> Config:
         try:
-            known = {key: value for key, value in node.items() if key != "SubnetIds"}
-            validate_parameters({**known, "MinCount": 1, "MaxCount": 1}, shape)
-        except ParamValidationError as error:
-            yield from (f"{place}: {line.partition(', must be one of')[0]}" for line in str(error).splitlines()[1:])
-        wanted = [{"Name": "instance-type", "Values": [str(node.get("InstanceType"))]}]
-        if not ec2.describe_instance_type_offerings(Filters=wanted)["InstanceTypeOfferings"]:
-            yield f"{place}.InstanceType: {config['provider']['region']} has no {node.get('InstanceType')}"
+            session = _session(config)
+            ec2 = session.client("ec2")
+            if (head := ownership.running_head(config, ec2)) is None:
+                return config
+            try:
+                config["auth"]["ssh_private_key"] = ownership.key_of(head, config, ec2)
+            except PlatformError as error:
+                if os.environ.get(DISCARD_UNSAVED) == "1":
+                    return config
+                advice = f"If the key is lost, {DISCARD_UNSAVED}=1 lets `ray down` end the cluster without saving."
+                raise PlatformError(f"{error} {advice}") from None
+            # So that a laptop whose address has changed can still have the head saved.
+            if not account.ssh_from_problems(config):
+                _limit_ssh(config, session, [group["GroupId"] for group in head["SecurityGroups"]])
+        except (BotoCoreError, ClientError) as error:
+            raise PlatformError(f"{_cannot_reach(config, error)} Any machines are still running.") from error
+        return config
+
+    def create_node(self, node_config: Config, tags: dict[str, str], count: int) -> Any:
+        starter = _session({"provider": self.provider_config}).client("sts").get_caller_identity()["Arn"]
+        try:
+            return super().create_node(node_config, {**tags, ownership.OWNER_TAG: starter}, count)
+        except NodeLaunchException as error:
+            raise click.ClickException(f"EC2 did not start the head: {error.category}: {error.description}") from None
+
+
+def _session(config: Config) -> Any:
+    return boto3.Session(region_name=config["provider"].get("region"), **config["provider"].get("aws_credentials", {}))
+
+
+def _cannot_reach(config: Config, error: Exception) -> str:
+    region, cause = config["provider"].get("region"), str(error).rstrip(".")
+    return f"AWS in {region}: {cause}. Check provider.region, and `aws login` or `aws configure`."
 
 
 def _with_resources(config: Config, session: Any) -> Config:
@@ -67,21 +103,32 @@ def _with_resources(config: Config, session: Any) -> Config:
     provider.setdefault("key_pair", {"key_name": name})
     ensure_bucket(session.client("s3"), provider["bucket"], identity["Account"])
 
-    nodes = {kind: each["node_config"] for kind, each in config["available_node_types"].items()}
-    head, iam = nodes[config["head_node_type"]], session.client("iam")
-    # A role or a group that the file names is the user's, and is left as it is.
-    role_is_ours, in_our_group = (
-        "IamInstanceProfile" not in head,
-        [k for k in nodes if "SecurityGroupIds" not in nodes[k]],
-    )
-    role = f"{name[:45]}-{provider['region']}"
+    head, iam = config["available_node_types"][config["head_node_type"]]["node_config"], session.client("iam")
+    # A role that the file names is the user's, and is left as it is.
+    role_is_ours, role = "IamInstanceProfile" not in head, f"{name[:45]}-{provider['region']}"
     if role_is_ours:
         head["IamInstanceProfile"] = {"Arn": ensure_profile(iam, role)}
-    config = bootstrap_aws(config)
+    try:
+        config = bootstrap_aws(config)
+    except ValueError as error:
+        raise PlatformError(f"no machine was started, because of a node_config: {error}") from error
 
-    groups = {kind: each["node_config"]["SecurityGroupIds"] for kind, each in config["available_node_types"].items()}
-    for group in {group for kind in in_our_group for group in groups[kind]}:
-        limit_ssh(session.resource("ec2").SecurityGroup(group), str(ipaddress.IPv4Network(provider["ssh_from"])))
+    nodes = [each["node_config"] for each in config["available_node_types"].values()]
+    _limit_ssh(config, session, [group for node in nodes for group in node["SecurityGroupIds"]])
+    ec2, key = session.client("ec2"), Path(config["auth"]["ssh_private_key"]).expanduser()
+    problems = list(account.launch_problems(config, ec2))
+    if any(ownership.is_another_key(key, pair, ec2) for pair in {node.get("KeyName") for node in nodes}):
+        problems.append(f"{key} is not the key that EC2 has under its name in {provider['region']}; move the file away")
+    refuse(problems)
     if role_is_ours:
-        grant(iam, role, head_policy(config, partition=identity["Arn"].split(":")[1]))
+        grant(iam, role, head_policy(config, session, partition=identity["Arn"].split(":")[1]))
     return config
+
+
+def _limit_ssh(config: Config, session: Any, group_ids: list[str]) -> None:
+    """Only in the group that Ray makes. One that a node_config or its launch template names is the user's."""
+    provider = config["provider"]
+    ours = provider.get("security_group", {}).get("GroupName", SECURITY_GROUP_TEMPLATE.format(config["cluster_name"]))
+    for group in map(session.resource("ec2").SecurityGroup, set(group_ids)):
+        if group.group_name == ours:
+            limit_ssh(group, str(ipaddress.IPv4Network(provider["ssh_from"])))

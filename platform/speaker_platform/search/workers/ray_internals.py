@@ -1,7 +1,14 @@
-"""The private parts of Ray that starting it relies on. tests/search/test_no_outside_calls.py guards them."""
+"""The private parts of Ray that starting it relies on.
+
+tests/search/test_no_outside_calls.py and tests/cluster/test_autoscaling.py guard them.
+"""
 
 from contextlib import AbstractContextManager
+from typing import Any
 from unittest import mock
+
+_USAGE_MODULE = "UsageStatsHead"
+_MODULES_OPTION = "--modules-to-load"
 
 
 def without_dashboard_process() -> AbstractContextManager[object]:
@@ -13,3 +20,41 @@ def without_dashboard_process() -> AbstractContextManager[object]:
     from ray._private.node import Node
 
     return mock.patch.object(Node, "start_api_server")
+
+
+def without_usage_reports() -> AbstractContextManager[object]:
+    """Keeps the dashboard, which jobs need, but leaves out its module for usage statistics.
+
+    On a head started by `ray start`, that module also posts a report to say that reports are switched off.
+    """
+    from ray._private import services
+    from ray._private.node import Node
+    from ray._private.ray_constants import PROCESS_TYPE_DASHBOARD
+
+    start_dashboard, start_process = Node.start_api_server, services.start_ray_process
+
+    def start_process_without_module(command: list[str], process_type: str, *arguments: Any, **options: Any) -> Any:
+        if process_type == PROCESS_TYPE_DASHBOARD:
+            command = [*command, f"{_MODULES_OPTION}={','.join(_dashboard_modules() - {_USAGE_MODULE})}"]
+        return start_process(command, process_type, *arguments, **options)
+
+    def start_dashboard_if_wanted(node: Node, *, include_dashboard: bool | None, **options: Any) -> None:
+        if include_dashboard is not False:
+            with mock.patch.object(services, "start_ray_process", start_process_without_module):
+                start_dashboard(node, include_dashboard=include_dashboard, **options)
+
+    return mock.patch.object(Node, "start_api_server", start_dashboard_if_wanted)
+
+
+def _dashboard_modules() -> set[str]:
+    from ray.dashboard.subprocesses.module import SubprocessModule
+    from ray.dashboard.utils import DashboardHeadModule, get_all_modules
+
+    return {module.__name__ for kind in (DashboardHeadModule, SubprocessModule) for module in get_all_modules(kind)}
+
+
+def run_ray_command(words: list[str]) -> None:
+    """Ray's command line, in this process. It ends the process."""
+    from ray.scripts.scripts import cli
+
+    cli.main(words, prog_name="ray")

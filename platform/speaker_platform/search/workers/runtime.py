@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from speaker_platform.errors import PlatformError
+from speaker_platform.machine import usable_cores, usable_memory
 from speaker_platform.preparation.head_files import FileServer, HeadFiles
 from speaker_platform.search.workers.ray_internals import without_dashboard_process
 
@@ -16,6 +17,16 @@ from speaker_platform.search.workers.ray_internals import without_dashboard_proc
 SEARCH_ACTOR_PREFIX = "speaker-platform-search-"
 # Only indexes and results pass through it; features are files.
 _OBJECT_STORE_BYTES = 1 << 30
+# The most of a small machine's memory that Ray's object store takes.
+OBJECT_STORE_SHARE = 0.3
+# For the process that starts Ray on a machine, from which the workers inherit it.
+NODE_ENVIRONMENT = {
+    # Ray would lower its workers' priority by 15, so any other busy program would starve them.
+    "RAY_worker_niceness": "0",
+    # Tasks that ask for no GPU see none, so that `--gpus` holds.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
 # Never written to disk. Ray reads it once per process.
 _LOCAL_TOKEN = secrets.token_hex(32)
 
@@ -35,13 +46,18 @@ def cluster_address() -> str | None:
     return None if address in (None, "", "local") else address
 
 
+def number_gpus_as_ray_does() -> None:
+    """Ray numbers GPUs as nvidia-smi does, and CUDA by their speed. Numbers that the user gave keep their meaning."""
+    if "CUDA_VISIBLE_DEVICES" not in os.environ:
+        os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+
+
 def configure_ray() -> None:
     """Must run before Ray is imported."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    number_gpus_as_ray_does()
     os.environ.update(
-        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
-        # Tasks that ask for no GPU see none, so that `--gpus` holds.
-        RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="1",
+        NODE_ENVIRONMENT,
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
         TUNE_DISABLE_SIGINT_HANDLER="1",
         # The journal is the record; Tune's snapshots would only cost time.
@@ -66,8 +82,8 @@ def ray_session(hardware: Hardware, search_id: str) -> Iterator[HeadFiles]:
             with without_dashboard_process():
                 ray.init(
                     address="local",
-                    num_cpus=hardware.cpus and min(hardware.cpus, os.cpu_count() or 1),
-                    object_store_memory=_OBJECT_STORE_BYTES,
+                    num_cpus=min(hardware.cpus or usable_cores(), usable_cores()),
+                    object_store_memory=min(_OBJECT_STORE_BYTES, int(usable_memory() * OBJECT_STORE_SHARE)),
                     include_dashboard=False,
                     logging_level=logging.ERROR,
                     log_to_driver=False,
@@ -99,6 +115,8 @@ def _join(address: str) -> None:
             # Ray would retry an address where nothing listens for many minutes.
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+        # The cluster may have been started with a plain `ray start`.
+        environment = {"env_vars": NODE_ENVIRONMENT}
+        ray.init(address=address, runtime_env=environment, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise PlatformError(f"cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from error

@@ -1,0 +1,30 @@
+"""What Ray does not tell a node provider: which of its commands is running, and that it has cached the cluster file.
+
+tests/cluster/test_aws.py guards these private parts of Ray.
+"""
+
+import atexit
+import traceback
+from pathlib import Path
+from typing import Any
+
+_COMMANDS_MODULE = "ray.autoscaler._private.commands"
+_CACHE_PATH = "_config_cache_path"
+
+
+def is_visit() -> bool:
+    """True within `ray down`, `ray exec` and the like, which read the file as `ray up` does but start nothing."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    functions = {frame.f_code.co_name for frame in frames if frame.f_globals.get("__name__") == _COMMANDS_MODULE}
+    return "create_or_update_cluster" not in functions and bool(functions - {"_bootstrap_config"})
+
+
+def forget_cached_file(provider: dict[str, Any]) -> None:
+    """Ray would skip the checks the next time that it meets the same file, whatever had changed in the account."""
+    if path := provider.get(_CACHE_PATH):
+        Path(path).unlink(missing_ok=True)
+
+
+def forget_cached_file_at_exit(provider: dict[str, Any]) -> None:
+    """For a command that ends before it makes a provider, as when its question is answered with no."""
+    atexit.register(forget_cached_file, provider)
