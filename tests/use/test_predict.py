@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import shutil
 from fractions import Fraction
@@ -17,6 +18,7 @@ from speaker_platform.prediction.inputs import Clip
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_trainers.audio.decoding import decode
 from speaker_trainers.inference import recordings
+from trainers.audio_files import by_ffmpeg, compressed_call
 
 
 def test_a_table_gets_the_predictions_that_the_test_split_got(finished, clips, platform, package):
@@ -91,6 +93,36 @@ def test_a_tables_segments_are_honoured(model, clips, platform):
     (expected,) = model.profiler.read(model.profiler.outputs([decode(Path(path), start=0.5, end=1.25)]))
     assert rows["age"][0] == pytest.approx(expected["age"], abs=1e-3)
     assert [error.split()[0] for error in rows["error"][1:]] == ["impossible", "truncated"]
+
+
+def test_manifests_and_audio_inside_a_table_get_the_answers_of_their_files(model, clips, platform):
+    paths = clips["path"].iloc[:2].tolist()
+    lines = "".join(json.dumps({"audio_filepath": path, "offset": 0.5, "duration": 0.75}) + "\n" for path in paths)
+    segments = "path,start,end\n" + "".join(f"{path},0.5,1.25\n" for path in paths)
+    by_manifest = model.predict(platform.write("manifest.jsonl", lines))
+    pd.testing.assert_frame_equal(by_manifest, model.predict(platform.write("list.csv", segments)))
+    assert by_manifest["seconds"].tolist() == [0.75, 0.75]
+
+    inside = [{"bytes": Path(path).read_bytes(), "path": f"{number}.wav"} for number, path in enumerate(paths)]
+    pd.DataFrame({"audio": inside}).to_parquet(table := platform.folder / "voices.parquet")
+    rows = model.predict(table)
+    assert rows["path"].tolist() == [f"{table}/0.wav", f"{table}/1.wav"]
+    np.testing.assert_allclose(rows["age"], model.predict(paths)["age"], atol=1e-3)
+
+
+def test_an_audit_counts_what_it_passed_over_and_left_out(finished, clips, tmp_path):
+    path = clips["path"].iloc[0]
+    (folder := tmp_path / "calls").mkdir()
+    (folder / "browser.webm").write_bytes(by_ffmpeg(decode(Path(path)).samples, "webm", "libopus", piped=True))
+    (folder / "call.sph").write_bytes(compressed_call())
+    (folder / "notes.txt").write_text("not audio")
+    (table := tmp_path / "list.csv").write_text(f"path,start,end\n{path},2,1\n{path},3,1\n{path},0,1\n")
+    run = finished.run("audit", "demo", folder, table, "--json")
+    audit = json.loads(run.stdout)
+    assert (audit["count"], audit["passed_over"]) == (2, 1)
+    assert sorted(audit["unusable"].values()) == [1, 2]
+    assert any("sph2pipe" in reason for reason in audit["unusable"])
+    assert "Passed over 1 file" in run.stderr
 
 
 def _write(path, samples):

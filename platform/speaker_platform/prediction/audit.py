@@ -1,5 +1,6 @@
 """The age and gender balance of unlabelled speech, as a model labels it, beside that model's known errors."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from speaker_platform.reports.scores import headline_metric
 from speaker_platform.tracking.card import ModelCard
 
 _AUDITED = ("gender", "age", "age_group")
+# A bad row's reason ends with its file and line, which would make each one a kind of its own.
+_PLACE_IN_A_TABLE = re.compile(r" \(/.*\)$")
 
 
 def audited_tasks(card: ModelCard, name: str) -> list[str]:
@@ -23,7 +26,7 @@ def audited_tasks(card: ModelCard, name: str) -> list[str]:
 
 def audit(rows: Sequence[Mapping[str, Any]], card: ModelCard, name: str, unit: str) -> dict[str, Any]:
     """`rows` are predictions, one for each `unit`: file or speaker."""
-    unusable = Counter(row["error"] for row in rows if "error" in row)
+    unusable = Counter(_PLACE_IN_A_TABLE.sub("", row["error"]) for row in rows if "error" in row)
     usable = pd.DataFrame([row for row in rows if "error" not in row])
     if usable.empty:
         raise PlatformError(f"no {unit} could be used; the commonest reason is: {unusable.most_common(1)[0][0]}")

@@ -1,6 +1,7 @@
-"""From the paths that a user names, be they audio files, folders or tables, to recordings."""
+"""From the paths that a user names, be they audio files, folders, tables or manifests, to recordings."""
 
 import os
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,21 +11,17 @@ import pandas as pd
 
 from speaker_platform.corpora.corpus import SEGMENT_COLUMNS
 from speaker_platform.corpora.folders import audio_files, describe_passed_over
-from speaker_platform.corpora.labels import is_blank, parse_number
-from speaker_platform.corpora.readers import own_table
-from speaker_platform.corpora.readers.reader import Source
-from speaker_platform.corpora.request import CorpusRequest
-from speaker_platform.corpora.tables.files import SPREADSHEET_ENDINGS
-from speaker_platform.corpora.text import fold, printable
+from speaker_platform.corpora.listing import is_listing, read_listing
+from speaker_platform.corpora.text import printable
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 from speaker_trainers.audio.faults import reason_for
 
-TABLE_ENDINGS = (".csv", ".tsv", ".parquet", *SPREADSHEET_ENDINGS)
-
 
 @dataclass(frozen=True)
 class Clip:
+    """A file, or a stretch of one, that gets a prediction."""
+
     path: str
     speaker: str = ""
     start: float | None = None
@@ -32,12 +29,15 @@ class Clip:
     channel: int | None = None
     # Why it cannot be used, where that is known without opening it.
     problem: str = ""
+    # What the user knows it as, where `path` is a copy of audio that lay inside a table.
+    name: str = ""
 
     @property
     def identity(self) -> dict[str, Any]:
         """What tells its row from the others."""
         given = {name: getattr(self, name) for name in ("speaker", *SEGMENT_COLUMNS)}
-        return {"path": _as_text(self.path), **{name: each for name, each in given.items() if each not in ("", None)}}
+        known = {name: value for name, value in given.items() if value not in ("", None)}
+        return {"path": _as_text(self.name or self.path), **known}
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ def find_inputs(paths: Sequence[str | Path], home: Home, *, per_speaker: bool = 
     clips, passed_over = [], []
     for given in paths:
         path = Path(given).expanduser()
-        if path.suffix.lower() in TABLE_ENDINGS and not path.is_dir():
-            clips += _from_table(path, home, per_speaker)
+        if is_listing(path):
+            clips += _from_listing(path, home, per_speaker)
         elif path.is_dir():
             files, others = audio_files(path)
             if not files:
@@ -87,38 +87,25 @@ def _as_text(path: str) -> str:
 
 def _file_problem(file: str) -> str:
     """Opening a pipe or a device could wait for ever."""
-    if not file:
-        return "no audio path"
     try:
-        return "" if Path(file).is_file() else "not a file" if Path(file).exists() else "missing file"
+        return "" if stat.S_ISREG(Path(file).stat().st_mode) else "not a file"
     except OSError as error:
         return reason_for(error)
 
 
-def _from_table(path: Path, home: Home, per_speaker: bool) -> list[Clip]:
-    if not path.is_file():
-        raise PlatformError(f"{path}: there is no such table")
-
-    def read(*, without_speakers: bool) -> pd.DataFrame:
-        request = CorpusRequest(name="csv", each_row_is_a_speaker=without_speakers)
-        return own_table.read(Source(path.resolve(), request, home)).clips
-
-    try:
-        table = read(without_speakers=False)
-    except PlatformError:
-        table = read(without_speakers=True).assign(speaker="")
-        if per_speaker:
-            raise PlatformError(f"{path} has no speaker column, which --per-speaker needs") from None
-    if table.empty:
-        raise PlatformError(f"{path} lists no files")
-    spellings: dict[str, str] = {}
-    rows = table.reindex(columns=["path", "speaker", *SEGMENT_COLUMNS], fill_value="").to_numpy()
-    return [_listed(file, spellings.setdefault(fold(speaker), speaker), segment) for file, speaker, *segment in rows]
-
-
-def _listed(file: str, speaker: str, segment: list[str]) -> Clip:
-    start, end, channel = numbers = [parse_number(text) for text in segment]
-    unreadable = any(not is_blank(text) and (n is None or n < 0) for text, n in zip(segment, numbers, strict=True))
-    if unreadable or (end is not None and end <= (start or 0)) or (channel or 0) % 1:
-        return Clip(file, speaker, problem="impossible start, end or channel")
-    return Clip(file, speaker, start, end, None if channel is None else int(channel), _file_problem(file))
+def _from_listing(path: Path, home: Home, per_speaker: bool) -> list[Clip]:
+    listed = read_listing(path, home)
+    if per_speaker and (listed["speaker"] == "").all():
+        raise PlatformError(f"{path} has no speaker column, which --per-speaker needs")
+    return [
+        Clip(
+            row.path,
+            row.speaker,
+            start=None if pd.isna(row.start) else row.start,
+            end=None if pd.isna(row.end) else row.end,
+            channel=None if pd.isna(row.channel) else int(row.channel),
+            problem=row.problem or _file_problem(row.path),
+            name=row.name,
+        )
+        for row in listed.itertuples()
+    ]

@@ -49,8 +49,11 @@ def resolve_entry(entry: str, scp: Path, source: Source) -> tuple[str, str, str]
 
 def _needing_conversion(listed: str, scp: Path) -> str | None:
     """The file's absolute path, if it is there and in a format that is not read, such as LDC's compressed calls."""
-    file = Path(absolute_paths(pd.Series([listed], dtype=str), scp)[0])
+    file = Path(listed).absolute()
     try:
+        # Kaldi's paths start from the working directory, and looking elsewhere takes long for each entry.
+        if not file.exists():
+            file = Path(absolute_paths(pd.Series([listed], dtype=str), scp)[0])
         return str(file) if file.is_file() and not is_decodable(file) else None
     except OSError:
         return None  # Reported when the audio is checked.

@@ -36,13 +36,6 @@ def _names_from_paths(clips: pd.DataFrame) -> pd.Series:
     return names + map_distinct(clips["start"], lambda start: f"@{start:.3f}" if start > 0 else "")
 
 
-def read(source: Source) -> Reading:
-    """For prediction/inputs.py, until it calls `read_listing`."""
-    reading = read_own_clips(source)
-    segments = {name: reading.clips[name].astype(str).fillna("") for name in ("start", "end", "channel")}
-    return replace(reading, clips=reading.clips.assign(**segments))
-
-
 READER = Reader(
     read_own_clips,
     default_tasks=("age", "gender", "accent", "height"),
