@@ -18,6 +18,8 @@ _RAYS_OWN_LINE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d+\s")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _SSH_CHATTER = re.compile(r"Warning: Permanently added|(Shared c|C)onnection to \S+ closed\.")
 _LINES_OF_CAUSE = 3
+# The second autoscaler's status says that a launch failed, and only its log says why.
+_LAUNCH_FAILED = re.compile(r"Failed to launch \d+ nodes of type (\S+): (.*)")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class AutoscalerReports:
         self._address = context.gcs_address
         logs = Path(context.get_temp_dir(), context.get_session_name(), "logs")
         self._output, self._complaints = _Log(logs / "monitor.out"), _Log(logs / "monitor.err")
+        self._log = _Log(logs / "monitor.log")
 
     def read(self) -> Report:
         from ray._private.ray_constants import DEBUG_AUTOSCALING_ERROR
@@ -73,7 +76,9 @@ class AutoscalerReports:
         status = get_cluster_status(self._address)
         recent = [each for each in status.failed_launches if each.failed_ts_s >= self._since]
         recent.sort(key=lambda each: each.failed_ts_s)
-        failures = tuple(_launch_failure(each.ray_node_type_name, each.details) for each in recent)
+        causes = {each.ray_node_type_name: each.details for each in recent}
+        causes |= dict(_LAUNCH_FAILED.findall(self._log.new_text()))
+        failures = tuple(_launch_failure(each.ray_node_type_name, causes[each.ray_node_type_name]) for each in recent)
         return Report(len(status.pending_nodes) + len(status.pending_launches), failures)
 
 
@@ -118,7 +123,7 @@ def _shown_lines(text: str) -> list[str]:
 
 def live_nodes(address: str) -> int:
     """How many machines the cluster at the address has; none while its head is starting."""
-    from ray._raylet import GcsClient
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
     from ray.core.generated.gcs_pb2 import GcsNodeInfo
     from ray.exceptions import RpcError
 
