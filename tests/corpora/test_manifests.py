@@ -71,6 +71,8 @@ def test_audio_inside_a_table_is_unpacked_once_and_again_when_it_changes_or_is_d
 
     write(b"one", b"two")
     assert is_listing(root)
+    write_audio(root / "loose/1.wav")
+    assert not is_listing(root)
     first = unpacked()
     assert [file.read_bytes() for file in first] == [b"one", b"two"]
     assert all(file.is_relative_to(home.corpora) for file in first)
@@ -122,7 +124,7 @@ def test_lhotse_channels_commands_and_altered_copies(home, root):
     ]
     uses = [("stereo", 1), ("stereo", [0, 1]), ("two", 0), ("two", 1)]
     uses += [("fast", 0), ("far", 0), ("shell", 0), ("two", 2), ("lost", 0)]
-    times = {"start": 1.1, "duration": 2.2}
+    times = {"start": 1.1, "duration": 2.2, "custom": {"begin_time": 811.5, "end": 813.7}}
     write_json_lines(root / "recordings.jsonl", recordings)
     write_json_lines(root / "supervisions.jsonl.gz", ({"recording_id": r, "channel": c, **times} for r, c in uses))
     clips = read_listing(root / "recordings.jsonl", home)
@@ -194,10 +196,19 @@ def test_a_bad_manifest_names_the_file_the_line_and_the_cause(load, root, name, 
 
 
 def test_a_json_file_beside_a_table_is_not_taken_for_one(table, load, root):
-    table.to_csv(root / "clips.csv")
+    (root / "lists").mkdir()
+    table.to_csv(root / "lists/clips.csv")
+    table[:9].to_csv(root / "lists/clips.csv.gz")
     (root / "info.json").write_text('{"licence": "CC0"}')
     write_json_lines(root / "log.jsonl", [{"step": 1}])
     assert len(load("csv", root).clips) == 60
+
+
+def test_a_damaged_part_is_not_passed_over(rows, load, root):
+    forms.nemo(root, rows)
+    (root / "test_manifest.json").write_text("{oops")
+    with pytest.raises(PlatformError, match=r"test_manifest.json, line 1: not JSON"):
+        load("csv", root)
 
 
 def test_a_link_in_the_hub_cache_is_read_by_its_own_name(table, load, root):

@@ -35,6 +35,7 @@ def bounds(root, home):
         ("path,offset,duration", "0.5,1.75", [0.5, 2.25]),
         ("path,start,duration", "0.5,1.75", [0.5, 2.25]),
         ("path,start,end,duration", "0.5,2.25,3", [0.5, 2.25]),
+        ("path,end,duration", "2.25,1.75", [0.5, 2.25]),
         ("path,onset,offset", "0.5,2.25", [0.5, 2.25]),
         ("path,Start Time (s),End Time (s)", "0.5,2.25", [0.5, 2.25]),
         ("path,startTime,endTime", "0.5,2.25", [0.5, 2.25]),
@@ -63,8 +64,9 @@ def test_conventions(bounds, header, cells, expected):
     ("header", "cells", "message"),
     [
         ("path,start_frame,end_frame", "50,225", r"line 2: the column start_frame \(50\)"),
+        ("path,start,duration_frames", "0.5,175", "duration_frames"),
         ("path,word_start", "0.5", "word_start.*--not-segments word_start"),
-        ("path,start,end,offset", "0.5,2.25,1", r"offset \(1\).*start already does"),
+        ("path,start,end,offset", "0.5,2.25,1", r"offset \(1\).*start already gives the start"),
         ("path,start,stop", "4000,18000", "too large to be seconds"),
     ],
 )
@@ -80,11 +82,22 @@ def test_a_bound_that_cannot_be_used_is_an_error(bounds, header, cells, message)
         ("path,offset,duration", "2,-1", "offset 2, duration -1"),
         ("path,offset,duration", "soon,1", "offset soon, duration 1"),
         ("path,start_ms,end_ms", '500,"2,250"', "start_ms 500, end_ms 2,250"),
+        ("path,start,end", "?,2", "start ?, end 2"),
         ("path,start,channel", "1,0.5", "start 1, channel 0.5"),
     ],
 )
 def test_an_impossible_segment_is_named_with_its_line_and_values(bounds, header, cells, value):
     assert bounds(header, cells).endswith(f"clips.csv, line 2: {value})")
+
+
+def test_a_call_is_never_used_whole_under_both_its_speakers(root, home):
+    write_lines(root / "clips.csv", ["path,speaker,von,bis", "call.wav,anna,0,4.5", "call.wav,ben,4.5,9"])
+    with pytest.raises(PlatformError, match=r"the column von \(0\) seems to say where"):
+        read_listing(root / "clips.csv", home)
+    write_lines(root / "clips.csv", ["path,speaker,channel", "call.wav,anna,A", "call.wav,ben,B"])
+    assert read_listing(root / "clips.csv", home)["channel"].tolist() == [0, 1]
+    write_lines(root / "clips.csv", ["path,speaker,channel", "anna.wav,anna,A", "ben.wav,ben,B"])
+    assert read_listing(root / "clips.csv", home)["channel"].isna().all()
 
 
 def test_the_user_can_say_what_a_column_is(table, load_table):

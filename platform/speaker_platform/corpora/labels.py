@@ -101,8 +101,8 @@ def expectation(column: str, impossible: Collection[str]) -> str:
     """What a column should hold, and how to say what its `impossible` values mean."""
     expected = f"expected {_EXPECTED.get(column, 'a number')}"
     codes = sorted({as_code(value) for value in impossible})
-    if column == "gender" and len(codes) == 2:
-        first, second = (excerpt(code, 20) for code in codes)
+    if column == "gender" and len(codes) == 2 and all(len(code) <= 3 for code in codes):
+        first, second = map(excerpt, codes)
         return f"{expected}. Say what they mean with --map gender={first}:male,{second}:female or the other way round"
     example = "MEANING" if column in ("gender", "age") else "NUMBER"
     return f"{expected}. If they are codes, pass --map {column}={excerpt(codes[0], 20)}:{example},..."

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.corpus import PLACE, PROBLEM, UNWANTED, VALUE, with_problem
+from speaker_platform.corpora.folders import AUDIO_ENDINGS, files_by_depth
 from speaker_platform.corpora.readers.clip_tables.finding import candidates
 from speaker_platform.corpora.readers.clip_tables.reading import INNER_NAME, read_clips
 from speaker_platform.corpora.readers.kaldi import read_directory
@@ -20,8 +21,10 @@ from speaker_platform.home import Home
 
 
 def is_listing(path: Path) -> bool:
-    """Whether this is a table, a manifest or Kaldi's wav.scp, or a folder of tables with the audio inside."""
+    """Whether this is a table, a manifest or Kaldi's wav.scp, or a folder whose only audio is inside its tables."""
     if path.is_dir():
+        if any(file.lower().endswith(AUDIO_ENDINGS) for files in files_by_depth(path) for file in files):
+            return False
         return any(ending_of(table) in ARROW_ENDINGS and holds_audio(table) for table in candidates(path)[:1])
     return ending_of(path) in TABLE_ENDINGS or path.name.lower() == "wav.scp"
 

@@ -128,7 +128,7 @@ def _check_columns(clips: pd.DataFrame, request: CorpusRequest, tasks: Sequence[
 
 def _check_reading_options(parts: Sequence[Part], request: CorpusRequest) -> None:
     """An option that had nothing to act on would leave the user believing that it had."""
-    place, header = some(request.data.values(), 10), sorted({name for part in parts for name in part.header if name})
+    place, header = some(request.data.values(), 10), sorted({name for part in parts for name in part.header})
     if request.path_pattern and "csv" not in request.sources:
         raise PlatformError(f"--path-pattern is for the corpus csv; {request.name} has a layout of its own.")
     for option, names in [("--column", request.column.values()), ("--not-segments", request.not_segments)]:

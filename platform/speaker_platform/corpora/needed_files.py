@@ -10,6 +10,7 @@ from speaker_platform.corpora.readers.clip_tables.finding import NoSingleTable
 from speaker_platform.corpora.readers.clip_tables.reading import open_clip_table, tables_of
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.tables import MissingColumns
+from speaker_platform.corpora.tables.files import resolved
 
 
 def needed_files(name: str, source: Source) -> tuple[list[str], list[Path]]:
@@ -34,6 +35,6 @@ def needed_files(name: str, source: Source) -> tuple[list[str], list[Path]]:
             # A resumed search may have stored the options that make sense of it. If not, reading it says what is wrong.
             pass
     if (speakers := source.request.speakers.get(name)) and speakers.expanduser().is_file():
-        tables.append(speakers.expanduser().resolve())
+        tables.append(resolved(speakers))
     files = {os.path.normpath(file) for file in set(listed) if Path(file).is_file()}
     return sorted(files - set(map(str, tables))), tables

@@ -76,8 +76,8 @@ def with_segments(
 
 
 def _is_no_time(text: str) -> bool:
-    # NaT is how pandas, and so audformat, says "to the end".
-    return is_blank(text) or fold(text) in ("nat", "none")
+    """NaT is how pandas, and so audformat, says "to the end". A time that is not known is no reason to take it all."""
+    return fold(text).strip("-") in ("", "na", "n/a", "nan", "nat", "none", "null")
 
 
 def _channel(text: str) -> float:

@@ -18,7 +18,7 @@ def read_own_clips(source: Source) -> Reading:
     clips["utterance"] = clips["utterance"].mask(clips["utterance"] == "", names) if "utterance" in clips else names
     if "speaker" not in clips:
         if reading.tables:
-            lack = f"{reading.tables[0]} has no speaker column (it has {some(sorted(reading.header - {''}), 12)})"
+            lack = f"{reading.tables[0]} has no speaker column (it has {some(sorted(reading.header), 12)})"
         else:
             lack = f"{source.root}: --path-pattern has no {{speaker}}"
         require_lone_speakers(source, lack, "Name them with --column speaker=COLUMN or --path-pattern")

@@ -59,7 +59,7 @@ def read_grid(
                         rows = _joining_last_cells(rows, len(cells), separator)
                     records = _records(path, rows, cells, [names.index(name) for name in kept], free_text)
                     table = _collect(records, kept, free_text)
-                    return Table(with_places(table, path, "line" if separator else "row"), tuple(found))
+                    return Table(with_places(table, path, "line" if separator else "row"), tuple(filter(None, found)))
                 closest = max(closest, names, key=lambda names: (len(set(required) & set(names)), len(names)))
     raise faults[0] if faults else missing_columns(path, headers[-1], aliases, closest)
 

@@ -20,7 +20,7 @@ _ROWS_AT_ONCE = 50_000
 _MOST_COLUMNS = 500
 _DEEPEST_FIELD = 3
 # Numbers stay as they are written, because IDs are text: 1.10 is not 1.1.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 _SPACE = re.compile(r"[\s,:]*")
 _column_name = lru_cache(maxsize=4096)(column_name)
 

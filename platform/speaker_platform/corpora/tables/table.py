@@ -49,7 +49,8 @@ def aliased(rows: pd.DataFrame, path: Path, required: str, aliases: Aliases, cho
     kept = [place for place, name in enumerate(names) if name]
     refuse_repeated_names([names[place] for place in kept], path)
     cells = rows.drop(columns=PLACE).set_axis(names, axis="columns").iloc[:, kept]
-    return Table(cells.assign(**{PLACE: rows[PLACE]})[(cells != "").any(axis="columns")], tuple(header))
+    rows = cells.assign(**{PLACE: rows[PLACE]})[(cells != "").any(axis="columns")]
+    return Table(rows, tuple(name for name in header if name and not name.startswith("_")))
 
 
 def with_places(rows: pd.DataFrame, path: Path, unit: str = "line") -> pd.DataFrame:

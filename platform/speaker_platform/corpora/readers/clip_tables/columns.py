@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from speaker_platform.corpora.tables import Aliases
 
 _NEMO_PATHS = ("audio_filepath", "audio_filename")
-_SPEECHBRAIN_PATHS = ("wav", "wav_file", "file_path")
+_SPEECHBRAIN_PATHS = ("wav", "wav_file")
 _SPEAKERS = [
     *("speaker_id", "speakerid", "spk", "spk_id", "client_id", "spkid", "spkr", "spkr_id", "speaker_name"),
     *("actor_id", "actorid", "reader_id", "subject_id", "participant_id", "talker", "talker_id"),

@@ -8,7 +8,17 @@ from pathlib import Path
 
 from speaker_platform.corpora.folders import files_by_depth
 from speaker_platform.corpora.labels import split_in_name
-from speaker_platform.corpora.tables.files import JSON_ENDINGS, TABLE_ENDINGS, ending_of, stem_of
+from speaker_platform.corpora.readers.clip_tables.columns import CLIP_ALIASES
+from speaker_platform.corpora.tables.files import (
+    JSON_ENDINGS,
+    TABLE_ENDINGS,
+    ending_of,
+    require_real_file,
+    resolved,
+    stem_of,
+)
+from speaker_platform.corpora.tables.json_records import flatten, read_records
+from speaker_platform.corpora.tables.table import our_names
 from speaker_platform.corpora.text import some
 from speaker_platform.errors import PlatformError
 
@@ -70,25 +80,39 @@ def find_tables(root: Path, excepted: Collection[Path] = ()) -> Tables:
 
 
 def candidates(root: Path, excepted: Collection[Path] = ()) -> list[Path]:
-    """The tables nearest to `root`. JSON files serve many ends, so they count only where there is no other table."""
+    """The tables nearest to `root`. JSON files serve many ends, so they count only where no other table is as near."""
     nearest_json: list[Path] = []
     for files in islice(files_by_depth(root), _DEPTH + 1):
-        found = [Path(file) for file in files if _TABLE_NAME.search(file)]
-        found = [table for table in found if not _NOT_CLIPS.fullmatch(table.name) and table.resolve() not in excepted]
-        json_files = [table for table in found if ending_of(table) in JSON_ENDINGS]
-        if len(json_files) < len(found):
-            others = [table for table in found if ending_of(table) not in JSON_ENDINGS]
-            return _manifests(nearest_json) or others
-        nearest_json = nearest_json or json_files
-    return _manifests(nearest_json) or nearest_json
+        names = {file for file in files if _TABLE_NAME.search(file)}
+        # Of a file and its gzipped copy, the first is the one that people edit.
+        found = sorted(Path(file) for file in names - {f"{name}.gz" for name in names})
+        found = [table for table in found if not _NOT_CLIPS.fullmatch(table.name) and resolved(table) not in excepted]
+        if others := [table for table in found if ending_of(table) not in JSON_ENDINGS]:
+            return others
+        if manifests := _manifests(found):
+            return manifests
+        nearest_json = nearest_json or found
+    # So that reading one says what is wrong with it.
+    return nearest_json
 
 
 def _manifests(json_files: list[Path]) -> list[Path]:
-    """Those that are surely lists of clips. lhotse's recordings are read with their supervisions."""
+    """Those that list clips. lhotse's recordings are read with their supervisions."""
     for word in ("supervisions", "cuts"):
         if lhotse := [table for table in json_files if word in stem_of(table)]:
             return lhotse
-    return [table for table in json_files if ending_of(table) != ".json" or _split_of(_part_of(table))]
+    listing = [table for table in json_files if _names_audio(table)]
+    # A damaged test.json must be an error, and not a corpus without its test set.
+    return [table for table in json_files if table in listing or _split_of(_part_of(table))] if listing else []
+
+
+def _names_audio(json_file: Path) -> bool:
+    try:
+        require_real_file(json_file)
+        _, first = next(read_records(json_file), (0, {}))
+    except PlatformError:
+        return False
+    return "path" in our_names(list(flatten(first)), CLIP_ALIASES, {})
 
 
 def _part_of(table: Path) -> Path:

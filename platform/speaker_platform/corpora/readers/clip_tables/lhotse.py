@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from speaker_platform.corpora.corpus import PROBLEM, UNWANTED, VALUE
+from speaker_platform.corpora.corpus import PROBLEM, SEGMENT_COLUMNS, UNWANTED, VALUE
 from speaker_platform.corpora.labels import parse_number
 from speaker_platform.corpora.readers.clip_tables.columns import CLIP_ALIASES
 from speaker_platform.corpora.readers.kaldi_pipes import resolve_entry
@@ -129,8 +129,8 @@ def _channels(value: Any) -> tuple[str, ...]:
 def _labels(supervision: dict[str, Any]) -> dict[str, str]:
     custom = supervision.get("custom")
     cells = flatten(custom) if isinstance(custom, dict) else {}
-    # What `custom` says of times and files is about where the audio once came from.
-    cells = {name: value for name, value in cells.items() if name not in ("start", "end", "offset", "channel", "path")}
+    # These names are for the supervision's own segment.
+    cells = {name: value for name, value in cells.items() if name not in (*SEGMENT_COLUMNS, "path")}
     return cells | flatten({"utterance": supervision.get("id"), **{key: supervision.get(key) for key in _LABELS}})
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.audio_paths import absolute_paths
-from speaker_platform.corpora.corpus import PLACE
+from speaker_platform.corpora.corpus import PLACE, UNWANTED
 from speaker_platform.corpora.genders import parse_gender
 from speaker_platform.corpora.labels import is_blank, parse_number, parse_splits
 from speaker_platform.corpora.readers.clip_tables.bounds import read_bounds
@@ -19,11 +19,12 @@ from speaker_platform.corpora.readers.reader import Reading, Source
 from speaker_platform.corpora.segments import parse_segments
 from speaker_platform.corpora.speakers import speaker_id
 from speaker_platform.corpora.tables import Table, open_table
-from speaker_platform.corpora.tables.files import stem_of
-from speaker_platform.corpora.text import map_distinct, unguard_formulas
+from speaker_platform.corpora.tables.files import resolved, stem_of
+from speaker_platform.corpora.text import fold, map_distinct, unguard_formulas
 
 # What to call a clip whose audio lies inside its table, since its `path` says nothing.
 INNER_NAME = "_inner_name"
+_SIDES = {**dict.fromkeys(["a", "l", "left"], "0"), **dict.fromkeys(["b", "r", "right"], "1")}
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,14 @@ class ClipTable:
     table: Table
     # The table's own file, and any other that had to be read with it.
     files: tuple[Path, ...]
+    # Whether the format itself says where clips start and end, so that no other column can.
+    states_bounds: bool = False
 
 
 def tables_of(source: Source) -> Tables:
     """With --path-pattern, a folder needs no table, and only a Hugging Face data set's own are looked for."""
     root, request = source.root, source.request
-    speaker_tables = [path.expanduser().resolve() for path in request.speakers.values()]
+    speaker_tables = [resolved(path) for path in request.speakers.values()]
     if request.path_pattern and root.is_dir():
         found = candidates(root, speaker_tables)
         if not found or not all(stem_of(table) == "metadata" or "-of-" in table.name for table in found):
@@ -48,7 +51,7 @@ def tables_of(source: Source) -> Tables:
 
 def open_clip_table(path: Path, source: Source) -> ClipTable:
     if files := lhotse_files(path):
-        return ClipTable(read_lhotse(files, source), files)
+        return ClipTable(read_lhotse(files, source), files, states_bounds=True)
     table = open_table(path, "path", likely="speaker", aliases=CLIP_ALIASES, chosen=source.request.column)
     return ClipTable(replace(table, rows=unguard_formulas(table.rows)), (path,))
 
@@ -61,7 +64,7 @@ def read_clips(source: Source) -> Reading:
     parts, notes, files, header = [], list(tables.notes), list[Path](), set[str]()
     for path, split in tables.splits.items():
         opened = open_clip_table(path, source)
-        clips, remarks = _from_table(opened.table, opened.files[0], split, source)
+        clips, remarks = _from_table(opened, split, source)
         parts.append(clips)
         notes += remarks
         files += opened.files
@@ -85,12 +88,13 @@ def _from_folder(source: Source) -> Reading:
     if "split" in clips:
         clips["split"] = parse_splits(clips["split"], paths, source.request.map.get("split"))
     else:
-        clips["split"] = splits_of_folders(names)
-    return Reading(parse_segments(clips), tuple(notes))
+        clips["split"] = splits_of_folders(names[clips[UNWANTED] == ""])
+    return Reading(parse_segments(clips.fillna("")), tuple(notes))
 
 
-def _from_table(table: Table, path: Path, split: str, source: Source) -> tuple[pd.DataFrame, list[str]]:
-    request, listed = source.request, table.rows["path"].str.replace("\\", "/", regex=False)
+def _from_table(opened: ClipTable, split: str, source: Source) -> tuple[pd.DataFrame, list[str]]:
+    table, path, request = opened.table, opened.files[0], source.request
+    listed = table.rows["path"].str.replace("\\", "/", regex=False)
     clips = table.rows.assign(path=absolute_paths(listed, path))
     if table.embedded_audio:
         unpacked = unpack_audio(path, table.embedded_audio, source.home).reindex(clips.index)
@@ -107,12 +111,24 @@ def _from_table(table: Table, path: Path, split: str, source: Source) -> tuple[p
         clips["split"] = parse_splits(given, clips[PLACE], request.map.get("split"))
     else:
         clips["split"] = split or (splits_of_folders(listed) if stem_of(path) == "metadata" else "")
-    # `channel` is as often a label, such as telephone or studio, as a track's number.
-    if "channel" in clips and all(parse_number(value) is None for value in clips["channel"].unique()):
-        channels = clips.pop("channel")
-        if not all(map(is_blank, channels.unique())):
-            clips["channel_name"] = channels
+    if "channel" in clips:
+        clips = _with_channel_numbers(clips)
+    if opened.states_bounds:
+        return parse_segments(clips), []
     return read_bounds(clips, path, table.header, request.not_segments)
+
+
+def _with_channel_numbers(clips: pd.DataFrame) -> pd.DataFrame:
+    """`channel` is as often a label, such as telephone or studio, as a track's number."""
+    values = [value for value in clips["channel"].unique() if not is_blank(value)]
+    if not values or any(parse_number(value) is not None for value in values):
+        return clips
+    # A and B may be two microphones, but not where one file has both.
+    if all(fold(value) in _SIDES for value in values):
+        sides = map_distinct(clips["channel"], lambda value: _SIDES.get(fold(value), ""))
+        if (sides.groupby(clips["path"]).nunique() > 1).any():
+            return clips.assign(channel=sides)
+    return clips.drop(columns="channel").assign(channel_name=clips["channel"])
 
 
 def _labels_are_speakers(clips: pd.DataFrame, source: Source) -> bool:
