@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speaker_platform.errors import PlatformError
+from speaker_platform.record.events import JOURNAL_FORMAT
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import Journal, JournalReader
+from stored.samples import unpack
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +38,18 @@ def test_damaged_line_is_named(whole, tmp_path):
     (folder := SearchFolder(tmp_path)).journal.write_bytes(b"\n".join(lines))
     with pytest.raises(PlatformError, match=r"journal\.jsonl, line 5: the journal is damaged"):
         JournalReader(folder).read()
+
+
+def test_a_journal_of_format_1_takes_the_new_format_only_when_it_is_added_to(platform):
+    unpack(1, platform.folder)
+    folder = platform.search_folder("stored")
+    before, follower = folder.journal.read_bytes(), JournalReader(folder)
+    follower.read()
+    with Journal.open(folder, None, None) as journal:
+        assert folder.journal.read_bytes() == before
+        journal.note("went on")
+    assert folder.journal.read_bytes().startswith(before.replace(b'"format":1', b'"format":%d' % JOURNAL_FORMAT, 1))
+    assert follower.read().notes[-1] == "went on"
 
 
 def test_newer_format_is_refused(tmp_path):

@@ -31,6 +31,7 @@ def test_a_new_home_with_an_odd_path_keeps_its_store_inside(tmp_path, command):
     assert client.get_experiment("0").artifact_location == (store.artifacts / "0").as_uri()
 
 
+@pytest.mark.slow
 def test_plain_mlflow_loads_from_a_moved_home_with_the_uri_that_is_printed(stored, command, monkeypatch):
     monkeypatch.setenv("PLATFORM_HOME", str(stored.home.root.rename(stored.folder / "what? #1 é")))
     (uri,) = shlex.split(command("models").out.rpartition("MLFLOW_TRACKING_URI=")[2])

@@ -18,8 +18,8 @@ from speaker_trainers.inference.ensemble import Ensemble, Outputs, blend
 from speaker_trainers.tasks.targets import Target
 
 SAMPLE_FILES = 6
-# Gaps are in probability, or for a number, in deviations of its labels. Both limits are several times what
-# bfloat16 features were measured to cause, and a fraction of what other weights or features do.
+# Gaps are in probability, or for a number, in deviations of its labels. With ridge heads on Whisper-tiny, bfloat16
+# against float32 made gaps of 0.004 on average and 0.01 at most; two different speakers are 0.3 to 0.9 apart.
 MOST_MEAN_GAP, MOST_GAP = 0.05, 0.2
 # Beyond this, `predict` averages windows, whereas scoring reads the clip whole.
 WHOLE_SECONDS = 120.0
