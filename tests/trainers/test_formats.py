@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import scipy.signal
@@ -95,6 +96,19 @@ def test_ogg_streams_joined_end_to_end_are_all_read():
 def test_a_browser_recording_that_was_stopped_midway_is_read():
     content = by_ffmpeg(sweep(4), "webm", "libopus", piped=True)
     assert 3 < decode(content[:-1000]).seconds < 4
+
+
+def test_an_mp4_with_a_gap_in_its_times_is_whole_until_it_is_cut(tmp_path):
+    with av.open(path := tmp_path / "phone.mp4", "w", options={"movflags": "faststart"}) as output:
+        stream = output.add_stream("aac", rate=16_000, layout="mono")
+        for second in (0, 1, 4, 5):
+            frame = av.AudioFrame.from_ndarray(sweep(1)[None], format="fltp", layout="mono")
+            frame.rate, frame.pts = 16_000, second * 16_000
+            output.mux(stream.encode(frame))
+        output.mux(stream.encode(None))
+    assert decode(path).seconds == pytest.approx(4, abs=0.15)
+    with pytest.raises(UnusableAudio, match="truncated"):
+        decode(path.read_bytes()[:-3000])
 
 
 def test_recordings_of_different_kinds_joined_end_to_end_keep_their_speed():

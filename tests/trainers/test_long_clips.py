@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -35,6 +36,14 @@ def test_a_clip_in_a_temporary_file_keeps_its_samples_and_their_digest(shrink_pi
     audio = decode(by_sndfile(SOUND, subtype="FLOAT"))
     assert audio.digest() == xxhash.xxh3_128_hexdigest(SOUND.tobytes())
     assert np.array_equal(audio.samples, SOUND)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="writes to /dev/full")
+def test_a_full_temporary_folder_is_named_and_is_no_verdict(shrink_pieces, monkeypatch):
+    shrink_pieces()
+    monkeypatch.setattr(pieces.tempfile, "TemporaryFile", partial(open, "/dev/full", "wb"))
+    with pytest.raises(OSError, match="set TMPDIR"):
+        decode(by_sndfile(SOUND))
 
 
 @pytest.mark.parametrize(

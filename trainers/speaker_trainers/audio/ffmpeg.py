@@ -41,6 +41,7 @@ class FfmpegTrack:
         self.rate, self.channels = self._stream.rate, self._stream.channels
         self._format = self._container.format.name.split(",")[0]
         self._tick = float(self._stream.time_base or 0)
+        self._last_tick = 0
         self.seconds = self._stated_seconds()
 
     def close(self) -> None:
@@ -61,7 +62,11 @@ class FfmpegTrack:
                     return
         except _FAILURES:
             raise blame_content("undecodable") from None
-        if self.seconds and begins + done / self.rate < 0.99 * self.seconds - 0.15:
+        reached = begins + done / self.rate
+        if self._format == "mov":
+            # A phone that drops some sound leaves a gap in the times, which the stated length includes.
+            reached = max(reached, (self._last_tick - (self._stream.start_time or 0)) * self._tick)
+        if self.seconds and reached < 0.99 * self.seconds - 0.15:
             raise blame_content("truncated")
 
     def _open(self) -> None:
@@ -130,6 +135,8 @@ class FfmpegTrack:
                     bad_bytes += packet.size
                 else:
                     good_bytes += packet.size
+                    if packet.pts is not None:
+                        self._last_tick = packet.pts + (packet.duration or 0)
                     yield from frames
         except _FAILURES as error:
             # A recorder that was stopped leaves half a packet at the end.

@@ -1,5 +1,6 @@
 """Arrays as long as a recording of hours, of which only a piece is in memory at a time."""
 
+import errno
 import mmap
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -22,11 +23,17 @@ def collect(pieces: Iterable[np.ndarray]) -> np.ndarray:
             break
     else:
         return np.ascontiguousarray(held[0]) if len(held) == 1 else np.concatenate(held)
-    with tempfile.TemporaryFile() as file:
-        for piece in chain(held, rest):
-            file.write(np.ascontiguousarray(piece).data)
-        file.flush()
-        mapped = mmap.mmap(file.fileno(), 0)
+    try:
+        with tempfile.TemporaryFile() as file:
+            for piece in chain(held, rest):
+                file.write(np.ascontiguousarray(piece).data)
+            file.flush()
+            mapped = mmap.mmap(file.fileno(), 0)
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        advice = f"{tempfile.gettempdir()} has no room for a long clip; set TMPDIR to a larger disk"
+        raise OSError(error.errno, advice) from None
     row = held[0].shape[1:]
     rows = len(mapped) // (held[0].itemsize * int(np.prod(row)))
     return np.ndarray((rows, *row), held[0].dtype, buffer=mapped)
