@@ -1,7 +1,7 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 
-.PHONY: install demo test test-cluster lint
+.PHONY: install demo test test-cluster gpu-check lint
 
 install: .venv/.installed
 
@@ -14,6 +14,10 @@ test: install
 # As root, with sshd, rsync and iproute2. The namespaces keep `ray stop` from every other Ray on this machine.
 test-cluster: install
 	unshare --net --mount --pid --fork --kill-child --mount-proc .venv/bin/pytest -sx tests/cluster/over_ssh.py
+
+# One part: make gpu-check OPTIONS="--only tests"
+gpu-check: install
+	.venv/bin/python benchmarks/gpu_check.py $(OPTIONS)
 
 lint: install
 	.venv/bin/ruff check .

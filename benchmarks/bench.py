@@ -1,6 +1,7 @@
 """A scratch folder in which commands are timed on synthetic corpora."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -16,6 +17,7 @@ from speaker_platform.corpora.demo import generate_demo
 from speaker_platform.home import Home
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import JournalReader
+from speaker_trainers.devices.checking import check_gpu
 
 HAS_GPU = torch.cuda.is_available()
 TIMIT_CLIPS = 6300
@@ -52,6 +54,11 @@ class Bench:
 
     def fresh_home(self):
         self.home = Home(self.folder / f"home-{time.monotonic_ns()}")
+        if HAS_GPU:
+            # A machine's GPU is checked only once, so that is not timed.
+            (self.folder / "devices").mkdir(exist_ok=True)
+            check_gpu(self.folder / "devices")
+            shutil.copytree(self.folder / "devices", self.home.cache / "devices")
 
     def corpus(self, clips):
         """The arguments for a corpus of clips of 1 to 8 s, and its manifest."""
@@ -67,7 +74,7 @@ class Bench:
         return ["--space", path]
 
     def platform(self, *arguments, status=0):
-        return self._time([Path(sys.executable).with_name("platform"), *arguments], status)
+        return self._time([sys.executable, "-m", "speaker_platform", *arguments], status)
 
     def script(self, name, *arguments):
         return self._time([sys.executable, Path(__file__).with_name(name), *arguments], 0)

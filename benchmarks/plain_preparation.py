@@ -1,4 +1,4 @@
-"""Baselines for preparation. Usage: plain_preparation.py spectral|encoder MANIFEST.csv OUT.npy"""
+"""Baselines for preparation. Usage: plain_preparation.py spectral|encoder MANIFEST.csv OUT.npy [WHISPER_FOLDER]"""
 
 import sys
 
@@ -12,24 +12,32 @@ def spectral(paths):
     return np.concatenate(extract_features(paths))
 
 
-def encoder(paths):
-    """Clip by clip through transformers, which pads each to Whisper's 30 seconds."""
+def encoder(paths, folder):
+    """Clip by clip through transformers, with the product's precision and, like it, without padding."""
     import soundfile
     import torch
     from transformers import WhisperFeatureExtractor, WhisperModel
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    extractor = WhisperFeatureExtractor.from_pretrained("openai/whisper-tiny")
-    model = WhisperModel.from_pretrained("openai/whisper-tiny").encoder.to(device).eval()
+    from speaker_trainers.devices.arithmetic import fastest_precision
+
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    precision, extractor = getattr(torch, fastest_precision(device)), WhisperFeatureExtractor()
+    model = WhisperModel.from_pretrained(folder, dtype=precision).encoder.to(device).eval()
+    # Its plan for each new length would cost more than the attention.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     rows = []
     for path in paths:
         samples, rate = soundfile.read(path, dtype="float32")
-        inputs = extractor(samples, sampling_rate=rate, return_tensors="pt").input_features.to(device)
+        samples = samples[: len(samples) // 320 * 320]
+        inputs = extractor(samples, sampling_rate=rate, padding="longest", return_tensors="pt").input_features
+        # The encoder insists on 30 seconds, unless it is told that it has fewer positions.
+        model.config.max_source_positions = model.embed_positions.num_embeddings = len(samples) // 320
         with torch.inference_mode():
-            layers = torch.cat(model(inputs, output_hidden_states=True).hidden_states)[:, : len(samples) // 320]
+            layers = torch.cat(model(inputs.to(device, precision), output_hidden_states=True).hidden_states).float()
         rows.append(torch.cat([layers.mean(dim=1), layers.std(dim=1)]).flatten().cpu().numpy())
     return np.stack(rows)
 
 
 if __name__ == "__main__":
-    np.save(sys.argv[3], {"spectral": spectral, "encoder": encoder}[sys.argv[1]](pd.read_csv(sys.argv[2])["path"]))
+    kind, manifest, out, *more = sys.argv[1:]
+    np.save(out, {"spectral": spectral, "encoder": encoder}[kind](pd.read_csv(manifest)["path"], *more))

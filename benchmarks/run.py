@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import tempfile
 from pathlib import Path
 
@@ -13,22 +12,37 @@ from bench import HAS_GPU, TIMIT_CLIPS, Bench, running_rate
 from scale import scale
 from trials import imagenet, mixed
 
+from speaker_platform.machine import usable_cores
+
 WHISPER = {"kind": "encoder", "encoder": "openai/whisper-tiny"}
 
 
-def preparation(kind, features, clips):
-    def measure(bench, options):
-        corpus, manifest = bench.corpus(100 if options.quick else clips)
-        plain_seconds = bench.script("plain_preparation.py", kind, manifest, bench.folder / "plain.npy")
-        seconds = bench.platform("prepare", *corpus, *bench.space({"features": features}))
-        return {
-            "clips": len(pd.read_csv(manifest)),
-            "seconds": seconds,
-            "plain_seconds": plain_seconds,
-            "ratio": plain_seconds / seconds,
-        }
+def preparation(bench, clips, features, kind, *more):
+    corpus, manifest = bench.corpus(clips)
+    plain_seconds = bench.script("plain_preparation.py", kind, manifest, bench.folder / "plain.npy", *more)
+    seconds = bench.platform("prepare", *corpus, *bench.space({"features": features}))
+    return {
+        "clips": len(pd.read_csv(manifest)),
+        "seconds": seconds,
+        "plain_seconds": plain_seconds,
+        "ratio": plain_seconds / seconds,
+    }
 
-    return measure
+
+def spectral(bench, options):
+    return preparation(bench, 100 if options.quick else TIMIT_CLIPS, {"kind": "mfcc"}, "spectral")
+
+
+def encoder(bench, options):
+    """The default space's encoder: eight layers of Whisper-small. Random weights cost the same, and need no network."""
+    import transformers
+
+    sizes = {"d_model": 768, "encoder_layers": 8, "encoder_attention_heads": 12, "encoder_ffn_dim": 3072}
+    folder = bench.folder / "whisper"
+    torch.manual_seed(0)
+    transformers.WhisperModel(transformers.WhisperConfig(**sizes, decoder_layers=0)).save_pretrained(folder)
+    clips = 100 if options.quick else 2 * TIMIT_CLIPS if HAS_GPU else 600
+    return preparation(bench, clips, {"kind": "encoder", "encoder": str(folder), "layer_use": "all"}, "encoder", folder)
 
 
 def heads(bench, options):
@@ -73,8 +87,8 @@ def responses(bench, options):
 BENCHMARKS = {
     "mixed": mixed,
     "imagenet": imagenet,
-    "spectral": preparation("spectral", {"kind": "mfcc"}, TIMIT_CLIPS),
-    "encoder": preparation("encoder", WHISPER, TIMIT_CLIPS if HAS_GPU else 300),
+    "spectral": spectral,
+    "encoder": encoder,
     "heads": heads,
     "responses": responses,
     "scale": scale,
@@ -92,7 +106,7 @@ def main():
     parser.add_argument("--corpora", type=Path, help="keep the generated corpora in this folder, for the next run")
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     options = parser.parse_args()
-    results = {"data": "synthetic", "cores": os.cpu_count(), "gpu": torch.cuda.get_device_name() if HAS_GPU else None}
+    results = {"data": "synthetic", "cores": usable_cores(), "gpu": torch.cuda.get_device_name() if HAS_GPU else None}
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), options.corpora or Path(folder))
         for name in options.only:

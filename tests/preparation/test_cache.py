@@ -1,5 +1,7 @@
+import errno
 import os
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ import soundfile
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
-from speaker_platform.preparation import keys
+from speaker_platform.preparation import batches, keys
 from speaker_platform.preparation.cache import ClipCache
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_trainers.audio.decoding import decode
@@ -43,14 +45,14 @@ def cache_of(audio, home, extraction=MEL):
 def prepare(audio, home, extraction=MEL):
     """Checks every cached clip against a fresh extraction, and returns how many were decoded."""
     cache = cache_of(audio, home, extraction)
-    batches = cache.missing_batches()
-    for batch in batches:
+    missing = cache.missing_batches()
+    for batch in missing:
         batch.run(HeadFiles())
     usable = (checks := cache.checks())[checks["problem"] == ""]
     cached = cache.features(usable["key"])[extraction].open(HeadFiles())
     for row, number in enumerate(usable.index):
         np.testing.assert_array_equal(cached[row], extract(decode(sorted(audio.iterdir())[number]), [extraction])[0])
-    return sum(batch.size for batch in batches)
+    return sum(batch.size for batch in missing)
 
 
 def test_nothing_is_decoded_twice_even_after_the_corpus_moves(audio, home):
@@ -90,6 +92,16 @@ def test_file_that_changes_midway_poisons_nothing(audio, home):
     with pytest.raises(PlatformError, match="changed while it was being read"):
         first.run(HeadFiles())
     assert not list(home.cache.glob("v1/mel-*/*.index"))
+
+
+@pytest.mark.parametrize("error", [MemoryError(), OSError(errno.EMFILE, "Too many open files")])
+def test_passing_failure_names_the_file_and_is_not_remembered(audio, home, monkeypatch, error):
+    with monkeypatch.context() as patches:
+        patches.setattr(batches, "decode", Mock(side_effect=error))
+        with pytest.raises(PlatformError, match=r"00\.wav: .*(memory|Too many open files)"):
+            prepare(audio, home)
+    assert prepare(audio, home) == COUNT
+    assert set(cache_of(audio, home).checks()["problem"]) == {""}
 
 
 def test_pruning_spares_what_is_in_use(audio, platform):

@@ -1,5 +1,10 @@
 """Fetching weights, with the hub's and torchvision's downloads mocked."""
 
+import re
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from unittest.mock import Mock
 
 import huggingface_hub
@@ -8,7 +13,7 @@ import safetensors.torch
 import torch
 import torchvision
 
-from speaker_trainers.config.model import ALEXNET_WEIGHTS
+from speaker_trainers.config.model import ALEXNET_WEIGHTS, IMAGENET_WEIGHTS
 from speaker_trainers.features import pretrained
 from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.pretrained import WeightsUnavailable, fetch, fingerprint
@@ -39,6 +44,66 @@ def test_unreachable_weights_say_which_and_why(hub):
     hub.side_effect = OSError("no route\nand much more")
     with pytest.raises(WeightsUnavailable, match=r"some/encoder .*: no route$"):
         fetch("some/encoder")
+
+
+def test_built_in_weights_are_fetched_at_their_pinned_commit(hub, tmp_path):
+    hub.return_value = folder_with(tmp_path / "copy", "config.json", "model.safetensors")
+    fetch("openai/whisper-tiny")
+    assert hub.call_args.kwargs["revision"] == pretrained.PINNED_COMMITS["openai/whisper-tiny"]
+
+
+def test_every_built_in_name_is_pinned():
+    spaces = "".join(path.read_text() for path in (Path(__file__).parents[2] / "search_spaces").glob("*.yaml"))
+    names = {*re.findall(r"encoder: ([\w-]+/[\w.-]+)", spaces), *IMAGENET_WEIGHTS.values()} - {ALEXNET_WEIGHTS}
+    assert names == set(pretrained.PINNED_COMMITS)
+
+
+@pytest.fixture
+def refusing_hub(monkeypatch, tmp_path):
+    """A server on loopback that gives every request the answer in `.answer`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, code = server.answer
+            server.requests += 1
+            self.send_response(status)
+            self.send_header("X-Error-Code", code)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        def log_message(self, *given):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, endpoint = 0, f"http://127.0.0.1:{server.server_port}"
+        download = partial(huggingface_hub.snapshot_download, endpoint=endpoint, cache_dir=tmp_path, token=False)
+        monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(pretrained, "_PAUSES_SECONDS", (0, 0))
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("answer", "advice"),
+    [
+        ((401, ""), "shows no model of that name. Check its spelling; if it is private, run `hf auth login`"),
+        ((403, "GatedRepo"), "the model is gated. Ask for access"),
+        ((404, "RevisionNotFound"), "no such revision"),
+    ],
+)
+def test_refusal_by_the_hub_says_what_to_do(refusing_hub, answer, advice):
+    refusing_hub.answer = answer
+    with pytest.raises(WeightsUnavailable, match=advice):
+        fetch("some/encoder")
+
+
+def test_busy_hub_is_asked_again_and_is_no_verdict_on_the_weights(refusing_hub):
+    refusing_hub.answer = (429, "")
+    with pytest.raises(pretrained.HubBusy, match=r"HTTP 429.*try again later"):
+        fetch("some/encoder")
+    assert refusing_hub.requests == 3
 
 
 def test_pickled_weights_are_not_read(hub, tmp_path):

@@ -30,7 +30,18 @@ COMMANDS = (
     "train",
     "evaluate",
     "delete",
+    "doctor",
 )
+
+
+class _ShowVersion(argparse.Action):
+    """Looks the version up only when asked, which keeps every other command's start quick."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *given: object, **options: object) -> None:
+        from importlib.metadata import version
+
+        print(f"platform {version('speaker-platform')}")
+        parser.exit()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,6 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="platform", description="Hyperparameter search for speaker profiling.")
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in COMMANDS:
         module = importlib.import_module(f"speaker_platform.cli.{name}")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from speaker_platform.home import Home
 from speaker_platform.prediction.hearing import hear, load_profiler
-from speaker_platform.prediction.inputs import Clip, find_clips
+from speaker_platform.prediction.inputs import Clip, find_inputs
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.tracking.card import ModelCard
 from speaker_platform.tracking.fetching import model_folder
@@ -24,6 +24,8 @@ Paths = str | Path | Sequence[str | Path]
 
 
 class Model:
+    """A registered model, loaded and ready to predict."""
+
     def __init__(self, name: str, home: Home) -> None:
         self.name, self._home = name, home
         downloaded = ExitStack()
@@ -38,8 +40,10 @@ class Model:
 
     def predict(self, paths: Paths, *, per_speaker: bool = False) -> pd.DataFrame:
         """A row per file or speaker. `paths` are audio files, folders or tables. See `error` for unusable ones."""
-        clips = find_clips([paths] if isinstance(paths, str | Path) else paths, self._home, per_speaker=per_speaker)
-        return self.table(self.rows(clips, self.hear(clips), per_speaker=per_speaker))
+        inputs = find_inputs([paths] if isinstance(paths, str | Path) else paths, self._home, per_speaker=per_speaker)
+        table = self.table(self.rows(inputs.clips, self.hear(inputs.clips), per_speaker=per_speaker))
+        table.attrs["passed_over"] = inputs.passed_over
+        return table
 
     def hear(self, clips: Sequence[Clip]) -> list[Heard]:
         return hear(self.profiler, clips, HeadFiles())

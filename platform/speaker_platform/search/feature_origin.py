@@ -35,7 +35,7 @@ def pin_origin(journal: Journal, origin: FeatureOrigin) -> None:
     pinned = journal.record.feature_origin
     if pinned and pinned.extraction_version != origin.extraction_version:
         journal.note("This release makes the features differently, so networks that are needed are trained again.")
-        for path in journal.folder.fit("any").weights.parent.glob("*"):
+        for path in journal.folder.fits.glob("*"):
             path.unlink()
     if origin != pinned:
         journal.append(events.FeaturesPinned(origin=origin))

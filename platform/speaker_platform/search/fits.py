@@ -100,9 +100,7 @@ class Fits:
         for fit, reason in self.ensure(fits, doing).items():
             raise PlatformError(f"trial {fit.trial} failed when it was trained again: {reason}")
 
-    def outputs(
-        self, requests: Sequence[tuple[Fit, np.ndarray]], pool: WorkerPool | None = None, speakers: Any = None
-    ) -> list[Outputs]:
+    def outputs(self, requests: Sequence[tuple[Fit, np.ndarray]], pool: WorkerPool | None = None) -> list[Outputs]:
         """For rows of this corpus, unless another's pool is given. Each clip is scored on its own."""
         arguments = [(self.description(fit), self.journal.folder.fit(fit.name).weights, rows) for fit, rows in requests]
         return predict_all(pool or self.pool, arguments)

@@ -7,7 +7,7 @@ from speaker_platform.corpora.sampling import sample_of
 from speaker_platform.preparation.filling import TooSlow
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.planning import Plan
-from speaker_platform.search.pretrained import left_out_lines, unavailable_branches
+from speaker_platform.search.pretrained import available_again, left_out_lines, unavailable_branches
 from speaker_platform.search.session import Session
 from speaker_platform.spaces.checks import needed_extractions
 from speaker_platform.spaces.space import Space
@@ -22,27 +22,35 @@ _SAMPLE_MARGIN = 0.7
 
 
 def prepare_within_budget(plan: Plan, session: Session) -> tuple[Space, Corpus, Fits]:
-    """What is left out follows from the measured speed of preparation, and then holds for the search's life."""
-    journal, pinned, tasks = session.journal, session.journal.record.prepared, plan.settings.tasks
-    dropped = (
-        dict(pinned.dropped_branches)
-        if pinned
-        else unavailable_branches(plan.space, tasks, plan.settings.max_model_bytes)
-    )
+    """What is left out follows from the measured speed of preparation, and then holds for the search's life.
+
+    Only a branch whose weights could not be had gets another chance, whenever the search is to run more trials.
+    """
+    journal, pinned = session.journal, session.journal.record.prepared
+    tasks, cap = plan.settings.tasks, plan.settings.max_model_bytes
+    # A grid is there to be compared in full, so it neither loses nor gains points.
+    adapts = plan.space.plan.stages[0].sampler != "grid"
+    if pinned is None:
+        dropped, undecided = unavailable_branches(plan.space, tasks, cap), plan.space.plan.optional_branches
+    else:
+        goes_on = adapts and journal.record.wants_trials(plan.budget)
+        undecided = available_again(plan.space, tasks, pinned.dropped_branches, cap) if goes_on else []
+        dropped = {branch: why for branch, why in pinned.dropped_branches.items() if branch not in undecided}
     corpus, sample_clips = plan.corpus, None
-    # A grid is there to be compared in full.
-    adapts = not pinned and plan.space.plan.stages[0].sampler != "grid"
     while True:
         for line in left_out_lines(dropped):
             journal.note(line)
-        space, is_large = plan.space.without(dropped), len(corpus.clips) > _LARGE_CORPUS_CLIPS
-        optional = [branch for branch in space.plan.optional_branches if branch not in dropped]
+        space, is_large = plan.space.without(dropped), not pinned and len(corpus.clips) > _LARGE_CORPUS_CLIPS
+        optional = [branch for branch in undecided if branch not in dropped]
         limit = math.inf
         if adapts and plan.budget.seconds and not sample_clips and (optional or is_large):
             limit = plan.budget.seconds * _PREPARATION_SHARE
         try:
             corpus, features = session.prepare(corpus, needed_extractions(space, tasks), limit - journal.elapsed())
-            return space, corpus, session.fits(corpus, features, space.plan, dropped, sample_clips)
+            fits = session.fits(corpus, features, space.plan, dropped, sample_clips)
+            if pinned and dropped != pinned.dropped_branches:
+                journal.append((journal.record.prepared or pinned).model_copy(update={"dropped_branches": dropped}))
+            return space, corpus, fits
         except TooSlow as slow:
             affordable = int((limit - journal.elapsed()) * slow.clips_per_second * _SAMPLE_MARGIN)
             if is_large and (affordable >= _AMPLE_SAMPLE or not optional):

@@ -164,7 +164,7 @@ def _status_of(error: BaseException | None) -> int:
 def _explained(error: Exception) -> str:
     from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 
-    logging_in = "run `hf auth login` or set HF_TOKEN"
+    logging_in = "run `hf auth login` or set HF_TOKEN (for a cluster, also provider.send_hf_token in its file)"
     if isinstance(error, GatedRepoError):
         return f"the model is gated. Ask for access on its Hugging Face page, then {logging_in}"
     if isinstance(error, RevisionNotFoundError):
