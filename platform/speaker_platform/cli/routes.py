@@ -42,6 +42,7 @@ ROUTES: dict[str, OnHead | Tunnelled] = {
     "stop": OnHead(uses_store=False),
     "delete": OnHead(asks=True),
     "corpus": OnHead(writes=("manifest", "left_out"), uses_store=False, only_if_asked=True),
+    "doctor": OnHead(uses_store=False, only_if_asked=True),
     "predict": Tunnelled(),
     "audit": Tunnelled(),
     "models": Tunnelled(),

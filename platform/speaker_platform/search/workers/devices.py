@@ -146,7 +146,8 @@ class Devices:
                 while len(checks) + len(passed) < capacity(self.hardware, gpus).workers:
                     checks.append(self._start_check())
                 ray.wait([check.verdict for check in checks], timeout=0.5)
-                self.waiting("GPU")
+                if not any(_is_done(check.started) for check in checks):
+                    self.waiting("GPU")
                 for check in [check for check in checks if _is_done(check.verdict)]:
                     checks.remove(check)
                     try:
