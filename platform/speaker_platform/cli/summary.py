@@ -66,12 +66,15 @@ def scores_table(scores: Mapping[str, Mapping[str, Any]]) -> Table:
         metric = headline_metric(each)
         interval = " to ".join(format_metric(metric, end) for end in each["interval"] or ()) or "too few speakers"
         verdict = "" if each["beats_baseline"] else "not shown to beat the baseline"
-        by_source = ((f"  {printable(source)}", part) for source, part in each["by"].get("source", {}).items())
-        for name, part in [(task, each), *by_source]:
-            own = part is each
-            model, baseline = (format_metric(metric, part[key]) for key in (metric, "baseline"))
-            table.add_row(name, metric, model, interval * own, baseline, str(part["speakers"]), verdict * own)
+        table.add_row(task, *_score_cells(metric, each, interval), verdict)
+        for source, part in each["by"].get("source", {}).items():
+            table.add_row(f"  {printable(source)}", *_score_cells(metric, part, interval=""))
     return table
+
+
+def _score_cells(metric: str, scores: Mapping[str, Any], interval: str) -> list[str]:
+    model, baseline = (format_metric(metric, scores[key]) for key in (metric, "baseline"))
+    return [metric, model, interval, baseline, str(scores["speakers"])]
 
 
 def _test_title(record: SearchRecord, test: events.Tested) -> str:
@@ -80,6 +83,8 @@ def _test_title(record: SearchRecord, test: events.Tested) -> str:
         title, caveat = f"Test scores on {printable(test.corpus)}", "the model learned from synthetic voices"
         if test.speakers_left_out:
             title += f", without {counted(test.speakers_left_out, 'speaker')} heard in training"
+        if not test.data_fingerprint:
+            title += " (by an earlier release, which may have included training speakers)"
     else:
         speakers = "unseen speakers" if record.prepared.unseen_speakers else "speakers that training has SEEN"
         title, caveat = f"Test scores on {speakers}", "synthetic voices: these say nothing about real speech"

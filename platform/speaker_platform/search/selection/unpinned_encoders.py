@@ -59,7 +59,7 @@ def _change_of_score(fits: Fits, plan: SearchPlan, trial: TrialRecord) -> str:
         target, truth = fold.targets[task], fold.labels[task][fold.validation]
         if target.classes:
             # Rounding may tip one clip.
-            metric, tolerance = "accuracy", _TOLERANCE + 1 / np.count_nonzero(~np.isnan(truth))
+            metric, tolerance = "accuracy", _TOLERANCE + 1 / int(np.isfinite(truth).sum())
         else:
             metric, tolerance = "mae", _TOLERANCE * target.deviation
         then, now = trial.metrics[f"{task}_{metric}"], task_metrics(target, truth, target.decide(values))[metric]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from speaker_platform.errors import Unresumable
+from speaker_platform.errors import PlatformError, Unresumable
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.record import events
 from speaker_platform.scratch import scratch_folder
@@ -33,7 +33,7 @@ def refuse_unless_as_scored(fits: Fits, model: events.Chosen, folder: Path) -> N
     # In a worker, because it has torch loaded already.
     answers = run_on_worker(fits.pool, _predict_singly, folder, files, clips.to_dict("records"))
     if isinstance(answers, str):
-        raise Unresumable(f"the model was not registered, because it fails as a user would load it: {answers}")
+        raise PlatformError(f"the model was not registered, because it fails as a user would load it: {answers}")
     members = fits.outputs([(Fit.named(member.fit), rows) for member in model.members])
     gaps = [gaps_between(answers, blend(members, [member.shares for member in model.members]), targets)]
     if fits.journal.record.test_of(model.model):
