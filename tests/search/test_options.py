@@ -116,7 +116,7 @@ def test_a_table_of_training_speakers_is_refused_before_any_trial(searched):
 
 
 def test_saying_that_ids_are_unrelated_scores_the_namesake_but_never_the_same_audio(searched, errors):
-    again = searched.json("search", "demo", "--name", "s", *TEST_ON, "--unrelated-speaker-ids")
+    again = searched.json("search", "demo", "--name", "s", "--unrelated-speaker-ids")
     age = again["test_on"]["other-mixed"]["age"]
     assert (age["clips"], age["mae"]) == (len(errors), pytest.approx(errors.mean(), abs=0.01))
     # The plain table's clips are as before, so they are not looked at again.

@@ -33,9 +33,6 @@ def test_the_limit_cuts_an_endless_trial_whose_best_epoch_becomes_the_model(plat
     assert (result["members"], result["model"]) == ([0], "models:/demo/1")
     best = min(epoch["relative_error"] for epoch in trial.curve)
     assert result["held_out"]["relative_error"] == pytest.approx(best, abs=0.01)
-    # The budget is a total, so the same command has nothing left to do.
-    again = platform.json(*command)
-    assert (again["trials"], again["model"], again["test_uses"]) == (result["trials"], result["model"], 1)
 
 
 @pytest.mark.slow
@@ -54,3 +51,6 @@ def test_trials_stop_in_time_for_the_finalists_and_more_time_buys_more(platform)
             len(record.trials),
         )
         ended = len(record.trials)
+    # The budget is a total, so resuming with it has nothing left to do.
+    again = platform.json("search", "demo", "--name", "s")
+    assert (sum(again["trials"].values()), again["test_uses"]) == (ended, record.test_uses)

@@ -59,7 +59,7 @@ def number_speakers(*listings: Listing, unrelated_ids: bool) -> list[np.ndarray]
 
 def _audio_links(listings: Sequence[Listing]) -> list[pd.Series]:
     """A clip's `key` follows its file's bytes, which still tell copies apart where its samples are not known."""
-    audio = pd.concat([each.clips.reindex(columns=["key", SOUND]).astype(object) for each in listings])
+    audio = pd.concat([each.clips.reindex(columns=["key", SOUND]).astype("string") for each in listings])
     return [audio["key"], audio[SOUND]]
 
 

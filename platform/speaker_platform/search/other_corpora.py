@@ -24,7 +24,26 @@ class NothingUnseen(PlatformError):
     """The model has heard every labelled speaker of a corpus that it was to be tested on."""
 
 
-def read_other(request: CorpusRequest, own: Corpus, home: Home) -> Corpus:
+def read_asked(requests: Sequence[CorpusRequest], own: Corpus, home: Home) -> list[Corpus]:
+    """Refuses now, and not after the trials, a corpus whose IDs already show that it has nobody to score."""
+    others = [_read(request, own, home) for request in requests]
+    for other in others:
+        unheard_part(other, own)
+    return others
+
+
+def read_again(requests: Sequence[CorpusRequest], own: Corpus, home: Home) -> tuple[list[Corpus], list[str]]:
+    """Those of an earlier command that can still be read, and a note on each other. None may block a resume."""
+    others, notes = [], []
+    for request in requests:
+        try:
+            others.append(_read(request, own, home))
+        except PlatformError as error:
+            notes.append(f"An earlier corpus to test on is dropped. {error}")
+    return others, notes
+
+
+def _read(request: CorpusRequest, own: Corpus, home: Home) -> Corpus:
     """With the tasks, classes and age groups of the search's own corpus, but none of its options for reading.
 
     Another corpus may use the same codes and columns for other things, which would silently spoil its labels.
@@ -74,7 +93,7 @@ def _names_for(corpus: Corpus, *, is_ambiguous: bool) -> Iterator[str]:
 
 
 def unheard_part(other: Corpus, own: Corpus) -> Corpus:
-    """`other` with only the speakers whom `own` has in neither training nor validation. Its last note says who went.
+    """`other` with only the speakers whom `own` has in neither training nor validation, and a note on the rest.
 
     Identification is tested on known speakers, so there only the recordings themselves are left out.
     """

@@ -58,12 +58,17 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
         load_space(companion.space, read_space(companion.space))
 
     # Only now, so that a mistake in the space is reported without waiting for pandas.
+    from speaker_platform.search.other_corpora import read_again, read_asked, with_distinct_names
     from speaker_platform.search.suitability import check_suits_corpus
 
     tasks = request.tasks or (stored.tasks if stored else space.default_tasks())
     corpus = _read_corpus(corpus_as_meant(request.corpus, space, stored), tasks, home, folder, record)
     check_suits_corpus(space, corpus)
-    corpus, test_corpora = _read_test_corpora(request.test_on, corpus, home, record)
+    if request.test_on is None:
+        test_corpora, notes = read_again(_earlier_test_requests(request, record), corpus, home)
+        corpus = replace(corpus, notes=(*corpus.notes, *notes))
+    else:
+        test_corpora = read_asked(request.test_on, corpus, home)
     seed = request.seed
     if seed is None:
         seed = stored.seed if stored else 0
@@ -88,7 +93,7 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
         budget=_budget(request, space, record),
         space=space,
         corpus=corpus,
-        test_corpora=test_corpora,
+        test_corpora=with_distinct_names(test_corpora, record),
         hardware=Hardware(cpus, gpus, memory),
         inherits_test_corpora=request.test_on is None,
     )
@@ -116,24 +121,12 @@ def _read_corpus(
     return sample_of(corpus, record.prepared.sample_clips) if record.prepared.sample_clips else corpus
 
 
-def _read_test_corpora(
-    asked: list[CorpusRequest] | None, own: "Corpus", home: Home, record: SearchRecord | None
-) -> "tuple[Corpus, list[Corpus]]":
-    """Those asked for, else those of the search's last run. `own` comes back with a note on any that is dropped."""
-    from speaker_platform.search.other_corpora import read_other, unheard_part, with_distinct_names
-
-    others = [read_other(request, own, home) for request in asked or ()]
-    for other in others:
-        # As far as IDs tell, a corpus with nobody to score is refused now, and not after the trials.
-        unheard_part(other, own)
-    if asked is None and record and record.opened:
-        for stored in record.opened.test_on:
-            request = CorpusRequest.model_validate(_without_generated_demo(stored))
-            try:
-                others.append(read_other(request, own, home))
-            except PlatformError as error:
-                own = replace(own, notes=(*own.notes, f"An earlier corpus to test on is dropped. {error}"))
-    return own, with_distinct_names(others, record)
+def _earlier_test_requests(request: SearchRequest, record: SearchRecord | None) -> list[CorpusRequest]:
+    """The `--test-on` of the search's last run. What this command says of speaker IDs holds for them too."""
+    if record is None or record.opened is None:
+        return []
+    said_now = request.corpus.model_dump(include={"unrelated_speaker_ids"}, exclude_unset=True)
+    return [CorpusRequest.model_validate(_without_generated_demo(each) | said_now) for each in record.opened.test_on]
 
 
 def plan_companion(plan: Plan, companion: Companion, home: Home) -> Plan:
