@@ -39,7 +39,7 @@ def head(platform, laptop):
     (code / ".venv").symlink_to(sys.prefix)
     types = {"machine": {"resources": {}, "max_workers": 0}}
     config = {"cluster_name": "lab", "available_node_types": types, "head_node_type": "machine", "max_workers": 0}
-    (folder / LAUNCHED_CONFIG).write_text(json.dumps(config))
+    (folder / LAUNCHED_CONFIG).write_text(json.dumps({**config, "provider": {}}))
     tools.mkdir()
     (tools / "ssh").write_text(SSH)
     (tools / "ssh").chmod(0o755)

@@ -11,7 +11,7 @@ from typing import Any
 
 from speaker_platform.cli.main import exit_status, parse
 from speaker_platform.cli.routes import ROUTES, OnHead
-from speaker_platform.cluster.health import saving_problem
+from speaker_platform.cluster.health import warn_of_lasting_problems
 from speaker_platform.cluster.jobs import run_as_job
 from speaker_platform.cluster.launched import head_environment, launched_config
 from speaker_platform.cluster.layout import REQUESTS
@@ -33,8 +33,7 @@ def _receive() -> int:
             shutil.rmtree(other, ignore_errors=True)
     route = ROUTES[parse(request["argv"]).command]
     if not (isinstance(route, OnHead) and route.as_job):
-        if problem := saving_problem(Home.from_environment()):
-            print(f"warning: {problem}", file=sys.stderr)
+        warn_of_lasting_problems(told=set())
         return _perform(request)
     (file := folder / "request.json").write_text(json.dumps(request))
     command = [sys.executable, "-u", "-m", "speaker_platform.cli.on_head", str(file)]

@@ -1,11 +1,17 @@
 """How the cluster last started from here is doing, for `platform doctor`. Run as a module, it is the head's end."""
 
 import json
+import os
 import shutil
 import socket
+import sys
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
+from speaker_platform.autoscaler_logs import NOT_TRIED_AGAIN, AutoscalerLogs
 from speaker_platform.cluster import ssh, started
+from speaker_platform.cluster.launched import launched_config
 from speaker_platform.cluster.layout import DASHBOARD_PORT, MLFLOW_PORT, SAVE_PROBLEM
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
@@ -56,23 +62,36 @@ def cluster_health() -> ClusterHealth | None:
     return ClusterHealth(cluster.name, f"{cluster.user}@{cluster.host}", answers, problems)
 
 
-def saving_problem(home: Home) -> str | None:
-    """On the head: why its last save failed."""
-    try:
-        reason = (home.root / SAVE_PROBLEM).read_text()
-    except FileNotFoundError:
-        return None
-    return f"The head {reason.rstrip('.')}. What it has done since its last save is only on its own disk."
+def lasting_problems(home: Home) -> list[Problem]:
+    """On the head: what goes wrong in the background, and would show nowhere but in a log. Commands warn of these."""
+    problems = []
+    with suppress(FileNotFoundError):
+        reason = (home.root / SAVE_PROBLEM).read_text().rstrip(".")
+        problem = f"The head {reason}. What it has done since its last save is only on its own disk."
+        problems.append(Problem(problem, "Put that right before `ray down`. It tries again every minute."))
+    listed = launched_config()["provider"].get("worker_ips", [])
+    logs = Path(os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp", "ray/session_latest/logs")
+    for failure in AutoscalerLogs(logs).setup_failures() if listed else ():
+        if failure.machine in listed:
+            problem = f"The worker {failure.machine} cannot be set up: {failure.cause.rstrip('.')}."
+            problems.append(Problem(problem, f"Put that right. {NOT_TRIED_AGAIN}."))
+    return problems
+
+
+def warn_of_lasting_problems(told: set[Problem]) -> None:
+    """Of those that are not yet in `told`, to which they are added."""
+    for each in lasting_problems(Home.from_environment()):
+        if each not in told:
+            told.add(each)
+            print(f"warning: {each.problem} {each.remedy}", file=sys.stderr, flush=True)
 
 
 def _head_problems(home: Home) -> list[Problem]:
-    problems = []
+    problems = lasting_problems(home)
     if not _listens(DASHBOARD_PORT):
         problems.append(Problem("Ray is not running on the head.", _RESTART))
     if not _listens(MLFLOW_PORT):
         problems.append(Problem(f"MLflow is not running on the head; see {home.root / 'head.log'} there.", _RESTART))
-    if reason := saving_problem(home):
-        problems.append(Problem(reason, "Give the head's role what it lacks. It tries again every minute."))
     if (free := shutil.disk_usage(home.root).free) < _LEAST_FREE_BYTES:
         remedy = "Remove features with `platform cache`, or give the head a larger disk."
         problems.append(Problem(f"The head's disk has only {free / 1e9:.1f} GB free.", remedy))

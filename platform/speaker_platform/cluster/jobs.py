@@ -8,12 +8,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from speaker_platform.cluster.health import saving_problem
+from speaker_platform.cluster.health import Problem, warn_of_lasting_problems
 from speaker_platform.cluster.layout import DASHBOARD
 from speaker_platform.errors import PlatformError
-from speaker_platform.home import Home
 
 _POLL_SECONDS = 0.25
+_PROBLEM_SECONDS = 15
 # Ray's default of 3 s is too short for a search to close its journal.
 _SECONDS_TO_STOP = 60
 
@@ -44,16 +44,16 @@ def run_as_job(command: Sequence[str], folder: Path, description: str) -> int:
                     abandoned.set()
 
             threading.Thread(target=listen, daemon=True).start()
-            home, was_saving = Home.from_environment(), True
+            told: set[Problem] = set()
+            next_look = 0.0
             while not abandoned.is_set():
                 info = client.get_job_info(job)
                 for file, stream in ((errors, sys.stderr), (output, sys.stdout)):
                     stream.buffer.write(file.read())
                     stream.flush()
-                problem = saving_problem(home)
-                if problem and was_saving:
-                    print(f"warning: {problem}", file=sys.stderr, flush=True)
-                was_saving = not problem
+                if time.monotonic() >= next_look:
+                    warn_of_lasting_problems(told)
+                    next_look = time.monotonic() + _PROBLEM_SECONDS
                 if info.status == JobStatus.STOPPED:
                     return 130
                 if info.status.is_terminal():
