@@ -8,7 +8,7 @@ import pytest
 from corpora import layouts
 from corpora.layouts import PEOPLE, write_lines
 from speaker_platform.corpora.age_groups import parse_age_group
-from speaker_platform.corpora.loading import load_test_corpus
+from speaker_platform.corpora.loading import load_corpus, load_test_corpus
 from speaker_platform.corpora.request import CorpusRequest, pattern_expression
 from speaker_platform.errors import PlatformError
 
@@ -185,3 +185,19 @@ def test_a_table_of_speakers_joins_any_corpus(load, root, tmp_path):
     write_lines(tmp_path / "heights.tsv", ["speaker\theight", *(f"{p.number:04}\t{150 + p.age}" for p in PEOPLE)])
     clips = load("kaldi", root, speakers={"kaldi": tmp_path / "heights.tsv"}).clips
     assert (clips["height_cm"] == 150 + clips["age"]).all()
+
+
+def test_in_a_combination_a_map_leaves_the_other_corpus_alone(table, root, home):
+    layouts.kaldi(root / "kaldi")
+    layouts.timit_nltk(root / "timit")
+    coded(table, "H", "M").to_csv(root / "csv.csv")
+    spanish = {"h": "male", "m": "female"}
+
+    def men(other, key):
+        data = {other: root / other, "csv": root / "csv.csv"}
+        clips = load_corpus(CorpusRequest(name=f"{other}+csv", data=data, map={key: spanish}), home).clips
+        return (clips["gender"] == "male").groupby(clips["source"]).sum().tolist()
+
+    assert men("timit", "gender") == men("kaldi", "csv:gender") == [30, 30]
+    with pytest.raises(PlatformError, match="--map kaldi:gender="):
+        men("kaldi", "gender")

@@ -95,8 +95,10 @@ def test_other_ways_to_hold_audio_in_parquet(rows, home, root):
     assert (Path(bare["path"]).read_bytes(), bare["name"]) == (file.read_bytes(), f"{root}/voices.parquet/voices-1")
     decoded = decode(Path(listed(speech=[{"array": samples, "sampling_rate": 8000}])["path"]))
     np.testing.assert_array_equal(decoded.samples, samples)
-    with pytest.raises(PlatformError, match="--column path=clean"):
-        listed(clean=[{"bytes": b"a"}], noisy=[{"bytes": b"b"}])
+    with pytest.raises(PlatformError, match="--column path=clean_audio"):
+        listed(clean_audio=[{"bytes": b"a"}], noisy_audio=[{"bytes": b"b"}])
+    with_photo = listed(path=[str(file)], photo=[{"bytes": b"\x89PNG", "path": "a.png"}], speaker=[1234567890123.0])
+    assert with_photo[["path", "speaker"]].tolist() == [str(file), "1234567890123"]
 
 
 def test_shards_of_no_split_are_passed_over_and_two_languages_are_not_mixed(rows, load, root):

@@ -103,7 +103,7 @@ def corpus_request(arguments: argparse.Namespace) -> "CorpusRequest":
     if "column" in fields:
         fields["column"] = {label_column(ours): column_name(theirs) for ours, theirs in fields["column"]}
     if "map" in fields:
-        fields["map"] = _merged_codes((label_column(column), codes) for column, codes in fields["map"])
+        fields["map"] = _merged_codes(fields["map"])
     name = arguments.corpus.lower()
     if arguments.speakers:
         fields["speakers"] = data_paths(name, arguments.speakers, "--speakers")
@@ -133,9 +133,12 @@ def data_paths(corpus: str, values: list[str], option: str = "--data") -> dict[s
 
 def _merged_codes(maps: Iterable[tuple[str, list[tuple[str, str]]]]) -> dict[str, dict[str, str]]:
     from speaker_platform.corpora.labels import as_code
+    from speaker_platform.corpora.tasks import label_column
 
     merged: dict[str, dict[str, str]] = {}
-    for column, codes in maps:
+    for key, codes in maps:
+        source, colon, name = key.rpartition(":")
+        column = source.strip().lower() + colon + label_column(name)
         for code, meaning in codes:
             if merged.setdefault(column, {}).setdefault(as_code(code), meaning) != meaning:
                 raise PlatformError(f"--map gives the {column} {code} two meanings.")

@@ -104,5 +104,5 @@ def place_column(label: str) -> str:
 
 def places_of(clips: pd.DataFrame, label: str) -> pd.Series:
     """The file and line that give each clip's label."""
-    places = clips.reindex(columns=[place_column(label), PLACE]).astype(str).fillna("")
+    places = clips.reindex(columns=[place_column(label), PLACE], fill_value="").fillna("")
     return places[place_column(label)].mask(places[place_column(label)] == "", places[PLACE])

@@ -117,7 +117,11 @@ def _check_columns(clips: pd.DataFrame, request: CorpusRequest, tasks: Sequence[
         ("--tasks", tasks, targets),
         ("--where", request.where, [*columns, "split", "utterance"]),
         ("--balance", request.balance, columns),
-        ("--map", request.map, [*(name for name in columns if name != "speaker"), "split"]),
+        (
+            "--map",
+            [key.rpartition(":")[2] for key in request.map],
+            [*(name for name in columns if name != "speaker"), "split"],
+        ),
         ("--as-classes", request.as_classes, extra),
         ("--as-number", request.as_number, extra),
     ]:

@@ -28,7 +28,7 @@ def manifest(corpus: Corpus) -> pd.DataFrame:
 
 def left_out_with_places(corpus: Corpus) -> pd.DataFrame:
     """`corpus.left_out`, with the file and line also of clips whose fault was found after they had been read."""
-    left_out = corpus.left_out.reindex(columns=LEFT_OUT_COLUMNS).astype(str).fillna("")
+    left_out = corpus.left_out.reindex(columns=LEFT_OUT_COLUMNS, fill_value="").fillna("")
     unplaced = left_out["utterance"][left_out["place"] == ""]
     if len(unplaced):
         left_out.loc[unplaced.index, "place"] = corpus.places.reindex(unplaced).fillna("").to_numpy()

@@ -7,6 +7,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from speaker_platform.errors import PlatformError
+
 AgeGroups = Literal["decades", "five", "six"] | tuple[int, ...]
 
 
@@ -45,7 +47,7 @@ class CorpusRequest(BaseModel):
     path_pattern: str | None = None
     # Our name for a column, and the table's.
     column: dict[str, str] = {}
-    # For each column, what its codes mean.
+    # What the codes of each column mean. In a combination the key may be SOURCE:COLUMN.
     map: dict[str, dict[str, str]] = {}
     # Columns that look like the bounds of a segment and are not.
     not_segments: tuple[str, ...] = ()
@@ -76,6 +78,20 @@ class CorpusRequest(BaseModel):
     @property
     def sources(self) -> tuple[str, ...]:
         return tuple(self.name.split("+"))
+
+    def maps_of(self, source: str) -> dict[str, dict[str, str]]:
+        """The meanings of codes in one source, by column. TIMIT's M is not the M of a table that it is joined with."""
+        own = [name for name in self.sources if name in ("csv", "kaldi") or name in self.speakers]
+        maps = {}
+        for key, meanings in self.map.items():
+            named, _, column = key.rpartition(":")
+            if named and named not in self.sources:
+                raise PlatformError(f"--map names {named!r}, which is not part of {self.name}.")
+            if not named and len(own) > 1:
+                raise PlatformError(f"Say whose codes --map {column} explains, as in --map {own[0]}:{column}=...")
+            if source in ([named] if named else own or self.sources):
+                maps[column] = meanings
+        return maps
 
     @field_validator("path_pattern")
     @classmethod

@@ -39,7 +39,7 @@ def read_source(name: str, source: Source) -> Part:
     try:
         reading = READERS[name].read(source)
         if name in request.speakers:
-            reading = with_users_speakers(reading, request.speakers[name], request)
+            reading = with_users_speakers(reading, name, request)
     except OSError as error:
         raise PlatformError(f"Cannot read {error.filename or source.root}: {error.strerror or error}.") from None
     clips, faulty, unwanted = validate_clips(reading.clips.drop(columns=list(AUDIO_COLUMNS), errors="ignore"))
@@ -52,7 +52,7 @@ def read_source(name: str, source: Source) -> Part:
             "To go on with the rest, pass --max-unusable 1."
         )
     letters_are_defined = name != "csv" and name not in request.speakers
-    clips, masked, remarks = label_clips(clips, request.map, letters_are_defined=letters_are_defined)
+    clips, masked, remarks = label_clips(clips, request.maps_of(name), letters_are_defined=letters_are_defined)
     given_groups = clips["age_group"]
     clips[DEFAULT_AGE_GROUP] = derive_age_groups(clips["age"], given_groups, "decades")
     clips["age_group"] = derive_age_groups(clips["age"], given_groups, request.age_groups)

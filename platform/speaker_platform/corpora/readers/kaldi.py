@@ -110,7 +110,7 @@ def _look_up(keys: pd.Series, path: Path) -> pd.DataFrame:
 
 def _cut(recordings: pd.DataFrame, segments: Path) -> pd.DataFrame:
     lines = _read_pairs(segments)
-    fields = lines["value"].str.split(n=4, expand=True).reindex(columns=range(4)).fillna("")
+    fields = lines["value"].str.split(n=4, expand=True).fillna("").reindex(columns=range(4), fill_value="")
     recording, start, end, channel = (fields[place].astype(str) for place in range(4))
     clips = recordings.reindex(recording).set_axis(fields.index)
     is_unknown = clips["path"].isna()

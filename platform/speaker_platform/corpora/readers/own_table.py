@@ -21,7 +21,7 @@ def read_own_clips(source: Source) -> Reading:
             lack = f"{reading.tables[0]} has no speaker column (it has {some(sorted(reading.header), 12)})"
         else:
             lack = f"{source.root}: --path-pattern has no {{speaker}}"
-        require_lone_speakers(source, lack, "Name them with --column speaker=COLUMN or --path-pattern")
+        require_lone_speakers(source, lack, "Say where they are (--column speaker=COLUMN, --path-pattern)")
         clips["speaker"] = names
     return replace(reading, clips=clips.drop(columns=INNER_NAME, errors="ignore"))
 

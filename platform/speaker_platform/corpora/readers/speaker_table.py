@@ -23,13 +23,14 @@ def with_speaker_labels(clips: pd.DataFrame, speakers: pd.DataFrame, path: Path)
     return _joined(Reading(clips), clips["speaker"], by_key(speakers, "speaker"), path)
 
 
-def with_users_speakers(reading: Reading, path: Path, request: CorpusRequest) -> Reading:
+def with_users_speakers(reading: Reading, source: str, request: CorpusRequest) -> Reading:
     """Joins the table of --speakers, whose IDs may differ from the clips' in letter case or by lost leading zeros."""
+    path = request.speakers[source]
     table = open_table(path, "speaker", likely="gender", aliases=SPEAKER_ALIASES, chosen=request.column)
     rows = unguard_formulas(table.rows.drop(columns=list(_OF_CLIPS_ONLY), errors="ignore"))
     rows["speaker"] = map_distinct(rows["speaker"], lambda cell: fold(speaker_id(cell)))
     if "split" in rows:
-        rows["split"] = parse_splits(rows["split"], rows[PLACE], request.map.get("split"))
+        rows["split"] = parse_splits(rows["split"], rows[PLACE], request.maps_of(source).get("split"))
     speakers = by_key(rows, "speaker")
     if list(speakers.columns) == [PLACE]:
         raise PlatformError(f"{path} has no column beside the speaker's ID, so it gives no labels (--speakers).")

@@ -1,8 +1,9 @@
 """Parquet and Arrow files as tables of text, with the features that Hugging Face's `datasets` adds to them."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from speaker_platform.corpora.tables.table import with_places
 from speaker_platform.corpora.text import column_name, excerpt, some
 from speaker_platform.errors import PlatformError
 
-_AUDIO_NAMES = ("audio", "audio_bytes", "wav", "bytes")
+_AUDIO_NAME = re.compile(r"audio|wav|flac|mp3|speech|sound|voice|recording|^bytes$")
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _CLIPS_AT_ONCE = 32
 
@@ -35,11 +36,11 @@ def read_arrow(path: Path, chosen_audio: str | None) -> tuple[pd.DataFrame, str 
         inner_name = f"{audio.name}.path" if audio else None
         has_names = audio is not None and inner_name in _leaves(audio)
         table = _columns(path, [*wanted, str(inner_name)] if has_names else wanted)
-        class_names = _class_names(schema)
-        texts = [_text(table[name], class_names.get(name)) for name in wanted]
+        class_labels = _features(schema, "ClassLabel")
+        texts = [_named(_text(table[name]), class_labels.get(name, {}).get("names")) for name in wanted]
         names = [column_name(name) for name in wanted]
         if audio:
-            given = _text(table[inner_name], None) if has_names else pd.Series([""] * table.num_rows, dtype=str)
+            given = _text(table[inner_name]) if has_names else pd.Series([""] * table.num_rows, dtype=str)
             texts.append(given.mask(given == "", f"{path.stem}-" + (given.index.to_series() + 1).astype(str)))
             names.append(column_name(audio.name))
     rows = pd.concat(texts, axis="columns", keys=names) if texts else pd.DataFrame()
@@ -110,12 +111,14 @@ def _leaves(field: pyarrow.Field) -> list[str]:
 
 
 def _audio_field(schema: pyarrow.Schema, path: Path, chosen: str | None) -> pyarrow.Field | None:
-    found = {}
+    """Images and videos are stored in the same way, so a field must also be declared or named as audio."""
+    found, declared = {}, _features(schema, "Audio")
     for field in schema:
+        name = column_name(field.name)
         inner = {each.name for each in field.type} if types.is_struct(field.type) else set()
-        is_named = column_name(field.name) in (*_AUDIO_NAMES, chosen)
-        if "bytes" in inner or {"array", "sampling_rate"} <= inner or (is_named and _is_bytes(field.type)):
-            found[column_name(field.name)] = field
+        could_be_audio = "bytes" in inner or {"array", "sampling_rate"} <= inner or _is_bytes(field.type)
+        if could_be_audio and (field.name in declared or name == chosen or _AUDIO_NAME.search(name)):
+            found[name] = field
     if chosen or "audio" in found:
         return found.get(chosen or "audio")
     if len(found) > 1:
@@ -123,30 +126,32 @@ def _audio_field(schema: pyarrow.Schema, path: Path, chosen: str | None) -> pyar
     return next(iter(found.values()), None)
 
 
-def _class_names(schema: pyarrow.Schema) -> dict[str, list[str]]:
-    """`datasets` stores a ClassLabel as a number, and the names of the numbers in the schema."""
+def _features(schema: pyarrow.Schema, kind: str) -> dict[str, dict[str, Any]]:
+    """The columns that `datasets` has declared to be of this kind, with what it says of them."""
     try:
         features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
-        return {column: list(map(str, each["names"])) for column, each in features.items() if _is_class_label(each)}
+        return {name: each for name, each in features.items() if isinstance(each, dict) and each.get("_type") == kind}
     except (KeyError, ValueError, TypeError, AttributeError):
         return {}
 
 
-def _is_class_label(feature: object) -> bool:
-    return isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-
-
-def _text(values: pyarrow.ChunkedArray, class_names: list[str] | None) -> pd.Series:
+def _text(values: pyarrow.ChunkedArray) -> pd.Series:
     values.validate(full=True)
     if types.is_duration(values.type):
         ticks = values.cast(pyarrow.int64()).cast(pyarrow.float64(), safe=False)
-        text = _text(pyarrow.compute.divide(ticks, _PER_SECOND[values.type.unit]), None)
+        text = _text(pyarrow.compute.divide(ticks, _PER_SECOND[values.type.unit]))
         return text.mask(text != "", text + " s")
     if types.is_floating(values.type):
         values = pyarrow.compute.if_else(pyarrow.compute.is_nan(values), None, values)
-    text = values.cast(pyarrow.large_string()).fill_null("").to_pandas().astype(str).str.strip()
-    if class_names is None:
+        # Whole numbers with a gap among them are stored as floats, and an ID must not become 1.2e+12.
+        with suppress(pyarrow.ArrowInvalid):
+            values = values.cast(pyarrow.int64())
+    return values.cast(pyarrow.large_string()).fill_null("").to_pandas().astype(str).str.strip()
+
+
+def _named(text: pd.Series, class_names: object) -> pd.Series:
+    """`datasets` stores a ClassLabel as a number, with -1 for a label that is withheld."""
+    if not isinstance(class_names, list):
         return text
-    # -1 stands for a label that is withheld.
-    names = {"-1": ""} | {str(number): name for number, name in enumerate(class_names)}
+    names = {"-1": ""} | {str(number): str(name) for number, name in enumerate(class_names)}
     return text.map(names).fillna(text).astype(str)

@@ -86,7 +86,7 @@ def _from_folder(source: Source) -> Reading:
     clips = pd.DataFrame({"path": paths, PLACE: paths})
     clips = apply_pattern(clips, names, source.request.path_pattern or "", source.root)
     if "split" in clips:
-        clips["split"] = parse_splits(clips["split"], paths, source.request.map.get("split"))
+        clips["split"] = parse_splits(clips["split"], paths, source.request.maps_of("csv").get("split"))
     else:
         clips["split"] = splits_of_folders(names[clips[UNWANTED] == ""])
     return Reading(parse_segments(clips.fillna("")), tuple(notes))
@@ -108,7 +108,7 @@ def _from_table(opened: ClipTable, split: str, source: Source) -> tuple[pd.DataF
     if "split" in clips:
         # Only rows with audio are held to the words for a split: a footer has none.
         given = clips["split"].where(clips["path"] != "", "")
-        clips["split"] = parse_splits(given, clips[PLACE], request.map.get("split"))
+        clips["split"] = parse_splits(given, clips[PLACE], request.maps_of("csv").get("split"))
     else:
         clips["split"] = split or (splits_of_folders(listed) if stem_of(path) == "metadata" else "")
     if "channel" in clips:
