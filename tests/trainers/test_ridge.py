@@ -8,8 +8,8 @@ from speaker_trainers.config import TrialConfig
 from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.inference.model import TrainedModel
 from speaker_trainers.tasks.targets import Target
-from speaker_trainers.training import ridge
 from speaker_trainers.training.job import Fold, Job
+from speaker_trainers.training.solvers import ridge
 from trainers.planted import TRAIN_ROWS, fold_of, job_of, planted_corpus, store_of, train
 
 RIDGE = {"model": {"layers": 0, "pooling": "mean"}, "training": {"optimizer": "ridge", "weight_decay": 0.3}}

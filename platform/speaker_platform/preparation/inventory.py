@@ -12,6 +12,8 @@ from speaker_platform.preparation.shards import ABOUT_FILE, lock_file, tables_fo
 
 @dataclass(frozen=True)
 class Entry:
+    """One table of features in the cache."""
+
     folder: Path
     settings: str
     size: int

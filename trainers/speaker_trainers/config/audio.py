@@ -26,6 +26,8 @@ class AudioConfig(Section):
 
 
 class Alteration(Section):
+    """One way to make an altered copy of a clip."""
+
     kind: Literal["speed", "pitch", "stretch", "noise"]
     # A factor for speed and stretch, semitones for pitch, the signal-to-noise ratio in dB for noise.
     amount: float

@@ -40,6 +40,8 @@ class Extraction(Section):
 
 
 class FeatureConfig(Section):
+    """Which features a network reads: spectral ones, or the layers of a pretrained encoder."""
+
     kind: str = "mfcc"
     mel_bins: int = Field(default=64, ge=8, le=256)
     mfcc_count: int = Field(default=40, ge=1, le=256)
@@ -106,6 +108,8 @@ class FeatureConfig(Section):
 
 
 class LengthConfig(Section):
+    """How clips are cropped or padded to the window that a network reads."""
+
     seconds: float = Field(default=5.0, ge=0.25, le=120)
     # The side that is cut off a longer clip. `random` takes the middle when evaluating.
     crop: Literal["left", "right", "random"] = "random"

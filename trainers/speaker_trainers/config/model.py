@@ -25,6 +25,8 @@ Backbone = Literal[
 
 
 class ModelConfig(Section):
+    """The network between the features and the heads."""
+
     backbone: Backbone = "mlp"
     # In cnn_lstm, `layers` counts the convolutions and `lstm_layers` the LSTMs after them. An mlp of 0 is linear.
     layers: int = Field(default=2, ge=0, le=8)

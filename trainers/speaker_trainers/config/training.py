@@ -20,6 +20,8 @@ class TaskConfig(Section):
 
 
 class TrainingConfig(Section):
+    """The solver, its schedule, and which epoch's weights are kept."""
+
     # `ridge` solves for a linear model at once, with `weight_decay` as its penalty.
     optimizer: Literal["adam", "adamw", "ridge"] = "adamw"
     epochs: int = Field(default=20, ge=1, le=10_000)

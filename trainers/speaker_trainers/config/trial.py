@@ -44,6 +44,8 @@ def needs_gradient_steps(path: tuple[str, ...]) -> bool:
 
 
 class TrialConfig(Section):
+    """Every setting of one trial, validated as a whole. With a seed and rows to train on, it decides the model."""
+
     audio: AudioConfig = Field(default_factory=AudioConfig)
     features: FeatureConfig = Field(default_factory=FeatureConfig)
     length: LengthConfig = Field(default_factory=LengthConfig)

@@ -19,6 +19,8 @@ _IN_DECIBELS = ("spectrogram", "mel")
 
 
 class Mfcc(nn.Module):
+    """MFCCs and their deltas, from cached log-Mel bins."""
+
     dct: Tensor
     derivatives: Tensor
 
@@ -45,6 +47,8 @@ class Mfcc(nn.Module):
 
 
 class SpectralParts(nn.Module):
+    """The spectral features that a config joins with `+`, side by side in each frame."""
+
     def __init__(self, config: FeatureConfig, cached_widths: Sequence[int]) -> None:
         super().__init__()
         self.parts, self.kinds = config.parts, config.cached_kinds()

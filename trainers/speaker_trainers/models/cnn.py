@@ -12,6 +12,8 @@ _FEWEST_CHANNELS = 4
 
 
 class Convolution(nn.Module):
+    """One block over time: convolution, batch norm, ReLU, halving by stride or pooling, and dropout."""
+
     def __init__(self, config: ModelConfig, input_width: int, width: int, *, kernel: int, stride: int) -> None:
         super().__init__()
         self.stride, self.pools = stride, config.convolution == "pooled"

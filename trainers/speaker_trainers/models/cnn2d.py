@@ -29,6 +29,8 @@ class PlaneConvolution(nn.Module):
 
 
 class Projection(nn.Module):
+    """A dense layer on each frame, from its channels at every frequency to the width of the model."""
+
     def __init__(self, config: ModelConfig, input_width: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(nn.Linear(input_width, config.width), nn.ReLU(), Dropout(config.dropout))

@@ -9,6 +9,8 @@ from speaker_trainers.tasks.targets import Target
 
 
 class Heads(nn.Module):
+    """One output layer for each task. With `head_width`, a classification gets a hidden layer too."""
+
     def __init__(self, config: TrialConfig, targets: Mapping[str, Target], width: int) -> None:
         super().__init__()
         # Sorted, so that the layout of the heads does not depend on how a config was written down.

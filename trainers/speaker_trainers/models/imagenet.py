@@ -16,6 +16,8 @@ from speaker_trainers.models.pooling import Pooling
 
 @dataclass(frozen=True)
 class Layout:
+    """How one ImageNet architecture divides into blocks that can be frozen."""
+
     architecture: str
     # The children that make its feature maps, in order.
     parts: str

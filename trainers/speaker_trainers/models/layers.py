@@ -33,6 +33,8 @@ class Dropout(RandomLayer):
 
 
 class MaskedBatchNorm(nn.Module):
+    """Batch norm whose statistics leave out the padding."""
+
     running_mean: Tensor
     running_variance: Tensor
 

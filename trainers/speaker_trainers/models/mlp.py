@@ -8,6 +8,8 @@ from speaker_trainers.models.pooling import Pooling
 
 
 class Mlp(nn.Module):
+    """Dense layers on one vector per clip. With no layers, the heads read that vector itself."""
+
     def __init__(self, config: ModelConfig, input_width: int) -> None:
         super().__init__()
         self.pooling = None if config.pools_first else Pooling(config.pooling, input_width)

@@ -33,7 +33,11 @@ _LARGEST_HALF = torch.finfo(torch.float16).max
 
 
 class Network(nn.Module):
-    """Features pass `front_end`, `summarise`, `settle` and `forward`. Only the last has anything to learn."""
+    """One trial's model, from cached features to each task's outputs.
+
+    Features pass `front_end`, `summarise`, `apply_frozen_blocks` and `forward`. Only the last has anything to learn,
+    so training can keep what the others give.
+    """
 
     def __init__(
         self, config: TrialConfig, targets: Mapping[str, Target], cached_widths: Sequence[int], *, pretrained: bool
@@ -71,14 +75,14 @@ class Network(nn.Module):
     def unstandardized(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         return (x, mask) if self.tuned is None else self._pool(self.tuned(x, mask), mask)
 
-    def settle(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def apply_frozen_blocks(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Runs the frozen blocks that come before anything is learned. Their output is large, so it is halved."""
         if not self.has_frozen_start:
             return x, mask
         return self.backbone.start(*self._backbone_input(x, mask)).clamp(-_LARGEST_HALF, _LARGEST_HALF).half(), mask
 
-    def forward(self, x: Tensor, mask: Tensor, *, settled: bool = False) -> dict[str, Tensor]:
-        if settled and self.has_frozen_start:
+    def forward(self, x: Tensor, mask: Tensor, *, past_frozen_blocks: bool = False) -> dict[str, Tensor]:
+        if past_frozen_blocks and self.has_frozen_start:
             return self.heads(self.backbone.finish(x.float(), mask))
         return self.heads(self.embed(x, mask))
 
@@ -91,9 +95,14 @@ class Network(nn.Module):
         return [each for part in (self.tuned, blocks) if part is not None for each in part.parameters()]
 
     def trained_state(self) -> dict[str, Tensor]:
-        """The state without frozen layers, live."""
-        frozen = {name.rpartition(".")[0] for name, each in self.named_parameters() if not each.requires_grad}
-        return {name: tensor for name, tensor in self.state_dict().items() if name.rpartition(".")[0] not in frozen}
+        """The state that training can change, live: not frozen parameters, nor the buffers of a wholly frozen layer."""
+        frozen: set[str] = set()
+        for prefix, module in self.named_modules():
+            own = dict(module.named_parameters(prefix, recurse=False))
+            frozen.update(name for name, parameter in own.items() if not parameter.requires_grad)
+            if own and frozen.issuperset(own):
+                frozen.update(name for name, _ in module.named_buffers(prefix, recurse=False))
+        return {name: tensor for name, tensor in self.state_dict().items() if name not in frozen}
 
     def _pool(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         return (x, mask) if self.summary is None else (self.summary(x, mask)[:, None], mask[:, :1])

@@ -7,6 +7,8 @@ from speaker_trainers.models.moments import masked_moments
 
 
 class Pooling(nn.Module):
+    """The mean of a clip's real frames: plain, with their deviation, or weighted by attention."""
+
     def __init__(self, kind: str, width: int) -> None:
         super().__init__()
         self.with_deviation = kind == "mean_std"

@@ -9,6 +9,8 @@ from speaker_trainers.models.pooling import Pooling
 
 
 class SequenceBackbone(nn.Module):
+    """Runs its stages in order, then pools over time."""
+
     def __init__(self, config: ModelConfig, stages: Sequence[nn.Module]) -> None:
         super().__init__()
         self.stages = nn.ModuleList(stages)

@@ -10,6 +10,8 @@ _MASKS = 2
 
 
 class SpecAugment(RandomLayer):
+    """While training, zeroes two random stretches of time and two bands of channels in each clip."""
+
     def __init__(self, config: AugmentationConfig) -> None:
         super().__init__()
         self.time_mask, self.frequency_mask = config.time_mask, config.frequency_mask

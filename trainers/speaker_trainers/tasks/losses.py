@@ -19,6 +19,8 @@ _DISTRIBUTION_BLUR = 0.3
 
 
 class TaskLoss(nn.Module):
+    """One task's loss. It holds every row's label on the device, so a batch is only row numbers."""
+
     labels: Tensor
     row_weights: Tensor
     bins: Tensor
@@ -65,6 +67,8 @@ class TaskLoss(nn.Module):
 
 
 class TotalLoss(nn.Module):
+    """The sum of the tasks' losses, under fixed or learned weights."""
+
     def __init__(
         self, config: TrialConfig, targets: Mapping[str, Target], labels: Mapping[str, np.ndarray], train: np.ndarray
     ) -> None:

@@ -12,6 +12,8 @@ from speaker_trainers.training.job import Epoch
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """All that a trial needs to go on exactly as if it had not stopped."""
+
     curve: list[Epoch]
     state: dict[str, Tensor]
     best_weights: dict[str, Tensor]

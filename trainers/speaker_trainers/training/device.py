@@ -113,7 +113,8 @@ class Device:
             raise
         except Exception as error:
             trial.error = Failure.of(error)
-        trial.capture_failure = trial.training.capture_failure
+        if solver := trial.training.solver:
+            trial.capture_failure = solver.capture_failure
         if trial.error:
             self._check_device()
 

@@ -16,7 +16,7 @@ _SUMMARIES_AT_ONCE = 4096
 
 
 class Evaluation:
-    """Its generators yield after each batch, to let others use the device."""
+    """Runs a network over the rows of `inputs`. Its generators yield after each batch, to let others use the device."""
 
     def __init__(self, inputs: Inputs, targets: Mapping[str, Target]) -> None:
         self.inputs, self.targets = inputs, targets
@@ -32,7 +32,7 @@ class Evaluation:
         batches = []
         for x, mask in self._batches():
             with torch.no_grad():
-                batches.append(network(x, mask, settled=True))
+                batches.append(network(x, mask, past_frozen_blocks=True))
             yield Pause.UNTIL_IDLE
         outputs = {}
         firsts = self.windows_per_row.cumsum() - self.windows_per_row
@@ -55,6 +55,6 @@ class Evaluation:
 
     def _batches(self) -> Iterable[tuple[Tensor, Tensor]]:
         if self._kept is None:
-            return self.inputs.settled(self.windows)
+            return self.inputs.frozen_outputs(self.windows)
         size = _SUMMARIES_AT_ONCE if self.inputs.config.summary else self.inputs.batch_size
         return zip(self._kept[0].split(size), self._kept[1].split(size), strict=True)

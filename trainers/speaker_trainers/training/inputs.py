@@ -24,6 +24,8 @@ _ROWS_FOR_STATISTICS = 1024
 
 
 class Inputs:
+    """Turns windows of some rows into a network's input: gathers, derives, normalises and pools their features."""
+
     def __init__(
         self,
         config: TrialConfig,
@@ -70,18 +72,18 @@ class Inputs:
             self.read_ahead(windows[:, number * self.batch_size :][:, : self.batch_size])
             yield batch
 
-    def settled(self, windows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+    def frozen_outputs(self, windows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches taken through all that training cannot change."""
         for batch in self.batches(windows):
-            yield self.network.settle(*self(batch))
+            yield self.network.apply_frozen_blocks(*self(batch))
 
     def keep(self, windows: np.ndarray) -> Generator[Pause, None, tuple[Tensor, Tensor] | None]:
-        """`settled` for all windows at once, where that spares each epoch real work and fits in memory."""
+        """`frozen_outputs` for all windows at once, where that spares each epoch real work and fits in memory."""
         if not self.network.has_frozen_start and (self.config.summary is None or self.config.features.tuned_layers):
             return None
         self.network.eval()
         kept, count, done = None, windows.shape[1], 0
-        for x, mask in self.settled(windows):
+        for x, mask in self.frozen_outputs(windows):
             if kept is None:
                 if (x[0].nbytes + mask[0].nbytes) * count > self._room:
                     return None

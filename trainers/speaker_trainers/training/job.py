@@ -28,6 +28,8 @@ class Fold:
 
 @dataclass(frozen=True)
 class Job:
+    """One network to train. `objective` is the validation metric that decides which epoch is best."""
+
     config: TrialConfig
     seed: int
     objective: str = RELATIVE_ERROR

@@ -9,6 +9,8 @@ _BATCHES_SORTED_TOGETHER = 8
 
 
 class Sampler:
+    """Lays out each epoch's batches, all of one shape."""
+
     def __init__(self, config: TrialConfig, fold: Fold, lengths: np.ndarray) -> None:
         """`lengths` are the frames of each corpus row."""
         self.augmentation, self.corpus_rows = config.augmentation, len(lengths)

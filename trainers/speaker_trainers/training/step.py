@@ -120,7 +120,7 @@ class Step:
             x = x.lerp(partner, shares[1, :, None, None] * partner_mask)
         with tf32_in_cudnn(x.device, enabled=self.is_mixed):
             with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False):
-                outputs = self.network(x, mask, settled=self._kept is not None)
+                outputs = self.network(x, mask, past_frozen_blocks=self._kept is not None)
             loss = self.loss(outputs, batch[0].view_as(shares) % self.inputs.corpus_rows, shares)
             self.optimizer.descend(loss, learning_rate)
         self.loss_sum += loss.detach()

@@ -11,6 +11,8 @@ _ANSWER_SECONDS = 5.0
 
 
 class Follower:
+    """Asks a worker for one fit's new epochs. A worker that dies or makes no step in time shows as a `lost` fit."""
+
     def __init__(self, worker: Any, key: int, hang_seconds: float) -> None:
         self._worker, self._key, self._hang_seconds = worker, key, hang_seconds
         self._seen = 0

@@ -9,7 +9,9 @@ from torch.nn import functional
 
 from speaker_trainers.tasks.losses import TaskLoss, TotalLoss
 from speaker_trainers.training.inputs import Inputs
-from speaker_trainers.training.lanes import Pause
+from speaker_trainers.training.job import Epoch, Fold
+from speaker_trainers.training.lanes import Lane, Pause
+from speaker_trainers.training.solvers.solver import Solver
 from speaker_trainers.training.windows import cropped
 
 # A class is fitted as 0, or as this times the number of classes. That is linear discriminant analysis's scale for a
@@ -21,7 +23,21 @@ _ROWS_AT_ONCE = 2048
 Batches = Callable[[], Iterator[tuple[Tensor, Tensor, Tensor]]]
 
 
-def fit_ridge(inputs: Inputs, losses: TotalLoss) -> Generator[Pause, None, float]:
+class Ridge(Solver):
+    """Solves for the linear heads in one epoch. Its `train_loss` is the share of the labels' variance that is left."""
+
+    def __init__(self, inputs: Inputs, fold: Fold, lane: Lane, seed: int) -> None:
+        super().__init__(inputs, fold, lane, seed)
+        self._losses = TotalLoss(inputs.config, fold.targets, fold.labels, fold.train).to(inputs.device)
+
+    def state(self) -> dict[str, Tensor]:
+        return {f"network.{name}": tensor for name, tensor in self.inputs.network.trained_state().items()}
+
+    def run_epoch(self, earlier_costs: Sequence[float]) -> Generator[Pause, None, Epoch]:
+        return {"train_loss": (yield from _fit_heads(self.inputs, self._losses))}
+
+
+def _fit_heads(inputs: Inputs, losses: TotalLoss) -> Generator[Pause, None, float]:
     """Sets the network's heads, and returns the share of the training labels' variance that they leave."""
     heads = inputs.network.eval().heads
     assert heads.linear is not None
@@ -44,7 +60,7 @@ def fit_ridge(inputs: Inputs, losses: TotalLoss) -> Generator[Pause, None, float
 def _batches(inputs: Inputs, tasks: Sequence[TaskLoss]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     for first in range(0, len(inputs.rows), _ROWS_AT_ONCE):
         windows = cropped(inputs.config, inputs.lengths, inputs.rows[first : first + _ROWS_AT_ONCE])
-        x = torch.cat([inputs.network.embed(*batch) for batch in inputs.settled(windows)])
+        x = torch.cat([inputs.network.embed(*batch) for batch in inputs.frozen_outputs(windows)])
         rows = torch.from_numpy(windows[0]).to(x.device)
         yield x, torch.cat([_truth(task, rows) for task in tasks], dim=1), tasks[0].row_weights[rows, None]
 
