@@ -12,7 +12,7 @@ test: install
 	.venv/bin/pytest --numprocesses 2 --dist loadfile
 
 # As root, with sshd, rsync and iproute2. The namespaces keep `ray stop` from every other Ray on this machine.
-test-cluster: install
+test-cluster: install | $(UV)
 	unshare --net --mount --pid --fork --kill-child --mount-proc .venv/bin/pytest -sx tests/cluster/over_ssh.py
 
 # One part: make gpu-check OPTIONS="--only tests"
