@@ -125,15 +125,18 @@ def test_a_worker_that_cannot_be_set_up_ends_the_wait_with_the_cause(site):
     flags = [site.machines.home(name) / "cannot-install" for name in WORKER_NAMES]
     for flag in flags:
         flag.touch()
-    impatient = Platform(site.laptop.folder, **site.laptop.environment, PLATFORM_MACHINE_WAIT_MINUTES="3")
+    impatient = Platform(site.laptop.folder, **site.laptop.environment, PLATFORM_MACHINE_WAIT_MINUTES="5")
     space = site.laptop.write("encoder.yaml", ENCODER_SPACE)
     started = time.monotonic()
     failed = impatient.run("search", "timit", "--data", site.corpus, "--space", space, *ENCODER_SEARCH, status=1)
     error = failed.stderr[failed.stderr.index("error: no machine with a GPU") :]
     print(f"After {time.monotonic() - started:.0f} s: {error}")
     assert "a worker cannot be set up" in error and "Network connectivity is disabled" in error
+    assert "until the next `ray up`" in error
+    assert f"warning: The worker {ADDRESSES['worker1']} cannot be set up: " in site.laptop.run("status").stderr
     for flag in flags:
         flag.unlink()
+    site.ray("up", "--yes")
 
 
 def test_workers_start_from_zero_for_their_gpus_and_prepare_on_them(site):

@@ -11,7 +11,8 @@ import pytest
 
 from commands import quiet_port
 from speaker_platform import autoscaling
-from speaker_platform.autoscaler_reports import Report, setup_failures
+from speaker_platform.autoscaler_logs import AutoscalerLogs, SetupFailure
+from speaker_platform.autoscaler_reports import Report
 from speaker_platform.errors import PlatformError
 
 TESTS = Path(__file__).parents[1]
@@ -67,15 +68,21 @@ def test_a_machine_that_never_comes_ends_the_wait_and_one_that_comes_resets_it(c
         cluster.spend(2, Report(starting=1))
 
 
-def test_a_failed_set_up_is_told_in_the_words_of_its_command_or_of_ssh():
+def test_a_failed_set_up_is_told_in_the_words_of_its_command_or_of_ssh(tmp_path):
     at = "2027-01-02 16:26:35,231\t"
     failed = f"{at}ERR updater.py:185 -- \x1b[31mNew status: \x1b[1mupdate-failed\x1b[22m\n"
     failed += f"{at}ERR updater.py:199 -- Full traceback: Traceback\n  File x\n{at}ERR -- Error message: SSH failed.\n"
     command = "Preparing (0/177)\r\x1b[2Kerror: no space left\r\n"
     command += f"{at}INFO log_timer.py:25 -- NodeUpdater: i-1: Setup commands failed [LogTimer=1424ms]\n"
     complaints = "ssh: connect to host 10.0.0.2 port 22: No route to host\r\nShared connection to 10.0.0.3 closed.\r\n"
-    causes = setup_failures(failed + command + failed, complaints)
-    assert causes == ["ssh: connect to host 10.0.0.2 port 22: No route to host", "error: no space left"]
+    unreached = f"{at}INFO log_timer.py:25 -- NodeUpdater: i-0: Applied config abc  [LogTimer=300000ms]\n"
+    (tmp_path / "monitor.out").write_text(unreached + failed + command + failed)
+    (tmp_path / "monitor.err").write_text(complaints)
+    assert AutoscalerLogs(tmp_path).setup_failures() == [
+        SetupFailure("i-0", "ssh: connect to host 10.0.0.2 port 22: No route to host"),
+        SetupFailure("i-1", "error: no space left"),
+    ]
+    assert AutoscalerLogs(tmp_path, from_now_on=True).setup_failures() == []
 
 
 DRIVER = """
