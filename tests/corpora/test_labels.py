@@ -163,6 +163,15 @@ def test_path_patterns(pattern, speaker):
     assert (match and match["speaker"]) == speaker
 
 
+def test_a_folder_per_class_gives_labels_with_no_table_at_all(load, root):
+    for person in PEOPLE:
+        write_lines(root / f"{'test' if person.is_test else 'train'}/{person.gender}/s{person.number}/1.wav", [])
+    write_lines(root / "stray.wav", [])
+    corpus = load("csv", root, path_pattern="{Sex}/{speaker}/*")
+    assert genders(corpus) == ["male", "female"]
+    assert corpus.supplied_test_speakers == {"s4", "s9", "s14", "s19"}
+
+
 def test_a_table_of_speakers_fills_what_clips_lack_and_its_bad_rows_are_named(table, load_table, root):
     people = [f"S{p.number},{999 if p.number == 1 else 50},{p.gender}" for p in PEOPLE[:-1]]
     write_lines(root / "people.csv", ["id,age,sex", *people])

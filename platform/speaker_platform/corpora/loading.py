@@ -113,15 +113,12 @@ def _check_columns(clips: pd.DataFrame, request: CorpusRequest, tasks: Sequence[
     extra = [column for column in clips if column not in COLUMNS and not column.startswith("_")]
     targets = [*STANDARD_TASKS, "source", *extra]
     columns = [column_of(target) for target in targets]
+    mapped = [key.rpartition(":")[2] for key in request.map]
     for option, names, known in [
         ("--tasks", tasks, targets),
         ("--where", request.where, [*columns, "split", "utterance"]),
         ("--balance", request.balance, columns),
-        (
-            "--map",
-            [key.rpartition(":")[2] for key in request.map],
-            [*(name for name in columns if name != "speaker"), "split"],
-        ),
+        ("--map", mapped, [*(name for name in columns if name != "speaker"), "split"]),
         ("--as-classes", request.as_classes, extra),
         ("--as-number", request.as_number, extra),
     ]:
@@ -157,7 +154,7 @@ def _with_only_a_group(part: Part) -> int:
 
 def _mixed_age_notes(name: str, part: Part, tasks: Sequence[str]) -> list[str]:
     exact, grouped = int(part.clips["age"].count()), _with_only_a_group(part)
-    if not exact or not grouped:
+    if not (exact and grouped and {"age", "age_group"} & set(tasks)):
         return []
     if "age" in tasks:
         used = "The task age uses only the exact ages; --tasks age_group would use both."

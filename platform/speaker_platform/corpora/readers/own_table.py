@@ -11,7 +11,7 @@ from speaker_platform.corpora.readers.reader import Reader, Reading, Source, req
 from speaker_platform.corpora.text import map_distinct, some
 
 
-def read_own_clips(source: Source) -> Reading:
+def read(source: Source) -> Reading:
     reading = read_clips(source)
     clips = reading.clips
     names = _names_from_paths(clips)
@@ -37,7 +37,7 @@ def _names_from_paths(clips: pd.DataFrame) -> pd.Series:
 
 
 READER = Reader(
-    read_own_clips,
+    read,
     default_tasks=("age", "gender", "accent", "height"),
     how_to_get="csv reads your own table, with the columns path and speaker and labels such as age and gender",
     reads_a_file=True,

@@ -9,6 +9,7 @@ from speaker_platform.corpora.corpus import UNWANTED, reason_where
 from speaker_platform.corpora.folders import audio_files, describe_passed_over
 from speaker_platform.corpora.labels import split_in_name
 from speaker_platform.corpora.request import pattern_expression
+from speaker_platform.corpora.tasks import label_column
 from speaker_platform.corpora.text import printable, some
 from speaker_platform.errors import PlatformError
 
@@ -41,7 +42,9 @@ def apply_pattern(clips: pd.DataFrame, names: pd.Series, pattern: str, root: Pat
             f"{some(names.head(2)) or 'those in the table'}."
         )
     found = {
-        column: pd.Series([match[column] if match else "" for match in matches], index=clips.index, dtype=str)
+        label_column(column): pd.Series(
+            [match[column] if match else "" for match in matches], index=clips.index, dtype=str
+        )
         for column in expression.groupindex
     }
     reasons = reason_where(unmatched, "its path does not fit --path-pattern")
