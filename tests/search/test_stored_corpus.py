@@ -62,7 +62,7 @@ def test_it_keeps_its_clips_labels_and_split_when_they_would_now_be_read_otherwi
     columns = ["utterance", "speaker", "split", "age", "gender"]
     assert corpus.clips[columns].equals(stored.clips[columns])
     assert "does not use 1 new clip (new.wav)" in corpus.notes[0]
-    assert stored.record.prepared.unseen_speakers and stored.folder.fit("0-fold0-0").weights.exists()
+    assert stored.record.prepared is stored.record.first_prepared and stored.folder.fit("0-fold0-0").weights.exists()
 
 
 def test_it_follows_a_moved_table_that_can_no_longer_be_read(stored):
@@ -73,9 +73,15 @@ def test_it_follows_a_moved_table_that_can_no_longer_be_read(stored):
 
 
 def test_ids_now_known_to_be_one_speaker_void_its_folds_and_its_claim_of_unseen_speakers(stored):
-    corpus = stored.open(stored.table.replace({"speaker": {stored.speaker_in("train"): stored.speaker_in("test")}}))
+    table = stored.table.replace({"speaker": {stored.speaker_in("train"): stored.speaker_in("test")}})
+    corpus = stored.open(table)
     assert corpus.clips["split"].equals(stored.clips["split"])
     assert not stored.record.prepared.unseen_speakers and not stored.folder.fit("0-fold0-0").weights.exists()
+    assert stored.record.prepared.data_fingerprint != stored.record.first_prepared.data_fingerprint
+    # Folds that are trained from now on are right, and stay.
+    stored.folder.fit("0-fold0-0").weights.touch()
+    stored.open(table)
+    assert stored.folder.fit("0-fold0-0").weights.exists()
 
 
 def test_what_the_user_changed_is_still_refused(stored):

@@ -116,6 +116,8 @@ class SearchRecord:
         self.created = created
         self.name, self.settings = created.name, created.settings
         self.opened: events.Opened | None = None
+        # They differ only for a search of format 1 whose speakers have since been joined.
+        self.first_prepared: events.Prepared | None = None
         self.prepared: events.Prepared | None = None
         # The latest verdicts, by each kind of device's name.
         self.devices: dict[str, events.DeviceChecked] = {}
@@ -148,6 +150,7 @@ class SearchRecord:
             case events.Activity():
                 self.activity = event.text
             case events.Prepared():
+                self.first_prepared = self.first_prepared or event
                 self.prepared = event
             case events.DeviceChecked():
                 self.devices[event.name] = event

@@ -63,12 +63,15 @@ def _check_stored_corpus(journal: Journal, corpus: Corpus, pinned: events.Prepar
     """Its labels and split are the stored ones. Its audio may differ, and so may who counts as one speaker."""
     folder = journal.folder
     refuse_changed_clips(folder, _differences(folder, corpus.clips[["utterance", "key"]]))
-    if (pd.read_parquet(folder.clips)["speaker"].to_numpy() != corpus.clips["speaker"].to_numpy()).any():
-        # Folds are dealt by speaker, so these may have been trained on clips that they would now hold out.
-        for path in folder.fit("*").weights.parent.glob("*-fold*"):
-            path.unlink()
-    if corpus.unseen_speakers != pinned.unseen_speakers:
-        journal.append(pinned.model_copy(update={"unseen_speakers": corpus.unseen_speakers}))
+    current = {"data_fingerprint": data_fingerprint(corpus), "unseen_speakers": corpus.unseen_speakers}
+    if current == pinned.model_dump(include=set(current)):
+        return
+    # Folds are dealt by speaker, so these may have been trained on clips that they would now hold out.
+    fold_weights = folder.fit("*-fold*").weights
+    for path in fold_weights.parent.glob(f"{fold_weights.stem}.*"):
+        path.unlink()
+    # With another fingerprint, a new model is not judged against held-out scores from the old folds.
+    journal.append(pinned.model_copy(update=current))
 
 
 def _data_columns(corpus: Corpus) -> list[str]:

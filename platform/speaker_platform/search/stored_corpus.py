@@ -28,7 +28,7 @@ def has_format_1_corpus(folder: SearchFolder) -> bool:
 
 def stored_corpus(request: CorpusRequest, home: Home, folder: SearchFolder, record: SearchRecord) -> Corpus:
     """Its audio is compared with the stored keys later, once it has been checked."""
-    prepared, settings = record.prepared, record.settings
+    prepared, settings = record.first_prepared, record.settings
     assert prepared
     request = locate(request, home)
     clips = pd.read_parquet(folder.clips).drop(columns=list(AUDIO_COLUMNS), errors="ignore")

@@ -135,7 +135,8 @@ class SearchRuns:
             "seed": settings.seed,
             "split_seed": settings.corpus["split_seed"],
         }
-        if prepared := record.prepared:
+        # MLflow's parameters can never change.
+        if prepared := record.first_prepared:
             params |= {"data_fingerprint": prepared.data_fingerprint, "split_fingerprint": prepared.split_fingerprint}
             params |= {f"{split}_speakers": count for split, count in prepared.speakers.items()}
         tags = {f"version.{name}": value for name, value in record.created.versions.items()} | self._data_tags()
