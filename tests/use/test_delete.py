@@ -24,6 +24,10 @@ def on_disk(platform):
     return folder_bytes(platform.home.searches) + folder_bytes(platform.home.mlflow / "artifacts")
 
 
+def in_database(platform):
+    return platform.sql("select page_count * page_size from pragma_page_count, pragma_page_size")[0][0]
+
+
 @pytest.mark.parametrize("answer", ["", "\n", "no\n"])
 def test_nothing_goes_without_a_yes(answer, stored, command, monkeypatch):
     before = snapshot(stored.home.searches), snapshot(stored.home.mlflow / "artifacts")
@@ -35,10 +39,12 @@ def test_nothing_goes_without_a_yes(answer, stored, command, monkeypatch):
 
 
 def test_a_search_goes_but_for_its_champion_which_can_go_later(stored, command, monkeypatch):
-    before = on_disk(stored)
+    command("models")
+    before = on_disk(stored) + in_database(stored)
     monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
     shown = command("delete", "stored").out
-    assert f"This frees {decimal(before - on_disk(stored))}," in shown
+    freed = float(re.search(r"frees about ([\d.]+) kB", shown)[1]) * 1000
+    assert freed == pytest.approx(before - on_disk(stored) - in_database(stored), rel=0.2)
     assert "Stays: models:/demo/2" in shown and "4 MLflow runs" in shown
     assert [each["search"] for each in command.json("status")] == ["heads"]
     assert versions(command) == [ALL[0], ALL[2]]
@@ -99,6 +105,6 @@ def test_deleting_through_a_server_removes_what_was_uploaded(platform, tmp_path)
         platform.environment["MLFLOW_TRACKING_URI"] = server.address
         platform.run("search", *SMALL_DEMO, "--trials", 1, "--name", "remote")
         size = folder_bytes(store.artifacts) + folder_bytes(platform.home.searches)
-        assert f"frees {decimal(size)}," in platform.run("delete", "remote", "--with-champion", "--yes").stdout
+        assert f"frees about {decimal(size)}," in platform.run("delete", "remote", "--with-champion", "--yes").stdout
         assert folder_bytes(store.artifacts) == 0 and platform.json("models") == []
         assert MlflowClient(server.address).search_runs(["1"]) == []

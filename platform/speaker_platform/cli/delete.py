@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
         for line in (line for deletion in deletions for line in _describe(deletion)):
             print(printable(line))
         freed = decimal(sum(deletion.freed_bytes for deletion in deletions))
-        print(f"This frees {freed}, and cannot be undone.", flush=True)
+        print(f"This frees about {freed}, and cannot be undone.", flush=True)
         if arguments.dry_run:
             return
         if not (arguments.yes or _is_confirmed()):
@@ -48,8 +48,8 @@ def _describe(deletion: "Deletion") -> Iterator[str]:
 
     if deletion.is_whole_search:
         yield f"Goes:  the search {deletion.search}, with its journal, weights and predictions"
-    if deletion.runs:
-        yield f"Goes:  {counted(len(deletion.runs), 'MLflow run')} of {deletion.search}"
+    if deletion.run_ids:
+        yield f"Goes:  {counted(len(deletion.run_ids), 'MLflow run')} of {deletion.search}"
     for version in deletion.versions:
         aliases = "".join(f", and with it models:/{version.name}@{alias}" for alias in version.aliases)
         yield f"Goes:  {version.uri}{aliases}"

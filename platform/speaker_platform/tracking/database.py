@@ -7,7 +7,7 @@ import sqlite3
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote
@@ -64,23 +64,6 @@ def readable_copy(path: Path, artifacts: Path) -> Path:
         _copy(path, copy)
     make_ready(copy, artifacts)
     return copy
-
-
-def erase_runs(path: Path, run_ids: list[str]) -> None:
-    """MLflow's client only hides a run, and frees nothing."""
-    with opened(path) as database:
-        tables = database.execute(
-            "SELECT tables.name FROM sqlite_master AS tables, pragma_table_info(tables.name) AS columns "
-            "WHERE tables.type = 'table' AND columns.name = 'run_uuid'"
-        ).fetchall()
-        database.execute("CREATE TEMP TABLE erased (id TEXT PRIMARY KEY)")
-        database.executemany("INSERT INTO erased VALUES (?)", [[each] for each in run_ids])
-        for (table,) in tables:
-            database.execute(f'DELETE FROM "{table}" WHERE run_uuid IN erased')
-    # Gives the room back to the disk. If a search is writing just now, SQLite reuses the room instead.
-    with suppress(PlatformError), opened(path) as database:
-        database.execute("VACUUM")
-        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 @functools.cache

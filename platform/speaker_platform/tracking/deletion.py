@@ -11,8 +11,8 @@ from speaker_platform.record import events
 from speaker_platform.record.journal import Journal, holding
 from speaker_platform.scratch import scratch_folder
 from speaker_platform.tracking.artifacts import delete_artifacts
-from speaker_platform.tracking.database import erase_runs
 from speaker_platform.tracking.deletion_plan import Deletion
+from speaker_platform.tracking.erasing import erase_runs
 from speaker_platform.tracking.registry import registry_lock
 from speaker_platform.tracking.store import Store
 
@@ -53,14 +53,13 @@ def _delete_versions(client: MlflowClient, deletion: Deletion) -> None:
 
 
 def _delete_runs(store: Store, client: MlflowClient, deletion: Deletion) -> None:
-    for experiment in map(client.get_experiment, {run.info.experiment_id for run in deletion.runs}):
+    for experiment in map(client.get_experiment, deletion.experiment_ids):
         # The saved view of the search's trials.
         for tag in experiment.tags:
             if tag.endswith(f".{deletion.search_id}") and experiment.lifecycle_stage == "active":
                 client.delete_experiment_tag(experiment.experiment_id, tag)
-    if store.is_own and deletion.runs:
-        erase_runs(store.database, [run.info.run_id for run in deletion.runs])
-        return
-    for run in deletion.runs:
-        if run.info.lifecycle_stage == "active":
-            client.delete_run(run.info.run_id)
+    if not store.is_own:
+        for run_id in deletion.run_ids:
+            client.delete_run(run_id)
+    elif deletion.run_ids:
+        erase_runs(client, deletion.run_ids)

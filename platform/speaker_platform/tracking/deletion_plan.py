@@ -12,6 +12,7 @@ from mlflow.entities import ViewType
 from speaker_platform.errors import PlatformError
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.tracking.artifacts import artifact_bytes, folder_bytes
+from speaker_platform.tracking.erasing import bytes_of_runs, trial_runs
 from speaker_platform.tracking.registry import standing_of
 from speaker_platform.tracking.store import Store
 from speaker_platform.tracking.versions import all_pages, find_version
@@ -45,7 +46,8 @@ class Deletion:
     named_versions: set[str] = field(default_factory=set)
     versions: list[Version] = field(default_factory=list)
     spared: list[Version] = field(default_factory=list)
-    runs: list[Any] = field(default_factory=list)
+    run_ids: list[str] = field(default_factory=list)
+    experiment_ids: set[str] = field(default_factory=set)
     # The URIs of folders of artifacts.
     artifacts: list[str] = field(default_factory=list)
     freed_bytes: int = 0
@@ -91,37 +93,54 @@ def _search_id(folder: SearchFolder) -> str:
 
 
 def _fill_in(deletion: Deletion, store: Store, client: MlflowClient, with_champion: bool) -> None:
-    experiments = [each.experiment_id for each in all_pages(partial(client.search_experiments, ViewType.ALL))]
+    parents = _runs(client, deletion.search_id, "search", ViewType.ALL)
+    _sort_versions(deletion, [each for parent in parents for each in _versions(client, parent)], with_champion)
 
-    def runs(kind: str) -> list[Any]:
-        query = f"tags.search_id = '{deletion.search_id}' AND tags.kind = '{kind}'"
-        return list(all_pages(partial(client.search_runs, experiments, query, ViewType.ALL)))
-
-    parents = runs("search")
-    for version in (each for parent in parents for each in _versions(client, parent)):
-        is_named = version.uri in deletion.named_versions
-        if is_named and version.aliases and not with_champion:
-            raise PlatformError(
-                f"{version.uri} is models:/{version.name}@{version.aliases[0]}. "
-                "Promote another version first, or add --with-champion."
-            )
-        is_own = deletion.is_whole_search and version.model and (with_champion or not version.aliases)
-        (deletion.versions if is_named or is_own else deletion.spared).append(version)
-    if unfound := deletion.named_versions - {version.uri for version in deletion.versions}:
-        raise PlatformError(f"the run that made {min(unfound)} is gone from MLflow; delete the version in MLflow's UI")
-
-    if deletion.is_whole_search or (deletion.folder is None and not deletion.spared):
-        # A version's files are its run's artifacts, so the run stays for as long as one of them does.
-        deletion.runs = runs("trial") if deletion.spared else [*runs("trial"), *parents]
-    if deletion.runs and not deletion.spared:
+    # A version's files are its run's artifacts, so the search's own run stays for as long as one of them does.
+    nothing_is_left = not deletion.spared and (deletion.is_whole_search or deletion.folder is None)
+    if deletion.is_whole_search or nothing_is_left:
+        deletion.experiment_ids = {parent.info.experiment_id for parent in parents}
+        if store.is_own:
+            deletion.run_ids = trial_runs(client, deletion.search_id)
+        else:
+            trials = _runs(client, deletion.search_id, "trial", ViewType.ACTIVE_ONLY)
+            deletion.run_ids = [run.info.run_id for run in trials]
+    if nothing_is_left:
+        deletion.run_ids += [run.info.run_id for run in parents if store.is_own or run.info.lifecycle_stage == "active"]
         deletion.artifacts = [parent.info.artifact_uri for parent in parents]
     else:
         in_runs = tuple(f"{parent.info.artifact_uri}/models/" for parent in parents)
         unused = {each.source for each in deletion.versions} - {each.source for each in deletion.spared}
         deletion.artifacts = sorted(source for source in unused if source.startswith(in_runs))
+
     deletion.freed_bytes = sum(artifact_bytes(store, uri) for uri in deletion.artifacts)
     if deletion.is_whole_search and deletion.folder:
         deletion.freed_bytes += folder_bytes(deletion.folder.path)
+    if store.is_own and deletion.run_ids:
+        deletion.freed_bytes += bytes_of_runs(client, deletion.run_ids)
+
+
+def _sort_versions(deletion: Deletion, versions: list[Version], with_champion: bool) -> None:
+    """Into those that go and those that are spared."""
+    for version in versions:
+        is_named, may_go = version.uri in deletion.named_versions, with_champion or not version.aliases
+        if is_named and not may_go:
+            raise PlatformError(
+                f"{version.uri} is models:/{version.name}@{version.aliases[0]}. "
+                "Promote another version first, or add --with-champion."
+            )
+        if is_named or (deletion.is_whole_search and version.model and may_go):
+            deletion.versions.append(version)
+        else:
+            deletion.spared.append(version)
+    if unfound := deletion.named_versions - {version.uri for version in deletion.versions}:
+        raise PlatformError(f"the run that made {min(unfound)} is gone from MLflow; delete the version in MLflow's UI")
+
+
+def _runs(client: MlflowClient, search_id: str, kind: str, view: int) -> list[Any]:
+    experiments = [each.experiment_id for each in all_pages(partial(client.search_experiments, ViewType.ALL))]
+    query = f"tags.search_id = '{search_id}' AND tags.kind = '{kind}'"
+    return list(all_pages(partial(client.search_runs, experiments, query, view)))
 
 
 def _versions(client: MlflowClient, parent: Any) -> list[Version]:
