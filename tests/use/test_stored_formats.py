@@ -15,13 +15,13 @@ from speaker_platform.search.planning import plan_visit
 from speaker_platform.search.workers.runtime import Hardware
 from speaker_trainers.audio.decoding import decode
 from speaker_trainers.config import TrialConfig
-from speaker_trainers.inference.description import ModelDescription
+from speaker_trainers.inference.description import MODEL_FORMAT, ModelDescription
 from speaker_trainers.inference.model import TrainedModel
 from speaker_trainers.tasks.targets import Target
 from stored.samples import VOICE, assert_predicts_as_stored, expected, snapshot, unpack
 from trainers.tiny_weights import tiny_encoder
 
-FORMATS = [1]
+FORMATS = range(1, max(JOURNAL_FORMAT, MODEL_FORMAT) + 1)
 
 
 def holds(now, then):
@@ -42,7 +42,9 @@ def test_searches_and_models_say_and_predict_what_they_did(version, platform, co
         assert f"{search['test']['age']['mae']:.2f}" in (platform.folder / "report.html").read_text()
     for now, model in zip(command.json("models"), then["models"], strict=True):
         assert holds(now, model)
-        assert "age" in now["not_shown_to_beat_baseline"]
+        if model["role"] == "winner":
+            (tested,) = (each["test"] for each in then["searches"] if each["model"] == model["uri"])
+            assert now["not_shown_to_beat_baseline"] == [task for task in tested if not tested[task]["beats_baseline"]]
         (row,) = command.json("predict", model["uri"], VOICE)
         assert_predicts_as_stored(row, version, model["uri"])
 
