@@ -13,4 +13,7 @@ def verdicts_folder() -> Path:
 
 def own_gpu_verdict() -> Verdict:
     """On the GPU that Ray has given to this process."""
-    return process_verdict(verdicts_folder())
+    import ray
+
+    context = ray.get_runtime_context()
+    return process_verdict(verdicts_folder(), run=f"{context.get_node_id()}-{context.get_job_id()}")

@@ -1,7 +1,7 @@
 """Two of torch's modes: one shows tensors as being on the GPU, and one holds every operation to CUDA's rules."""
 
 import os
-import signal
+import resource
 
 import torch
 from torch import Tensor
@@ -157,7 +157,8 @@ class Rules(TorchDispatchMode):
         gpu.raise_if_broken()
         if name == traits.failing_operation:
             if traits.failure == "crash":
-                os.kill(os.getpid(), signal.SIGTERM)
+                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                os.abort()
             raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
         if traits.uncapturable_size and any(traits.uncapturable_size in each.shape for each in given):
             gpu.refuse_in_capture("a planted fault")

@@ -135,7 +135,7 @@ def test_encoder_gives_a_clip_in_any_batch_what_a_cpu_gives_it_alone(family, tmp
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_published_whisper_in_16_bits_and_batches_stays_close_to_a_cpu(precision):
-    if precision == "bfloat16" != fastest_precision(torch.device("cuda")):
+    if precision == "bfloat16" and fastest_precision(torch.device("cuda")) != "bfloat16":
         pytest.skip("needs bfloat16")
     statistics = encoder_extractions(published("openai/whisper-tiny"))[:1]
     batched = np.array(extract_all(VOICES[:4], statistics, EncoderSettings("cuda", precision)), float)

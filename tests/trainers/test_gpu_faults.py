@@ -55,8 +55,8 @@ def test_failed_capture_ends_the_device_under_an_older_torch(monkeypatch):
 
 
 def test_broken_device_is_not_taken_for_one_trials_error():
-    with pytest.raises((DeviceFault, RuntimeError), match="illegal memory access"):
-        run([job(), job(width=ODD_WIDTH)], fatal_size=ODD_WIDTH)
+    with pytest.raises(DeviceFault, match="illegal memory access"):
+        run([job(width=ODD_WIDTH)], fatal_size=ODD_WIDTH)
 
 
 def peak_memory(one):

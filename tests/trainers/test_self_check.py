@@ -21,6 +21,8 @@ pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="needs the sim
         ({"graphs_that_clash": 1}, Level.EAGER, "training in a CUDA graph failed: the mlp's train_loss was"),
         ({"cannot_capture": True}, Level.EAGER, "training in a CUDA graph failed: CUDA error"),
         ({"wrong_operation": "addmm"}, Level.CPU, "training failed: the mlp"),
+        # Adam would hide a gradient of the wrong size.
+        ({"wrong_operation": "threshold_backward"}, Level.CPU, "training failed: the mlp's gradient of"),
         ({"wrong_operation": "convolution"}, Level.CPU, "a cuDNN convolution failed: a sum was"),
         ({"failing_operation": "mm"}, Level.CPU, "a matrix product failed: CUDA error: no kernel image"),
     ],
@@ -50,18 +52,34 @@ def plug_in(monkeypatch):
 def test_verdict_is_remembered_until_the_driver_changes(plug_in, tmp_path):
     plug_in(failing_operation="convolution", failure="crash")
     crashed = checking.check_gpu(tmp_path)
-    assert (crashed.level, crashed.reason) == (Level.CPU, "a cuDNN convolution ended the process (Terminated)")
+    assert (crashed.level, crashed.reason) == (Level.CPU, "a cuDNN convolution ended the process (Aborted)")
     plug_in(bfloat16=False)
     assert checking.check_gpu(tmp_path) == crashed
     plug_in(bfloat16=False, driver="590.1")
     assert checking.check_gpu(tmp_path) == Verdict(simulated_gpu.NAME, Level.GRAPHED_LANES, "", "float16")
 
 
-def test_check_that_hangs_is_ended_and_not_remembered(plug_in, tmp_path, monkeypatch):
+def test_check_that_hangs_is_ended_and_remembered_only_for_its_run(plug_in, tmp_path, monkeypatch):
     plug_in()
-    report = '{"name": "GPU", "level": "eager", "precision": "float32", "next_step": "capturing", "is_final": true}'
+    report = '{"name": "GPU", "level": "eager", "precision": "float32", "next_step": "capturing", "is_final": false}'
     monkeypatch.setattr(checking, "_CHECK_COMMAND", ["sh", "-c", f"echo '{report}'; exec sleep 1000"])
     monkeypatch.setattr(checking, "_CHECK_SECONDS", 1)
-    verdict = checking.check_gpu(tmp_path)
+    verdict = checking.check_gpu(tmp_path, run="first")
     assert (verdict.level, verdict.reason) == (Level.EAGER, "capturing did not end within 1 s")
-    assert not list(tmp_path.glob("*.json"))
+    monkeypatch.setattr(checking, "_CHECK_COMMAND", ["sh", "-c", f"echo '{report}'; kill $$"])
+    assert checking.check_gpu(tmp_path, run="first") == verdict
+    assert "(Terminated)" in checking.check_gpu(tmp_path, run="second").reason
+    monkeypatch.setattr(checking, "_CHECK_COMMAND", ["false"])
+    assert checking.check_gpu(tmp_path, run="third").level == Level.CPU
+
+
+def test_remembered_verdict_does_not_outlive_a_card_that_has_stopped_working(plug_in, tmp_path, monkeypatch):
+    """This process has the simulated driver's listing, but no GPU."""
+    plug_in()
+    report = '{"name": "", "level": "eager", "reason": "", "precision": "float32", "next_step": "", "is_final": true}'
+    monkeypatch.setattr(checking, "_CHECK_COMMAND", ["echo", report])
+    monkeypatch.setattr(checking, "_process_verdict", None)
+    assert checking.check_gpu(tmp_path).level == Level.EAGER
+    assert checking.process_verdict(tmp_path).reason.startswith("starting CUDA failed")
+    monkeypatch.setattr(checking, "_CHECK_COMMAND", ["false"])
+    assert checking.check_gpu(tmp_path, afresh=True).level == checking.check_gpu(tmp_path).level == Level.CPU

@@ -1,4 +1,5 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -61,6 +62,19 @@ def test_summaries_are_kept_only_within_the_memory_budget(tmp_path, monkeypatch)
     (tight,) = train([job], FOLD, store_on_disk(tmp_path, memory=unlimited * 0.6))
     assert 0 < sum(part.nbytes for each in filter(None, kept) for part in each) <= unlimited * 0.6
     assert tight["curve"][-1]["age_mae"] == pytest.approx(ample["curve"][-1]["age_mae"], abs=0.05)
+
+
+def test_threads_read_the_right_files_while_others_close_them(tmp_path, monkeypatch):
+    ragged, pread = store_on_disk(tmp_path)[None].ragged, os.pread
+
+    def read_after_an_eviction(*given):
+        frame_file._opened.cache_clear()
+        return pread(*given)
+
+    monkeypatch.setattr(os, "pread", read_after_an_eviction)
+    with ThreadPoolExecutor(4) as threads:
+        for found, clip in zip(threads.map(ragged.__getitem__, range(ROWS)), CLIPS, strict=True):
+            np.testing.assert_array_equal(found, clip)
 
 
 def test_a_file_cut_short_is_named(tmp_path):

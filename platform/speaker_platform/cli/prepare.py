@@ -43,8 +43,11 @@ def run(arguments: argparse.Namespace) -> None:
             print(line, file=terminal, flush=True)
 
         with ClusterAccess(limits, uuid.uuid4().hex, say) as cluster:
-            uses_encoder = any(each.uses_encoder for each in extractions)
-            origin = origin_of(extractions, cluster.devices.precision() if uses_encoder else "float32")
+            origin = origin_of([], "float32")
+            if any(each.uses_encoder for each in extractions):
+                # One GPU tells the precision. The others are asked for only if the cache turns out to lack something.
+                cluster.devices.survey(most_gpus_to_ask_for=1)
+                origin = origin_of(extractions, cluster.devices.precision())
             cache = ClipCache(plan.corpus.clips, extractions, home, origin)
             if batches := cache.missing_batches():
                 fill(batches, cluster.files, say, cluster.devices.for_preparation(batches))

@@ -1,13 +1,17 @@
 """Runs batches over the cluster with Ray Data: CPU tasks decode, and one actor for each GPU runs the encoders."""
 
 import logging
+import os
+import signal
+import threading
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import ray.data
 
+from speaker_platform.autoscaling import MachineWait
 from speaker_platform.errors import PlatformError
 from speaker_platform.gpus import own_gpu_verdict
 from speaker_platform.preparation.batches import Batch, Done
@@ -77,8 +81,8 @@ def run_batches(batches: Sequence[Batch], files: HeadFiles, resources: Resources
     else:
         results = work.map(_prepare, fn_args=[files], compute=tasks)
     try:
-        with without_renting_machines():
-            for result in _while_machines_can_come(results, resources):
+        with without_renting_machines(), closing(_while_machines_can_come(results, resources.wait)) as arriving:
+            for result in arriving:
                 if isinstance(result, _Stopped):
                     raise PlatformError(f"preparation stopped: {result.reason}")
                 yield result
@@ -87,18 +91,35 @@ def run_batches(batches: Sequence[Batch], files: HeadFiles, resources: Resources
         raise PlatformError(f"preparation stopped, because a worker was lost: {first_line}") from error
 
 
-def _while_machines_can_come(results: ray.data.Dataset, resources: Resources) -> Iterator[Any]:
-    """Ray Data would wait for ever for a machine that cannot start, so it is read from a thread."""
-    blocks = iter(results.iter_batches(batch_size=None, prefetch_batches=0))
-    thread = ThreadPoolExecutor(1)
+def _while_machines_can_come(results: ray.data.Dataset, wait: MachineWait) -> Generator[Any, None, None]:
+    """Ray Data would wait for ever for a machine that cannot start. Like Ctrl-C, a thread then interrupts it."""
+    # Held while the caller has a result, so that only one thread at a time says anything.
+    callers_turn, ended = threading.Lock(), threading.Event()
+    hopeless: list[PlatformError] = []
+
+    def watch() -> None:
+        while not ended.wait(1):
+            with callers_turn:
+                try:
+                    if not ended.is_set():
+                        wait.waiting()
+                except PlatformError as error:
+                    hopeless.append(error)
+                    os.kill(os.getpid(), signal.SIGINT)
+                    return
+
+    # A command started in the background ignores this signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=watch, daemon=True).start()
     try:
-        while True:
-            coming = thread.submit(next, blocks, None)
-            while not wait([coming], timeout=1).done:
-                resources.wait.waiting()
-            resources.wait.satisfied()
-            if (block := coming.result()) is None:
-                return
-            yield from (item_of({"item": item}) for item in block["item"])
+        for block in results.iter_batches(batch_size=None, prefetch_batches=0):
+            with callers_turn:
+                wait.satisfied()
+                yield from (item_of({"item": item}) for item in block["item"])
+    except (KeyboardInterrupt, SystemExit):
+        if hopeless:
+            raise hopeless[0] from None
+        raise
     finally:
-        thread.shutdown(wait=False)
+        with callers_turn:
+            ended.set()

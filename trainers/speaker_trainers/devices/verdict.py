@@ -1,5 +1,6 @@
 """What the self-check found that a device can be trusted with. Needs no torch."""
 
+import os
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cache
@@ -56,6 +57,11 @@ class Verdict:
     def __str__(self) -> str:
         why = f": {self.reason.rstrip('.')}" if self.reason else ""
         return f"{self.name} {_MEANINGS[self.level]} (level: {self.level}){why}."
+
+
+def why_graphs_are_off() -> str:
+    """Empty unless the user has switched them off."""
+    return "PLATFORM_CUDA_GRAPHS is 0" if os.environ.get("PLATFORM_CUDA_GRAPHS") == "0" else ""
 
 
 @cache

@@ -24,7 +24,9 @@ class FrameFile:
 
     def __getitem__(self, frames: slice) -> np.ndarray:
         start, size = self._bytes(frames)
-        content = os.pread(_opened(self).fileno(), size, start)
+        # Held until the read is done, since another thread may drop it from the cache, which would close it.
+        file = _opened(self)
+        content = os.pread(file.fileno(), size, start)
         if len(content) < size:
             raise OSError(errno.EIO, "cut short while in use", str(self.path))
         return np.frombuffer(content, np.float16).reshape(-1, self.width)
@@ -32,7 +34,8 @@ class FrameFile:
     def read_ahead(self, frames: slice) -> None:
         """Has the system fetch them in the background."""
         if _CAN_ADVISE:
-            os.posix_fadvise(_opened(self).fileno(), *self._bytes(frames), os.POSIX_FADV_WILLNEED)
+            file = _opened(self)
+            os.posix_fadvise(file.fileno(), *self._bytes(frames), os.POSIX_FADV_WILLNEED)
 
     def _bytes(self, frames: slice) -> tuple[int, int]:
         return frames.start * self.width * 2, (frames.stop - frames.start) * self.width * 2

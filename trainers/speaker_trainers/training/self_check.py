@@ -3,6 +3,7 @@
 Its data is synthetic. It prints a line of JSON before each step and one at the end.
 """
 
+import copy
 import json
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -17,8 +18,7 @@ from torch.nn import functional
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.devices.arithmetic import exact_arithmetic, fastest_precision
 from speaker_trainers.devices.checking import TRIAL_SIZE, UNNAMED_GPU, TrialSize
-from speaker_trainers.devices.memory import is_out_of_memory
-from speaker_trainers.devices.verdict import LANES_PER_GPU, Level, Verdict
+from speaker_trainers.devices.verdict import LANES_PER_GPU, Level, Verdict, why_graphs_are_off
 from speaker_trainers.features.ragged import Ragged
 from speaker_trainers.models.network import Network
 from speaker_trainers.tasks.targets import Target
@@ -27,12 +27,15 @@ from speaker_trainers.training.evaluation import Evaluation
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.job import Epoch, Fold, Job
+from speaker_trainers.training.windows import cropped
 
 _GPU, _CPU = torch.device("cuda"), torch.device("cpu")
 _BACKBONES = ("mlp", "cnn", "lstm")
 _BINS = 16
 # Far above rounding, and far below what a wrong kernel, a stale input or a shared workspace does.
 _TOLERANCE = 0.02
+# Errors that only another torch, driver or library path can mend. Any other may come of a GPU that is full just now.
+_LASTING_ERRORS = ("no kernel image", "SUBLIBRARY_LOADING_FAILED", "SUBLIBRARY_VERSION_MISMATCH", "ARCH_MISMATCH")
 
 
 class WrongResult(Exception):
@@ -62,8 +65,9 @@ class _Trials:
         self._eager: list[_Result] = []
 
     def check_eager(self) -> None:
-        """Each network learns, and a CPU finds the same error with its weights."""
+        """Each network has a CPU's gradients and learns, and a CPU finds the same error with its weights."""
         for job in self._jobs:
+            self._check_gradients(job.config)
             (result,) = self._train([job], graphs=False)
             self._eager.append(result)
             backbone, first, last = job.config.model.backbone, result.curve[0], result.curve[-1]
@@ -80,6 +84,25 @@ class _Trials:
         """Every lane is taken, with the LSTM first."""
         self._compare_with_eager([(-1 - lane) % len(self._jobs) for lane in range(LANES_PER_GPU)])
 
+    def _check_gradients(self, config: TrialConfig) -> None:
+        config = config.model_copy(update={"model": config.model.model_copy(update={"dropout": 0.0})})
+        on_cpu = Network(config, self._fold.targets, [_BINS], pretrained=False)
+        on_gpu = copy.deepcopy(on_cpu).to(_GPU)
+        found, expected = (self._gradients(config, *each) for each in ((on_gpu, _GPU), (on_cpu, _CPU)))
+        # Some gradients are zero but for rounding.
+        negligible = 1e-4 * max(gradient.norm() for gradient in expected.values())
+        for name, gradient in expected.items():
+            if not (found[name] - gradient).norm() <= _TOLERANCE * gradient.norm() + negligible:
+                raise WrongResult(f"the {config.model.backbone}'s gradient of {name} is not a CPU's")
+
+    def _gradients(self, config: TrialConfig, network: Network, device: torch.device) -> dict[str, torch.Tensor]:
+        rows = self._fold.validation
+        with exact_arithmetic(device):
+            inputs = Inputs(config, network, FrameStore(lambda extraction: self._features, device), rows, None)
+            batch = torch.from_numpy(cropped(config, inputs.lengths, rows)).to(device)
+            (network.train()(*inputs(batch))["age"] - 1).square().mean().backward()
+        return {name: each.grad.cpu() for name, each in network.named_parameters() if each.grad is not None}
+
     def _compare_with_eager(self, numbers: Sequence[int]) -> None:
         results = self._train([self._jobs[number] for number in numbers], graphs=True)
         for number, result in zip(numbers, results, strict=True):
@@ -94,8 +117,10 @@ class _Trials:
         results = {}
         while device.is_busy:
             for key, trial in device.advance():
-                if trial.error or trial.capture_failure:
-                    raise RuntimeError(str(trial.error or trial.capture_failure))
+                if trial.error:
+                    raise RuntimeError(str(trial.error))
+                if trial.capture_failure:
+                    raise WrongResult(trial.capture_failure)
                 if trial.finished and trial.training:
                     results[key] = _Result(trial.training.curve, trial.training.best_weights())
         return [results[key] for key in range(len(jobs))]
@@ -164,15 +189,17 @@ def reports(size: TrialSize) -> Iterator[tuple[Verdict, str, bool]]:
     ]
     verdict = Verdict(UNNAMED_GPU, Level.CPU)
     for name, step, level in steps:
-        yield verdict, name, True
+        if verdict.level == Level.EAGER and (reason := why_graphs_are_off()):
+            yield replace(verdict, reason=reason), "", False
+            return
+        yield verdict, name, False
         try:
             step()
             verdict = Verdict(torch.cuda.get_device_name(), level, precision=fastest_precision(_GPU))
         except Exception as error:
             cause = str(error).strip().partition("\n")[0][:300]
-            # Another program may hold the GPU or its memory just now, and a driver can be loaded later.
-            may_pass = is_out_of_memory(str(error)) or "busy or unavailable" in cause or step is _check_driver
-            yield replace(verdict, reason=f"{name} failed: {cause}"), "", not may_pass
+            is_final = isinstance(error, WrongResult) or any(sign in cause for sign in _LASTING_ERRORS)
+            yield replace(verdict, reason=f"{name} failed: {cause}"), "", is_final
             return
     yield verdict, "", True
 

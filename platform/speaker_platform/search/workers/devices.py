@@ -1,6 +1,6 @@
 """Which of the cluster's devices one command uses. A GPU must pass the self-check first."""
 
-import os
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from speaker_platform.record import events
 from speaker_platform.record.journal import Journal
 from speaker_platform.search.workers.capacity import Capacity, capacity
 from speaker_platform.search.workers.runtime import Hardware, cluster_address
-from speaker_trainers.devices.verdict import LANES_PER_GPU, Level, Precision, Verdict, cpu_precision
+from speaker_trainers.devices.verdict import LANES_PER_GPU, Level, Precision, Verdict, cpu_precision, why_graphs_are_off
 
 # Longer than a worker takes to start: beyond it, the search is waiting for machines, and its clock stands still.
 _START_SECONDS = 45.0
@@ -49,7 +49,7 @@ class Devices:
 
     def __init__(self, hardware: Hardware, say: Callable[[str], None], journal: Journal | None = None) -> None:
         self.hardware, self._say, self._journal = hardware, say, journal
-        self.graphs_off_because = "PLATFORM_CUDA_GRAPHS is 0" if os.environ.get("PLATFORM_CUDA_GRAPHS") == "0" else ""
+        self.graphs_off_because = why_graphs_are_off()
         self._verdicts: list[Verdict] = []
         self._bad_gpu_holders: list[Any] = []
         self._uses_gpus = hardware.gpus != 0
@@ -59,9 +59,7 @@ class Devices:
         self._last_tick = 0.0
 
     def capacity(self) -> Capacity:
-        if not self._has_surveyed:
-            self._has_surveyed = True
-            self._survey()
+        self.survey()
         return capacity(self.hardware, self._usable_gpus())
 
     @property
@@ -134,8 +132,11 @@ class Devices:
     def _usable_gpus(self) -> int:
         return max(0, most_gpus() - len(self._bad_gpu_holders)) if self._uses_gpus else 0
 
-    def _survey(self) -> None:
-        """Until a good GPU is known and no check is under way, or no GPU is left. Later ones are checked by workers."""
+    def survey(self, most_gpus_to_ask_for: float = math.inf) -> None:
+        """Once: until a good GPU is known and no check is under way, or none is left. Workers check the later ones."""
+        if self._has_surveyed:
+            return
+        self._has_surveyed = True
         checks: list[_Check] = []
         passed: list[_Check] = []
         lost = 0
@@ -143,7 +144,7 @@ class Devices:
             while gpus := self._usable_gpus():
                 if passed and not any(_is_done(check.started) for check in checks):
                     break
-                while len(checks) + len(passed) < capacity(self.hardware, gpus).workers:
+                while len(checks) + len(passed) < min(capacity(self.hardware, gpus).workers, most_gpus_to_ask_for):
                     checks.append(self._start_check())
                 ray.wait([check.verdict for check in checks], timeout=0.5)
                 if not any(_is_done(check.started) for check in checks):

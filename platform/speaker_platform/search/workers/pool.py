@@ -217,7 +217,7 @@ class WorkerPool:
         except ray.exceptions.RayError as error:
             self.dismiss(worker)
             self._failed_starts += 1
-            if self._failed_starts >= _MOST_FAILED_STARTS * self._capacity.workers:
+            if not self.ready and self._failed_starts >= _MOST_FAILED_STARTS * self._capacity.workers:
                 advice = " To train on CPUs, pass --gpus 0." if worker.kind.device == "cuda" else ""
                 raise PlatformError(f"workers cannot start: {last_line(error)}.{advice}") from error
             return

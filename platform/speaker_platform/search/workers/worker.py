@@ -65,6 +65,8 @@ class DeviceWorker:
         self._changed = threading.Condition()
         self._forgotten: set[int] = set()
         self._broken: Progress | None = None
+        # Each step frees and takes large tensors. In huge pages, that costs far fewer page faults.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         if capacity.kind.device == "cuda":
             # Otherwise the lanes' streams share eight queues to the GPU, and hold each other up.
             os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
@@ -235,8 +237,6 @@ def _open_device(
     memory: int | None,
     verdict: Verdict | None,
 ) -> "Device":
-    # Each step frees and takes large tensors. In huge pages, that costs far fewer page faults.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # Imported here, so that the driver, which only names the worker's class, never loads torch.
     import torch
 
