@@ -18,7 +18,7 @@ from speaker_trainers.inference.model import TrainedModel
 from speaker_trainers.models.imagenet import LAYOUTS
 from speaker_trainers.models.network import BACKBONES
 from trainers.tiny_weights import ENCODER_FAMILIES, random_imagenet, tiny_encoder
-from trainers.voices import CLIPS, SPEAKERS, VALIDATION, take_steps
+from trainers.voices import CLIPS, VALIDATION, take_steps
 
 SECTIONS = {name: field.annotation for name, field in TrialConfig.model_fields.items() if name != "tasks"}
 # Literals and booleans take all their values, and any other field that is not here its default.
@@ -91,7 +91,7 @@ def test_random_config_trains_and_its_stored_model_repeats_validation(seed, enco
         config["model"]["weights"] = random_imagenet(config["model"]["backbone"])
     description, result = take_steps(config)
     description.save(tmp_path, result["weights"])
-    outputs = TrainedModel.load(tmp_path).outputs([CLIPS[row] for row in VALIDATION], SPEAKERS[VALIDATION])
+    outputs = TrainedModel.load(tmp_path).outputs([CLIPS[row] for row in VALIDATION])
     for task in config["tasks"]:
         np.testing.assert_allclose(outputs[task], result["outputs"][task], atol=1e-3)
 

@@ -31,6 +31,12 @@ FOLD = fold_of(LABELS)
 ODD_WIDTH = 23
 
 
+@pytest.fixture(autouse=True)
+def newer_graphs(monkeypatch):
+    """The simulator goes on after a failed capture, whichever torch is installed."""
+    monkeypatch.setattr(lanes, "_OLD_GRAPHS", False)
+
+
 def job(backbone="mlp", *, width=16, seed=0, **training):
     return job_of(backbone, seed=seed, model={"width": width}, training={"epochs": 2, "batch_size": 50} | training)
 

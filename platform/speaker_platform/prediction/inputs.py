@@ -71,10 +71,6 @@ def find_inputs(paths: Sequence[str | Path], home: Home, *, per_speaker: bool = 
     return Inputs(clips, passed_over)
 
 
-def find_clips(paths: Sequence[str | Path], home: Home, *, per_speaker: bool = False) -> list[Clip]:
-    return find_inputs(paths, home, per_speaker=per_speaker).clips
-
-
 def _from_file(file: str, per_speaker: bool) -> Clip:
     speaker = _as_text(str(Path(file).absolute().parent)) if per_speaker else ""
     return Clip(file, speaker, problem=_file_problem(file))
