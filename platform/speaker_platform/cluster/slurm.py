@@ -29,6 +29,13 @@ _JOIN_SECONDS = 300
 # Other jobs may run Ray on the same node, so the system chooses every port.
 _FREE_PORTS = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
 _RAY_START = (sys.executable, "-m", "speaker_platform.cluster.ray_start", "--block", *_FREE_PORTS)
+# Each other node keeps Ray's files and the features that it fetches in a folder of its own, until Ray has ended.
+_IN_OWN_FOLDER = """
+folder=$(mktemp -d "${TMPDIR:-/tmp}/sp-XXXXXX") || exit
+trap : TERM INT
+PLATFORM_HOME=$folder/home "$@" --temp-dir="$folder"
+rm -rf "$folder"
+"""
 
 
 def run_job(words: Sequence[str]) -> int:
@@ -77,19 +84,18 @@ def _working_copy(kept: Home, working: Home) -> Iterator[None]:
 def _ray_on_every_node(nodes: int, scratch: Path) -> Iterator[None]:
     with socket.create_server(("", 0)) as probe:
         port = probe.getsockname()[1]
-    host = socket.gethostbyname(socket.gethostname())
+    # The name and not its address, which on the node itself may be a loopback one.
+    host = socket.gethostname()
     # srun hands the environment on, so the token is never written down.
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32), RAY_ADDRESS=f"{host}:{port}")
     os.environ["PLATFORM_CLUSTER_NAME"] = f"slurm-{os.environ['SLURM_JOB_ID']}"
     head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={scratch}"]
     others = [f"--nodes={nodes - 1}", f"--ntasks={nodes - 1}", f"--exclude={os.environ['SLURMD_NODENAME']}"]
     srun = ["srun", *others, "--ntasks-per-node=1", "--whole", "--cpu-bind=none", "--export=ALL"]
-    # Ray and the fetched features use the same folder on each node.
-    removing_scratch = ["sh", "-c", 'mkdir -p -m 700 "$0"; trap \'rm -rf "$0"\' EXIT; trap : TERM; "$@"', str(scratch)]
     with ExitStack() as stack:
         processes = [stack.enter_context(_running([*_RAY_START, *head]))]
         _wait_for_nodes(1, processes)
-        worker = [*srun, *removing_scratch, *_RAY_START, f"--address={os.environ['RAY_ADDRESS']}"]
+        worker = [*srun, "sh", "-c", _IN_OWN_FOLDER, "sh", *_RAY_START, f"--address={os.environ['RAY_ADDRESS']}"]
         processes.append(stack.enter_context(_running(worker)))
         _wait_for_nodes(nodes, processes)
         yield

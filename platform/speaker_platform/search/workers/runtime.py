@@ -58,6 +58,8 @@ def configure_ray() -> None:
     number_gpus_as_ray_does()
     os.environ.update(
         NODE_ENVIRONMENT,
+        # After a shutdown, a stray call must not start a new Ray, which would come with the dashboard's process.
+        RAY_ENABLE_AUTO_CONNECT="0",
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
         TUNE_DISABLE_SIGINT_HANDLER="1",
         # The journal is the record; Tune's snapshots would only cost time.
