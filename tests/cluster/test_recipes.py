@@ -16,10 +16,7 @@ CHECKOUT = Path(__file__).parents[2]
 SRUN = """#!/bin/sh
 echo "$@" >>srun-calls
 while [ "${1#--}" != "$1" ]; do shift; done
-# As the real one does, it passes a signal on to every process of its task.
-setsid "$@" &
-trap "kill -TERM -$!" TERM
-wait; wait
+exec "$@"
 """
 
 

@@ -5,6 +5,8 @@ import socket
 import subprocess
 import sys
 
+import pytest
+
 from commands import SMALL_DEMO
 from search.faults import QUICK, assert_nothing_lost_or_repeated
 
@@ -58,3 +60,24 @@ def test_address_where_nothing_listens_is_a_quick_clear_error(platform):
         unused.bind(("127.0.0.1", 0))
         platform.environment["RAY_ADDRESS"] = f"127.0.0.1:{unused.getsockname()[1]}"
         assert "cannot join the Ray cluster" in platform.run("search", *SMALL_DEMO, status=1).stderr
+
+
+SLOW_TO_CLOSE = """
+import os, signal, time
+from speaker_platform.search.workers.runtime import Hardware, configure_ray, ray_session
+
+configure_ray()
+with ray_session(Hardware(), "id"):
+    try:
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(60)
+    except (SystemExit, KeyboardInterrupt):
+        time.sleep(5)
+        print("closed")
+"""
+
+
+@pytest.mark.slow
+def test_after_sigterm_a_driver_may_take_its_time_to_close(platform):
+    done = subprocess.run([sys.executable, "-c", SLOW_TO_CLOSE], env=platform.environment, capture_output=True)
+    assert (done.returncode, done.stdout) == (0, b"closed\n")

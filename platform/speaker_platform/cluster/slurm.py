@@ -29,11 +29,16 @@ _JOIN_SECONDS = 300
 # Other jobs may run Ray on the same node, so the system chooses every port.
 _FREE_PORTS = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
 _RAY_START = (sys.executable, "-m", "speaker_platform.cluster.ray_start", "--block", *_FREE_PORTS)
-# Each other node keeps Ray's files and the features that it fetches in a folder of its own, until Ray has ended.
-_IN_OWN_FOLDER = """
+# Runs Ray until the input ends, with its files and the features that it fetches in a folder that is then removed.
+# A signal would not do, because srun answers one by killing its tasks outright.
+_UNTIL_INPUT_ENDS = """
 folder=$(mktemp -d "${TMPDIR:-/tmp}/sp-XXXXXX") || exit
-trap : TERM INT
-PLATFORM_HOME=$folder/home "$@" --temp-dir="$folder"
+exec 3<&0
+PLATFORM_HOME=$folder/home "$@" --temp-dir="$folder" &
+ray=$!
+{ cat <&3; kill $ray; } >/dev/null 2>&1 &
+trap 'kill $ray; wait $ray' TERM
+wait $ray
 rm -rf "$folder"
 """
 
@@ -47,16 +52,19 @@ def run_job(words: Sequence[str]) -> int:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sp-", ignore_cleanup_errors=True)))
         if kind := network_file_system(scratch):
             raise PlatformError(f"{scratch.parent} is on {kind}. Set TMPDIR to a folder on the node's own disk.")
-        stack.enter_context(_working_copy(Home.from_environment(), Home(scratch / "home")))
+        saved = stack.enter_context(_working_copy(Home.from_environment(), Home(scratch / "home")))
         # Without an address, the command starts a Ray of its own, which is all that one node needs.
         os.environ["RAY_ADDRESS"] = "local"
         if nodes > 1:
-            stack.enter_context(_ray_on_every_node(nodes, scratch))
-        return _run_command(words)
+            stack.enter_context(_ray_on_every_node(nodes))
+        status = _run_command(words)
+        # Before Ray is ended, since `scancel` leaves only half a minute.
+        saved.save()
+        return status
 
 
 @contextmanager
-def _working_copy(kept: Home, working: Home) -> Iterator[None]:
+def _working_copy(kept: Home, working: Home) -> Iterator[SavedHome]:
     with ExitStack() as stack:
         try:
             stack.enter_context(filelock.FileLock(kept.root / "job.lock", blocking=False))
@@ -77,38 +85,37 @@ def _working_copy(kept: Home, working: Home) -> Iterator[None]:
         # The time limit's signal must not cut the last save short.
         stack.callback(signal.signal, signal.SIGTERM, signal.SIG_IGN)
         os.environ["PLATFORM_HOME"] = str(working.root)
-        yield
+        yield saved
 
 
 @contextmanager
-def _ray_on_every_node(nodes: int, scratch: Path) -> Iterator[None]:
+def _ray_on_every_node(nodes: int) -> Iterator[None]:
     with socket.create_server(("", 0)) as probe:
         port = probe.getsockname()[1]
     # The name and not its address, which on the node itself may be a loopback one.
     host = socket.gethostname()
     # srun hands the environment on, so the token is never written down.
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32), RAY_ADDRESS=f"{host}:{port}")
+    # Ray is ended only once the command has, so there is no work to wait for.
+    os.environ["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"] = "0"
     os.environ["PLATFORM_CLUSTER_NAME"] = f"slurm-{os.environ['SLURM_JOB_ID']}"
-    head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={scratch}"]
+    head = ["--head", f"--port={port}", "--include-dashboard=false"]
     others = [f"--nodes={nodes - 1}", f"--ntasks={nodes - 1}", f"--exclude={os.environ['SLURMD_NODENAME']}"]
     srun = ["srun", *others, "--ntasks-per-node=1", "--whole", "--cpu-bind=none", "--export=ALL"]
     with ExitStack() as stack:
-        processes = [stack.enter_context(_running([*_RAY_START, *head]))]
+        processes = [stack.enter_context(_ray_node(head))]
         _wait_for_nodes(1, processes)
-        worker = [*srun, "sh", "-c", _IN_OWN_FOLDER, "sh", *_RAY_START, f"--address={os.environ['RAY_ADDRESS']}"]
-        processes.append(stack.enter_context(_running(worker)))
+        processes.append(stack.enter_context(_ray_node([f"--address={os.environ['RAY_ADDRESS']}"], srun)))
         _wait_for_nodes(nodes, processes)
         yield
 
 
 @contextmanager
-def _running(command: Sequence[str]) -> Iterator["subprocess.Popen[bytes]"]:
+def _ray_node(options: Sequence[str], launcher: Sequence[str] = ()) -> Iterator["subprocess.Popen[bytes]"]:
     """Ends only what it started. `ray stop` would end the Ray of the user's other jobs on the node too."""
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
+    command = [*launcher, "sh", "-c", _UNTIL_INPUT_ENDS, "sh", *_RAY_START, *options]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as process:
+        yield process
 
 
 def _wait_for_nodes(count: int, processes: Sequence["subprocess.Popen[bytes]"]) -> None:
@@ -130,7 +137,9 @@ def _run_command(words: Sequence[str]) -> int:
     with subprocess.Popen([Path(sys.executable).with_name("platform"), *words]) as command:
         # At the time limit the search stops as after Ctrl-C, so the next job resumes it.
         signal.signal(signal.SIGTERM, lambda number, frame: command.terminate())
-        return command.wait()
+        status = command.wait()
+    # As a shell reports the end by a signal.
+    return status if status >= 0 else 128 - status
 
 
 if __name__ == "__main__":

@@ -3,7 +3,9 @@
 import logging
 import os
 import secrets
+import signal
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -90,9 +92,11 @@ def ray_session(hardware: Hardware, search_id: str) -> Iterator[HeadFiles]:
                     logging_level=logging.ERROR,
                     log_to_driver=False,
                 )
+            _give_sigterm_back()
             yield HeadFiles()
             return
         _join(address)
+        _give_sigterm_back()
         node_id = ray.get_runtime_context().get_node_id()
         server = ray.remote(FileServer).options(
             name=f"{SEARCH_ACTOR_PREFIX}{search_id}",
@@ -105,6 +109,15 @@ def ray_session(hardware: Hardware, search_id: str) -> Iterator[HeadFiles]:
         yield HeadFiles(server.remote(), node_id)
     finally:
         ray.shutdown()
+
+
+def _give_sigterm_back() -> None:
+    """Ray's native code treats SIGTERM as a crash: it calls Python's handler, but aborts the process 3 s later.
+
+    That can be too soon to close the journal and MLflow's runs. Setting the handler again displaces Ray's.
+    """
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 
 
 def _join(address: str) -> None:
