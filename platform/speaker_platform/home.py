@@ -35,7 +35,8 @@ class Home:
 
     @property
     def scratch(self) -> Path:
-        return self.root / "scratch"
+        # A home may be a folder that the user also works in, and this one is swept.
+        return self.root / ".speaker-platform-scratch"
 
     @property
     def mlflow(self) -> Path:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+_PREFIX = "speaker-platform-"
+
 
 @contextmanager
 def afterwards(script: str, *arguments: object) -> Iterator[None]:
@@ -31,30 +33,33 @@ def afterwards(script: str, *arguments: object) -> Iterator[None]:
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """An empty folder that goes when the block or the process ends. By default it is in the system's temporary folder.
 
-    A `parent` must hold nothing else: what a power cut left in it is removed.
+    Such folders that a power cut left in `parent` are removed. Nothing else there is touched.
     """
     with ExitStack() as lifetime:
         if parent is None:
-            folder = Path(tempfile.mkdtemp(prefix="speaker-platform-"))
+            folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
         else:
             parent.mkdir(exist_ok=True)
             with _locked(parent):
                 _remove_abandoned(parent)
-                folder = Path(tempfile.mkdtemp(dir=parent))
+                folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
                 lifetime.enter_context(_locked(folder))
         lifetime.enter_context(afterwards('rm -rf -- "$1"', folder))
         yield folder
 
 
 def _remove_abandoned(parent: Path) -> None:
-    for folder in parent.iterdir():
-        with suppress(OSError), _locked(folder, wait=False):
-            shutil.rmtree(folder)
+    if parent.is_symlink():
+        return
+    for folder in parent.glob(f"{_PREFIX}*"):
+        if not folder.is_symlink():
+            with suppress(OSError), _locked(folder, wait=False):
+                shutil.rmtree(folder)
 
 
 @contextmanager
 def _locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield

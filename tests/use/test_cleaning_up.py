@@ -31,10 +31,21 @@ def test_a_killed_process_leaves_no_scratch_folder(tmp_path):
 
 def test_what_a_power_cut_left_is_removed_but_not_what_is_in_use(tmp_path):
     with scratch_folder(tmp_path) as used:
-        (tmp_path / "left" / "behind").mkdir(parents=True)
+        (tmp_path / "speaker-platform-left" / "behind").mkdir(parents=True)
         with scratch_folder(tmp_path) as new:
             assert set(tmp_path.iterdir()) == {used, new}
     assert not any(tmp_path.iterdir())
+
+
+def test_nothing_of_the_users_is_swept_and_no_link_is_followed(tmp_path):
+    kept = [tmp_path / "scratch" / "notes", tmp_path / "elsewhere" / "speaker-platform-checkout"]
+    for folder in kept:
+        folder.mkdir(parents=True)
+    (tmp_path / "scratch" / "speaker-platform-link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "link").symlink_to(tmp_path / "elsewhere")
+    for parent in ("scratch", "link"):
+        with scratch_folder(tmp_path / parent):
+            assert all(folder.exists() for folder in kept)
 
 
 @pytest.mark.slow
