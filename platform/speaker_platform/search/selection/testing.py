@@ -10,6 +10,7 @@ from speaker_platform.reports.predictions import prediction_table, write_table
 from speaker_platform.reports.scores import score_table
 from speaker_platform.search.fits import Fit, Fits
 from speaker_platform.search.other_corpora import locations
+from speaker_platform.search.selection.verifying import refuse_unless_as_tested
 from speaker_platform.search.snapshot import data_fingerprint
 from speaker_platform.search.workers.pool import WorkerPool
 from speaker_trainers.inference.ensemble import blend
@@ -28,6 +29,8 @@ def score_on_test(
     """`other_pool` opens workers on the features of a corpus that is not the search's own."""
     rows, name = np.flatnonzero(corpus.clips["split"] == "test"), corpus.name if other_pool else ""
     requests = [(fit, rows) for fit in member_fits(fits, model)]
+    if other_pool:
+        refuse_unless_as_tested(fits, model, name)
     fits.journal.doing(f"Scoring on {name or 'the test split'}")
     outputs = fits.outputs(requests, other_pool() if other_pool else None)
     blended = blend(outputs, [member.shares for member in model.members])

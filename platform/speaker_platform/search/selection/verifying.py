@@ -39,19 +39,41 @@ def refuse_unless_as_scored(fits: Fits, model: events.Chosen, folder: Path) -> N
     if fits.journal.record.test_of(model.model):
         table = pd.read_parquet(fits.journal.folder.predictions(model.model, "test")).set_index("utterance")
         gaps.append(gaps_from_table(answers, table.loc[clips["utterance"]], targets))
-    for task, gap in (pair for each in gaps for pair in each.items()):
-        if not (gap.mean() <= MOST_MEAN_GAP and gap.max() <= MOST_GAP):
-            worst = int(gap.argmax())
-            size = (
-                f"{gap[worst]:.2f} in probability"
-                if targets[task].classes
-                else f"{gap[worst] * targets[task].deviation:.3g}"
-            )
+    for each in gaps:
+        if difference := _difference(each, clips, targets):
             raise Unresumable(
-                f"the model was not registered, because it does not predict what was scored: for "
-                f"{clips['path'].iloc[worst]} alone, its {task} differs by {size}. Its weights, its encoder or the "
-                "features have changed since it was scored; search again with a new --name."
+                f"the model was not registered, because it does not predict what was scored: {difference}. Its "
+                "weights, its encoder or the features have changed since it was scored; search again with a new --name."
             )
+
+
+def refuse_unless_as_tested(fits: Fits, model: events.Chosen, other_corpus: str) -> None:
+    """The search's weights must still give the model's stored test predictions, or they are no longer its version's.
+
+    Checked every time, since an earlier command may have been the one that trained them again.
+    """
+    rows = _sample(fits)
+    clips = fits.folds.recordings.iloc[rows]
+    members = fits.outputs([(Fit.named(member.fit), rows) for member in model.members])
+    answers = blend(members, [member.shares for member in model.members])
+    targets = {task: target for task, target in fits.folds.targets(fits.folds.development).items() if task in answers}
+    table = pd.read_parquet(fits.journal.folder.predictions(model.model, "test")).set_index("utterance")
+    if difference := _difference(gaps_from_table(answers, table.loc[clips["utterance"]], targets), clips, targets):
+        raise Unresumable(
+            f"{other_corpus} was not scored, because the search's weights no longer predict what the registered model "
+            f"was scored on: {difference}. They were lost and trained again, or this release makes their features "
+            "differently. The registered model is unchanged; search again with a new --name and this --test-on."
+        )
+
+
+def _difference(gaps: Mapping[str, np.ndarray], clips: pd.DataFrame, targets: Mapping[str, Target]) -> str:
+    """The worst clip of the first task whose gaps are too wide, in words. Empty if there is none."""
+    for task, gap in gaps.items():
+        if not (gap.mean() <= MOST_MEAN_GAP and gap.max() <= MOST_GAP):
+            worst, target = int(gap.argmax()), targets[task]
+            size = f"{gap[worst]:.2f} in probability" if target.classes else f"{gap[worst] * target.deviation:.3g}"
+            return f"for {clips['path'].iloc[worst]} alone, its {task} differs by {size}"
+    return ""
 
 
 def gaps_between(answers: Outputs, scored: Outputs, targets: Mapping[str, Target]) -> dict[str, np.ndarray]:
