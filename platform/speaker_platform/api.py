@@ -64,9 +64,10 @@ def load(model: str | Path | SearchResult) -> "Model":
     """`models:/NAME@ALIAS`, `models:/NAME/VERSION`, a name for its champion, a model's folder or a search's result."""
     from speaker_platform.prediction.model import Model
     from speaker_platform.tracking.card import baseline_warning
+    from speaker_platform.tracking.misscored import score_warning
 
     loaded = Model(model.model if isinstance(model, SearchResult) else str(model), Home.from_environment())
-    if warning := baseline_warning(loaded.folder):
+    for warning in filter(None, [score_warning(loaded.folder), baseline_warning(loaded.folder)]):
         logging.getLogger(__name__).warning(warning)
     return loaded
 

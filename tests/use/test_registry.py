@@ -50,6 +50,8 @@ ACCURACY, FOLDS = {"objective": "gender_accuracy"}, {"protocol": "5-fold cross-v
         ({}, LARGER | {"synthetic": True}, True, "version 7 learned from synthetic voices"),
         (LARGER | {"unseen_speakers": False}, {}, False, "the new model was scored on speakers that it trained on"),
         ({}, LARGER | {"unseen_speakers": False}, True, "version 7 was scored on"),
+        ({"held_out": 0.9}, {"misscored": True}, True, "version 7's `normalize: speaker` was not scored one file at"),
+        ({"synthetic": True}, {"misscored": True}, False, "the new model learned from synthetic voices"),
     ],
 )
 def test_who_becomes_champion_and_why(new, old, wins, reason):

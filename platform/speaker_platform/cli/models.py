@@ -59,6 +59,8 @@ def _show(versions: list[dict[str, Any]]) -> None:
 def _caveats(version: dict[str, Any]) -> Iterator[str]:
     if version["synthetic"]:
         yield "synthetic"
+    if version["misscored"]:
+        yield "wrong score (normalize: speaker)"
     if not version["unseen_speakers"]:
         yield "seen speakers"
     if tasks := version["not_shown_to_beat_baseline"]:

@@ -75,8 +75,11 @@ def predicted_rows(arguments: argparse.Namespace, *, for_audit: bool = False) ->
     from speaker_platform.prediction.audit import audited_tasks
     from speaker_platform.prediction.distributed import hear_with_ray
     from speaker_platform.prediction.model import Model
+    from speaker_platform.tracking.misscored import score_warning
 
     model = Model(arguments.model, home)
+    if warning := score_warning(model.folder):
+        print(warning, file=sys.stderr)
     if for_audit:
         audited_tasks(model.card, model.name)
     if len(clips) >= _CLIPS_WORTH_RAY if arguments.ray is None else arguments.ray:

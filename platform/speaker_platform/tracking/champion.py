@@ -4,7 +4,7 @@ It does if it scores better on the same data or, where scores cannot be compared
 It never displaces a version that is pinned, or that predicts a task which it lacks.
 """
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from speaker_platform.corpora.text import counted
 from speaker_platform.reports.rendering import format_metric
@@ -27,11 +27,13 @@ class Standing(BaseModel):
     corpus_clips: int
     synthetic: bool
     unseen_speakers: bool
+    # Whether its scores are known to be wrong. Not stored, but found from its files.
+    misscored: bool = Field(default=False, exclude=True)
 
     @property
-    def corpus_rank(self) -> tuple[bool, bool, int, int]:
-        """Higher for a larger corpus. No amount makes up for synthetic voices, or for speakers shared with test."""
-        return not self.synthetic, self.unseen_speakers, self.corpus_speakers, self.corpus_clips
+    def corpus_rank(self) -> tuple[bool, bool, bool, int, int]:
+        """Higher for a larger corpus. No amount makes up for synthetic voices, wrong scores or shared speakers."""
+        return not self.synthetic, not self.misscored, self.unseen_speakers, self.corpus_speakers, self.corpus_clips
 
 
 def challenge(new: Standing, old: Standing, old_version: str) -> tuple[bool, str]:
@@ -54,6 +56,8 @@ def challenge(new: Standing, old: Standing, old_version: str) -> tuple[bool, str
 
 
 def _why_incomparable(new: Standing, old: Standing) -> str:
+    if old.misscored:
+        return "one of them is wrong"
     if set(new.tasks) != set(old.tasks):
         return "other tasks"
     if new.data != old.data:
@@ -64,6 +68,8 @@ def _why_incomparable(new: Standing, old: Standing) -> str:
 def _compare_corpora(new: Standing, old: Standing, champion: str) -> str:
     if new.synthetic != old.synthetic:
         return f"{'the new model' if new.synthetic else champion} learned from synthetic voices"
+    if old.misscored:
+        return f"{champion}'s `normalize: speaker` was not scored one file at a time"
     if new.unseen_speakers != old.unseen_speakers:
         return f"{champion if new.unseen_speakers else 'the new model'} was scored on speakers that it trained on"
     ours, theirs = (

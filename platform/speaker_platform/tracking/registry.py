@@ -16,6 +16,7 @@ from speaker_platform.record.state import SearchRecord
 from speaker_platform.tracking.card import ModelCard
 from speaker_platform.tracking.champion import Standing, challenge
 from speaker_platform.tracking.fetching import INSIDE_PACKAGE
+from speaker_platform.tracking.misscored import is_misscored
 from speaker_platform.tracking.pinning import champion_of, is_pinned, pin, promote_for_search
 from speaker_platform.tracking.runs import SearchRuns
 from speaker_platform.tracking.store import Store
@@ -33,14 +34,14 @@ def register(
     client, name, standing = runs.client, record.settings.model_name, _standing(record, model)
     with registry_lock(store):
         # Release 0.1.0 packaged models here, under this lock, and left the folder if it was killed.
-        for abandoned in store.home.mlflow.glob("tmp????????"):
-            shutil.rmtree(abandoned, ignore_errors=True)
+        for members in list(store.home.mlflow.glob("tmp????????/ensemble/members")):
+            shutil.rmtree(members.parent.parent, ignore_errors=True)
         if find_model(client, name) is None:
             client.create_registered_model(name)
         found = versions_of(client, record, model)
         version = str((found[0] if found else _create_version(runs, record, model, package)).version)
         if model.role == "winner":
-            champion, explanation = _contest(client, name, version, standing)
+            champion, explanation = _contest(store, client, name, version, standing)
         else:
             champion, explanation = False, "only a search's winner can take its place"
     return events.Registered(model=model.model, version=version, champion=champion, explanation=explanation)
@@ -60,7 +61,7 @@ def registry_lock(store: Store) -> filelock.BaseFileLock:
 def versions_of(client: MlflowClient, record: SearchRecord, model: events.Chosen) -> list[Any]:
     """The version that this store has of a chosen model, if any."""
     query = f"name = '{record.settings.model_name}' AND tags.model_id = '{_model_id(record, model)}'"
-    own = _choice_digest(model)
+    own = choice_digest(model)
     return [each for each in client.search_model_versions(query) if each.tags.get("choice", own) == own]
 
 
@@ -87,14 +88,14 @@ def _model_id(record: SearchRecord, model: events.Chosen) -> str:
     return f"{record.created.id}/{model.model}"
 
 
-def _choice_digest(model: events.Chosen) -> str:
+def choice_digest(model: events.Chosen) -> str:
     """Tells apart the models to which two copies of one search, sharing a server, give the same name."""
     content = [[member.fit for member in model.members], model.held_out]
     return digest(json.dumps(content, sort_keys=True).encode())[:8]
 
 
 def _create_version(runs: SearchRuns, record: SearchRecord, model: events.Chosen, package: Path) -> Any:
-    client, card, choice = runs.client, ModelCard.beside(package / INSIDE_PACKAGE), _choice_digest(model)
+    client, card, choice = runs.client, ModelCard.beside(package / INSIDE_PACKAGE), choice_digest(model)
     place = f"models/{model.model}-{choice}"
     client.log_artifacts(runs.parent_id, str(package), place)
     tags = {
@@ -111,7 +112,7 @@ def _create_version(runs: SearchRuns, record: SearchRecord, model: events.Chosen
     return client.create_model_version(name, source, runs.parent_id, tags, description=_description(card))
 
 
-def _contest(client: MlflowClient, name: str, version: str, standing: Standing) -> tuple[bool, str]:
+def _contest(store: Store, client: MlflowClient, name: str, version: str, standing: Standing) -> tuple[bool, str]:
     registered = client.get_registered_model(name)
     holder = champion_of(registered)
     if is_pinned(registered):
@@ -123,7 +124,8 @@ def _contest(client: MlflowClient, name: str, version: str, standing: Standing) 
         )
     if holder is None or holder == version:
         wins, explanation = True, ""
-    elif old := standing_of(client.get_model_version(name, holder)):
+    elif old := standing_of(held := client.get_model_version(name, holder)):
+        old.misscored = is_misscored(store, client, held)
         wins, explanation = challenge(standing, old, holder)
     else:
         wins, explanation = False, f"no search made version {holder}, so the two cannot be compared"

@@ -15,6 +15,7 @@ from speaker_platform.tracking import pinning
 from speaker_platform.tracking.card import CARD_FILE, ModelCard
 from speaker_platform.tracking.champion import Standing
 from speaker_platform.tracking.fetching import INSIDE_PACKAGE, local_copy, registry_uri
+from speaker_platform.tracking.misscored import is_misscored
 from speaker_platform.tracking.registry import UNPROVEN_TAG, find_model, registry_lock, standing_of
 from speaker_platform.tracking.store import Store
 
@@ -28,7 +29,9 @@ def list_versions(store: Store) -> list[dict[str, Any]]:
                 if version.name not in registered:
                     registered[version.name] = client.get_registered_model(version.name)
                 row = _row(version, standing, registered[version.name])
-                rows.append(row | {UNPROVEN_TAG: _unproven_tasks(store, client, version)})
+                row[UNPROVEN_TAG] = _unproven_tasks(store, client, version)
+                row["misscored"] = is_misscored(store, client, version)
+                rows.append(row)
     return sorted(rows, key=lambda row: (row["name"], -row["version"]))
 
 
