@@ -1,14 +1,22 @@
 import io
 import re
+import shutil
+import sqlite3
+from contextlib import closing
+from unittest import mock
 
 import pytest
 from mlflow import MlflowClient
 from rich.filesize import decimal
 
 from commands import SMALL_DEMO, quiet_port
+from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 from speaker_platform.record.journal import holding
+from speaker_platform.tracking import deletion
 from speaker_platform.tracking.artifacts import folder_bytes
+from speaker_platform.tracking.registry import choice_digest
+from speaker_platform.tracking.relocation import local_path
 from speaker_platform.tracking.server import serving
 from speaker_platform.tracking.store import Store
 from stored.samples import VOICE, assert_predicts_as_stored, snapshot
@@ -68,14 +76,114 @@ def test_a_deleted_version_leaves_the_journal_and_the_disk(stored, command):
     assert stored.sql("select count(*) from runs") == [(5 + 3,)]
 
 
-def test_files_that_somebody_registered_by_hand_stay(stored, command):
-    command("models")
+def register_by_hand(stored, source="models:/demo/1"):
     client = stored.mlflow()
-    original = client.get_model_version("demo", "1")
     client.create_registered_model("mine")
-    client.create_model_version("mine", original.source, original.run_id)
+    client.create_model_version("mine", source)
+
+
+@pytest.mark.parametrize("spelling", ["version", "uri", "path", "run"])
+def test_files_that_somebody_registered_by_hand_stay(spelling, stored, command):
+    command("models")
+    original = stored.mlflow().get_model_version("demo", "1")
+    files = local_path(original.source)
+    run = f"runs:/{original.run_id}/models/{files.name}"
+    sources = {"version": "models:/demo/1", "uri": f"{original.source}/", "path": str(files), "run": run}
+    register_by_hand(stored, sources[spelling])
+    command("delete", "models:/demo/1", "--yes")
     assert "Stays: models:/mine/1" in command("delete", "stored", "--with-champion", "--yes").out
-    assert_predicts_as_stored(command.json("predict", "models:/mine/1", VOICE)[0], 1, "models:/demo/1")
+    assert list(files.parent.iterdir()) == [files]
+    if spelling == "version":
+        assert_predicts_as_stored(command.json("predict", "models:/mine/1", VOICE)[0], 1, "models:/demo/1")
+
+
+@pytest.mark.parametrize("change", ["version", "alias"])
+def test_nothing_goes_if_the_list_is_out_of_date_by_the_answer(change, stored, command, monkeypatch):
+    def answer(prompt):
+        if change == "version":
+            register_by_hand(stored)
+        else:
+            stored.mlflow().set_registered_model_alias("demo", "live", "1")
+        return "y"
+
+    before = on_disk(stored)
+    monkeypatch.setattr("builtins.input", answer)
+    assert "changed since this list" in command("delete", "stored", status=1).err
+    assert versions(command) == ALL and on_disk(stored) == before
+
+
+def test_a_copy_of_a_home_does_not_delete_the_originals_models(stored, command, monkeypatch):
+    command("models")
+    before, copy = on_disk(stored), shutil.copytree(stored.home.root, stored.folder / "copy")
+    monkeypatch.setenv("PLATFORM_HOME", str(copy))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", stored.mlflow_uri)
+    for target in ("stored", "models:/demo/1"):
+        assert f"another home, {stored.home.root}" in command("delete", target, "--yes", status=1).err
+    assert versions(command) == ALL
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    assert f"Store: sqlite:///{copy}/mlflow/mlflow.db" in command("delete", "stored", "--yes").out
+    assert on_disk(stored) == before
+
+
+def test_a_home_deletes_its_own_search_from_a_database_that_it_shares(stored, command, monkeypatch):
+    command("models")
+    (second := stored.folder / "second" / "searches").mkdir(parents=True)
+    shutil.move(stored.search_folder("heads").path, second)
+    monkeypatch.setenv("PLATFORM_HOME", str(second.parent))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", stored.mlflow_uri)
+    command("delete", "heads", "--with-champion", "--yes")
+    assert versions(command) == ALL[:2] and not any(second.iterdir())
+
+
+def test_what_another_copy_of_the_search_registered_stays_with_its_runs(stored, command):
+    command("models")
+    own = choice_digest(stored.record("stored").winner())
+    for number, choice in (("1", "0" * 8), ("2", own)):
+        stored.mlflow().set_model_version_tag("demo", number, "choice", choice)
+    assert "because another copy" in command("delete", "stored", "--with-champion", "--yes").out
+    assert versions(command) == ALL[1:] and stored.sql("select count(*) from runs") == [(5 + 3,)]
+    assert_predicts_as_stored(command.json("predict", "models:/demo/1", VOICE)[0], 1, "models:/demo/1")
+
+
+@pytest.mark.parametrize("variable", ["MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"])
+def test_a_store_that_never_had_the_models_is_refused(variable, stored, command, monkeypatch):
+    command("models")
+    before, other = on_disk(stored), stored.folder / "other.db"
+    with closing(sqlite3.connect(stored.home.mlflow / "mlflow.db")) as database:
+        database.execute("VACUUM INTO ?", [str(other)])
+    with closing(sqlite3.connect(other)) as database:
+        database.executescript("DELETE FROM runs; DELETE FROM model_versions; DELETE FROM registered_models")
+    monkeypatch.setenv(variable, f"sqlite:///{other}")
+    assert f"Set {variable} as it was" in command("delete", "stored", "--yes", status=1).err
+    assert on_disk(stored) == before
+
+
+def test_a_search_whose_versions_went_before_can_be_deleted(stored, command, monkeypatch):
+    command("delete", "models:/demo/1", "--yes")
+    stored.mlflow().delete_registered_model("demo")
+    command("delete", "stored", "--yes")
+    with monkeypatch.context() as crash:
+        crash.setattr(deletion, "scratch_folder", mock.Mock(side_effect=PlatformError("the power failed")))
+        command("delete", "heads", "--with-champion", "--yes", status=1)
+    command("delete", "heads", "--yes")
+    assert on_disk(stored) == 0
+
+
+def test_mlflow_is_left_alone_until_the_last_copy_of_a_search_goes(stored, command):
+    for name in ("backup", "spare"):
+        shutil.copytree(stored.search_folder("stored").path, stored.search_folder(name).path)
+    assert "is a copy of the same search" in command("delete", "backup", "--with-champion", "--yes").out
+    assert versions(command) == ALL and stored.sql("select count(*) from runs") == [(5 + 3,)]
+    command("delete", "models:/demo/1", "--yes")
+    assert [stored.record(name).registration_of("single-1") for name in ("stored", "spare")] == [None, None]
+    command("delete", "spare", "stored", "--with-champion", "--yes")
+    assert versions(command) == ALL[2:] and [path.name for path in stored.home.searches.iterdir()] == ["heads"]
+
+
+def test_the_users_own_scratch_folder_stays(stored, command):
+    (notes := stored.home.root / "scratch" / "notes").mkdir(parents=True)
+    command("delete", "heads", "--yes")
+    assert notes.exists()
 
 
 def test_one_bad_target_deletes_nothing(stored, command):

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from speaker_platform.errors import PlatformError
@@ -25,41 +26,45 @@ def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.corpora.text import printable
     from speaker_platform.home import Home
     from speaker_platform.tracking.deletion import delete
-    from speaker_platform.tracking.deletion_plan import plan_deletions
+    from speaker_platform.tracking.deletion_plan import freed_bytes, plan_deletions
     from speaker_platform.tracking.store import Store
 
     store = Store(Home.from_environment())
     with store.connected(only_to_read=arguments.dry_run) as client:
-        deletions = plan_deletions(store, client, arguments.targets, with_champion=arguments.with_champion)
+        plan = partial(plan_deletions, store, client, arguments.targets, with_champion=arguments.with_champion)
+        deletions = plan()
+        for folder in (folder for deletion in deletions for folder in deletion.changed_folders):
+            if folder.is_running():
+                raise PlatformError(f"the search {folder.name} is running; first: platform stop {folder.name}")
+        print(printable(f"Home:  {store.home.root}"))
+        print(printable(f"Store: {store.public_uri}"))
         for line in (line for deletion in deletions for line in _describe(deletion)):
             print(printable(line))
-        freed = decimal(sum(deletion.freed_bytes for deletion in deletions))
+        freed = decimal(sum(freed_bytes(store, client, deletion) for deletion in deletions))
         print(f"This frees about {freed}, and cannot be undone.", flush=True)
         if arguments.dry_run:
             return
         if not (arguments.yes or _is_confirmed()):
             raise PlatformError("nothing was deleted. To delete without being asked, add --yes.")
-        delete(store, client, deletions)
+        delete(store, client, deletions, plan)
     print("Deleted.")
 
 
 def _describe(deletion: "Deletion") -> Iterator[str]:
     from speaker_platform.corpora.text import counted
 
-    if deletion.is_whole_search:
-        yield f"Goes:  the search {deletion.search}, with its journal, weights and predictions"
+    for folder in deletion.named_folders:
+        yield f"Goes:  the search {folder.name}, with its journal, weights and predictions"
     if deletion.run_ids:
         yield f"Goes:  {counted(len(deletion.run_ids), 'MLflow run')} of {deletion.search}"
     for version in deletion.versions:
         aliases = "".join(f", and with it models:/{version.name}@{alias}" for alias in version.aliases)
         yield f"Goes:  {version.uri}{aliases}"
     if deletion.is_whole_search:
-        for version in deletion.spared:
-            if version.model:
-                reason = f"it is {' and '.join(version.aliases)}; --with-champion deletes it too"
-            else:
-                reason = "it was registered by hand"
+        for version, reason in deletion.spared.items():
             yield f"Stays: {version.uri} and the run that holds it, because {reason}"
+    elif deletion.named_folders:
+        yield f"Stays: the rest in MLflow, because {deletion.kept_folders[0].name} is a copy of the same search"
 
 
 def _is_confirmed() -> bool:

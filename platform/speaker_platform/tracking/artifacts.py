@@ -1,11 +1,13 @@
 """Measuring and deleting artifacts, which MLflow's client cannot do. The one user of its artifact repositories."""
 
+import os
 import shutil
 from pathlib import Path
 from typing import Any
 
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from speaker_platform.home import Home
 from speaker_platform.tracking.relocation import local_path
 from speaker_platform.tracking.store import Store
 
@@ -36,6 +38,26 @@ def delete_artifacts(store: Store, uri: str) -> None:
 
 def folder_bytes(folder: Path) -> int:
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+
+
+def lies_in(store: Store, uri: str, folder: str) -> bool:
+    """Whether `uri` is the folder or something in it, however each is spelt."""
+    return _one_spelling(store, uri).startswith(_one_spelling(store, folder))
+
+
+def in_another_home(store: Store, uri: str) -> tuple[Home, Path] | None:
+    """If the artifacts are among another home's: that home, and their path inside it."""
+    if (path := _own_path(store, uri)) is None or lies_in(store, uri, store.artifacts.as_uri()):
+        return None
+    for home in map(Home, path.parents):
+        if path.is_relative_to(Store(home).artifacts):
+            return home, path.relative_to(home.root)
+    return None
+
+
+def _one_spelling(store: Store, uri: str) -> str:
+    path = Path(uri) if uri.startswith("/") else _own_path(store, uri)
+    return (os.path.realpath(path) if path else uri).rstrip("/") + "/"
 
 
 def _own_path(store: Store, uri: str) -> Path | None:

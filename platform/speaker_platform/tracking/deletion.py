@@ -1,52 +1,60 @@
 """Deletes searches and model versions from the journal, MLflow and the disk."""
 
 import shutil
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 
 from mlflow import MlflowClient
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
+from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import Journal, holding
 from speaker_platform.scratch import scratch_folder
 from speaker_platform.tracking.artifacts import delete_artifacts
+from speaker_platform.tracking.claims import Claims
 from speaker_platform.tracking.deletion_plan import Deletion
+from speaker_platform.tracking.dependants import Version
 from speaker_platform.tracking.erasing import erase_runs
 from speaker_platform.tracking.registry import registry_lock
 from speaker_platform.tracking.store import Store
 
 
-def delete(store: Store, client: MlflowClient, deletions: Sequence[Deletion]) -> None:
+def delete(
+    store: Store, client: MlflowClient, deletions: list[Deletion], plan_again: Callable[[], list[Deletion]]
+) -> None:
     """In an order that a crash can interrupt: nothing ever names files that are gone, and the journal goes last."""
     with ExitStack() as locks:
-        for folder in (each.folder for each in deletions if each.folder):
+        for folder in (folder for each in deletions for folder in each.changed_folders):
             locks.enter_context(holding(folder))
         locks.enter_context(registry_lock(store))
-        for deletion in deletions:
-            _refuse_if_promoted_meanwhile(client, deletion)
+        if plan_again() != deletions:
+            raise PlatformError("runs, versions or aliases have changed since this list, so nothing was deleted")
         for deletion in deletions:
             _delete_versions(client, deletion)
             for uri in deletion.artifacts:
                 delete_artifacts(store, uri)
             _delete_runs(store, client, deletion)
-            if deletion.is_whole_search and deletion.folder:
+            for folder in deletion.named_folders:
                 with scratch_folder(store.home.scratch) as scratch:
-                    shutil.move(deletion.folder.path, scratch)
+                    shutil.move(folder.path, scratch)
 
 
-def _refuse_if_promoted_meanwhile(client: MlflowClient, deletion: Deletion) -> None:
-    for version in deletion.versions:
-        if set(client.get_model_version(version.name, version.number).aliases) - set(version.aliases):
-            raise PlatformError(f"{version.uri} has just been given an alias, so nothing was deleted")
+def _unregister(folder: SearchFolder, versions: Sequence[Version]) -> None:
+    claims = Claims.of(folder)
+    if own := [each for each in versions if each.model in claims.registered and claims.has(each.model, each.choice)]:
+        journal = Journal(folder, started=None)
+        for version in own:
+            journal.append(events.Unregistered(model=version.model, version=version.number))
 
 
 def _delete_versions(client: MlflowClient, deletion: Deletion) -> None:
-    if deletion.folder and not deletion.is_whole_search:
-        journal = Journal(deletion.folder, started=None)
-        for version in deletion.versions:
-            if journal.record.registration_of(version.model):
-                journal.append(events.Unregistered(model=version.model, version=version.number))
+    for folder in deletion.kept_folders:
+        _unregister(folder, deletion.versions)
+    for folder in deletion.named_folders:
+        # Otherwise, after a crash, its models would seem to be in another store. It goes even if damaged or full.
+        with suppress(PlatformError, OSError):
+            _unregister(folder, deletion.versions)
     # The registered model itself stays, so that a deleted version's number is never given to another.
     for version in deletion.versions:
         client.delete_model_version(version.name, version.number)

@@ -1,6 +1,6 @@
 """Works out what `platform delete` removes, and what it spares."""
 
-import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,27 +11,16 @@ from mlflow.entities import ViewType
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.record.folder import SearchFolder
-from speaker_platform.tracking.artifacts import artifact_bytes, folder_bytes
+from speaker_platform.tracking.artifacts import artifact_bytes, folder_bytes, in_another_home, lies_in
+from speaker_platform.tracking.claims import Claims, folders_with_id, search_id_of
+from speaker_platform.tracking.dependants import Version, versions_that_need
 from speaker_platform.tracking.erasing import bytes_of_runs, trial_runs
-from speaker_platform.tracking.registry import standing_of
+from speaker_platform.tracking.registry import find_model
 from speaker_platform.tracking.store import Store
 from speaker_platform.tracking.versions import all_pages, find_version
 
-
-@dataclass(frozen=True)
-class Version:
-    """A registered version whose files belong to a search's run."""
-
-    name: str
-    number: str
-    aliases: tuple[str, ...]
-    source: str
-    # What the search's journal calls it. Empty if somebody registered these files by hand.
-    model: str
-
-    @property
-    def uri(self) -> str:
-        return f"models:/{self.name}/{self.number}"
+_BY_HAND = "it was registered by hand"
+_BY_A_COPY = "another copy of the search registered it"
 
 
 @dataclass
@@ -40,17 +29,29 @@ class Deletion:
 
     search: str
     search_id: str
-    # None if this home no longer has it.
-    folder: SearchFolder | None
-    is_whole_search: bool = False
+    # The folders of this home that hold it: none once it is deleted, several if its folder was copied.
+    holders: list[SearchFolder]
+    named_folders: list[SearchFolder] = field(default_factory=list)
     named_versions: set[str] = field(default_factory=set)
     versions: list[Version] = field(default_factory=list)
-    spared: list[Version] = field(default_factory=list)
+    # Each with the reason.
+    spared: dict[Version, str] = field(default_factory=dict)
     run_ids: list[str] = field(default_factory=list)
     experiment_ids: set[str] = field(default_factory=set)
     # The URIs of folders of artifacts.
     artifacts: list[str] = field(default_factory=list)
-    freed_bytes: int = 0
+
+    @property
+    def kept_folders(self) -> list[SearchFolder]:
+        return [folder for folder in self.holders if folder not in self.named_folders]
+
+    @property
+    def changed_folders(self) -> list[SearchFolder]:
+        return self.holders if self.named_versions else self.named_folders
+
+    @property
+    def is_whole_search(self) -> bool:
+        return bool(self.named_folders) and not self.kept_folders
 
 
 def plan_deletions(
@@ -58,23 +59,29 @@ def plan_deletions(
 ) -> list[Deletion]:
     """A target is a search's name, `models:/NAME/VERSION` or `models:/NAME@ALIAS`."""
     deletions: dict[str, Deletion] = {}
-    for target in targets:
+    for target in dict.fromkeys(targets):
         if target.startswith("models:/"):
             version = _named_version(client, target)
             search_id = version.tags["model_id"].partition("/")[0]
-            folder = SearchFolder.named(store.home, version.tags["search"])
-            is_here = folder.journal.exists() and _search_id(folder) == search_id
-            deletion = deletions.setdefault(search_id, Deletion(folder.name, search_id, folder if is_here else None))
-            deletion.named_versions.add(f"models:/{version.name}/{version.version}")
+            new = Deletion(version.tags["search"], search_id, folders_with_id(store.home, search_id))
+            deletions.setdefault(search_id, new).named_versions.add(f"models:/{version.name}/{version.version}")
         else:
             folder = SearchFolder.existing(store.home, target)
-            search_id = _search_id(folder)
-            deletions.setdefault(search_id or target, Deletion(target, search_id, folder)).is_whole_search = True
+            search_id = search_id_of(folder)
+            new = Deletion(target, search_id, folders_with_id(store.home, search_id) if search_id else [folder])
+            deletions.setdefault(search_id or target, new).named_folders.append(folder)
     for deletion in deletions.values():
-        if deletion.folder and deletion.folder.is_running():
-            raise PlatformError(f"the search {deletion.search} is running; first: platform stop {deletion.search}")
-        _fill_in(deletion, store, client, with_champion)
+        if deletion.is_whole_search or deletion.named_versions:
+            _fill_in(deletion, store, client, with_champion)
     return list(deletions.values())
+
+
+def freed_bytes(store: Store, client: MlflowClient, deletion: Deletion) -> int:
+    freed = sum(artifact_bytes(store, uri) for uri in deletion.artifacts)
+    freed += sum(folder_bytes(folder.path) for folder in deletion.named_folders)
+    if store.is_own and deletion.run_ids:
+        freed += bytes_of_runs(client, deletion.run_ids)
+    return freed
 
 
 def _named_version(client: MlflowClient, uri: str) -> Any:
@@ -83,74 +90,105 @@ def _named_version(client: MlflowClient, uri: str) -> Any:
     return find_version(client, uri)
 
 
-def _search_id(folder: SearchFolder) -> str:
-    """From the first line alone, so that a damaged search can be deleted too. Empty if even that is damaged."""
-    with folder.journal.open("rb") as file:
-        try:
-            return str(json.loads(file.readline())["id"])
-        except (ValueError, KeyError, TypeError):
-            return ""
-
-
 def _fill_in(deletion: Deletion, store: Store, client: MlflowClient, with_champion: bool) -> None:
     parents = _runs(client, deletion.search_id, "search", ViewType.ALL)
-    _sort_versions(deletion, [each for parent in parents for each in _versions(client, parent)], with_champion)
+    claims = [Claims.of(folder) for folder in deletion.holders]
+    if deletion.is_whole_search:
+        _refuse_another_store(deletion, store, client, claims, has_runs=bool(parents))
+    for parent in parents:
+        _refuse_another_homes_files(deletion, store, parent.info.artifact_uri)
+    _sort_versions(deletion, versions_that_need(store, client, parents), claims, with_champion)
 
-    # A version's files are its run's artifacts, so the search's own run stays for as long as one of them does.
-    nothing_is_left = not deletion.spared and (deletion.is_whole_search or deletion.folder is None)
-    if deletion.is_whole_search or nothing_is_left:
+    trials = [] if deletion.kept_folders else _trial_runs(store, client, deletion.search_id)
+    # Deleting a search takes its trials. So if a shared store still has them, the search is another home's.
+    is_elsewhere = not deletion.holders and not store.is_own and bool(trials)
+    is_in_use = bool(deletion.kept_folders) or is_elsewhere or _BY_A_COPY in deletion.spared.values()
+    if not is_in_use and (deletion.is_whole_search or not deletion.spared):
         deletion.experiment_ids = {parent.info.experiment_id for parent in parents}
-        if store.is_own:
-            deletion.run_ids = trial_runs(client, deletion.search_id)
-        else:
-            trials = _runs(client, deletion.search_id, "trial", ViewType.ACTIVE_ONLY)
-            deletion.run_ids = [run.info.run_id for run in trials]
-    if nothing_is_left:
+        deletion.run_ids = sorted(trials)
+    # A version's files are its run's artifacts, so the search's own run stays for as long as one of them does.
+    if is_in_use or deletion.spared:
+        deletion.artifacts = _unneeded_files(deletion, store, parents)
+    else:
         deletion.run_ids += [run.info.run_id for run in parents if store.is_own or run.info.lifecycle_stage == "active"]
         deletion.artifacts = [parent.info.artifact_uri for parent in parents]
-    else:
-        in_runs = tuple(f"{parent.info.artifact_uri}/models/" for parent in parents)
-        unused = {each.source for each in deletion.versions} - {each.source for each in deletion.spared}
-        deletion.artifacts = sorted(source for source in unused if source.startswith(in_runs))
-
-    deletion.freed_bytes = sum(artifact_bytes(store, uri) for uri in deletion.artifacts)
-    if deletion.is_whole_search and deletion.folder:
-        deletion.freed_bytes += folder_bytes(deletion.folder.path)
-    if store.is_own and deletion.run_ids:
-        deletion.freed_bytes += bytes_of_runs(client, deletion.run_ids)
 
 
-def _sort_versions(deletion: Deletion, versions: list[Version], with_champion: bool) -> None:
+def _refuse_another_store(
+    deletion: Deletion, store: Store, client: MlflowClient, claims: list[Claims], *, has_runs: bool
+) -> None:
+    """A search's own run outlasts its versions, and so does their model's name. A store without them never had any."""
+    for each in (each for each in claims if each.registered):
+        if not has_runs:
+            variable, uri = "MLFLOW_TRACKING_URI", store.uri
+        elif os.environ.get("MLFLOW_REGISTRY_URI") and find_model(client, each.model_name) is None:
+            variable, uri = "MLFLOW_REGISTRY_URI", os.environ["MLFLOW_REGISTRY_URI"]
+        else:
+            continue
+        raise PlatformError(
+            f"the search {deletion.search} registered its models in another store than {store.without_secrets(uri)}, "
+            f"so nothing was deleted. Set {variable} as it was for the search, or unset it for the home's own store. "
+            f"If that store is gone, remove the folder {deletion.named_folders[0].path}."
+        )
+
+
+def _refuse_another_homes_files(deletion: Deletion, store: Store, uri: str) -> None:
+    """Homes that share a database also share the first one's artifacts, so what only this home has there may go."""
+    if (found := in_another_home(store, uri)) is None:
+        return
+    other, inside = found
+    if folders_with_id(other, deletion.search_id) or (store.home.root / inside).exists():
+        raise PlatformError(
+            f"in {store.public_uri}, the models of {deletion.search} belong to another home, {other.root}, so nothing "
+            "was deleted. Unset MLFLOW_TRACKING_URI to delete this home's, or set PLATFORM_HOME to the other."
+        )
+
+
+def _sort_versions(deletion: Deletion, versions: list[Version], claims: list[Claims], with_champion: bool) -> None:
     """Into those that go and those that are spared."""
     for version in versions:
-        is_named, may_go = version.uri in deletion.named_versions, with_champion or not version.aliases
-        if is_named and not may_go:
-            raise PlatformError(
-                f"{version.uri} is models:/{version.name}@{version.aliases[0]}. "
-                "Promote another version first, or add --with-champion."
-            )
-        if is_named or (deletion.is_whole_search and version.model and may_go):
+        is_protected = bool(version.aliases) and not with_champion
+        if version.uri in deletion.named_versions:
+            if is_protected:
+                raise PlatformError(
+                    f"{version.uri} is models:/{version.name}@{version.aliases[0]}. "
+                    "Promote another version first, or add --with-champion."
+                )
             deletion.versions.append(version)
+        elif not deletion.is_whole_search:
+            deletion.spared[version] = "it was not named"
+        elif not version.model:
+            deletion.spared[version] = _BY_HAND
+        elif not any(each.has(version.model, version.choice) for each in claims):
+            deletion.spared[version] = _BY_A_COPY
+        elif is_protected:
+            deletion.spared[version] = f"it is {' and '.join(version.aliases)}; --with-champion deletes it too"
         else:
-            deletion.spared.append(version)
+            deletion.versions.append(version)
     if unfound := deletion.named_versions - {version.uri for version in deletion.versions}:
         raise PlatformError(f"the run that made {min(unfound)} is gone from MLflow; delete the version in MLflow's UI")
+
+
+def _unneeded_files(deletion: Deletion, store: Store, parents: list[Any]) -> list[str]:
+    """The folders of the versions that go, but for any that a spared version needs."""
+    unneeded = []
+    for source in sorted({version.source for version in deletion.versions}):
+        is_in_run = any(source.startswith(f"{parent.info.artifact_uri}/models/") for parent in parents)
+        is_needed = any(
+            lies_in(store, each.source, source) or lies_in(store, source, each.source) for each in deletion.spared
+        )
+        if is_in_run and not is_needed:
+            unneeded.append(source)
+    return unneeded
+
+
+def _trial_runs(store: Store, client: MlflowClient, search_id: str) -> list[str]:
+    if store.is_own:
+        return trial_runs(client, search_id)
+    return [run.info.run_id for run in _runs(client, search_id, "trial", ViewType.ACTIVE_ONLY)]
 
 
 def _runs(client: MlflowClient, search_id: str, kind: str, view: int) -> list[Any]:
     experiments = [each.experiment_id for each in all_pages(partial(client.search_experiments, ViewType.ALL))]
     query = f"tags.search_id = '{search_id}' AND tags.kind = '{kind}'"
     return list(all_pages(partial(client.search_runs, experiments, query, view)))
-
-
-def _versions(client: MlflowClient, parent: Any) -> list[Version]:
-    versions = []
-    for found in all_pages(partial(client.search_model_versions, f"run_id = '{parent.info.run_id}'")):
-        # Only this call gives the aliases.
-        version = client.get_model_version(found.name, found.version)
-        source = client.get_model_version_download_uri(version.name, version.version)
-        # A copy that was made in MLflow has the original's tags, and names the original as its source.
-        is_original = standing_of(version) and version.source == source
-        model = version.tags["model_id"].partition("/")[2] if is_original else ""
-        versions.append(Version(version.name, str(version.version), tuple(sorted(version.aliases)), source, model))
-    return sorted(versions, key=lambda version: (version.name, int(version.number)))
