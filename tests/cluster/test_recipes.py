@@ -29,7 +29,6 @@ def test_a_slurm_job_uses_its_nodes_is_saved_at_the_time_limit_and_resumes(platf
         "PATH": f"{platform.folder}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(CHECKOUT / "tests/intercepting"),
         "OUTSIDE_CALLS_FILE": str(calls),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "PLATFORM_PYTHON": sys.executable,
         "SLURM_JOB_ID": "7",
         "SLURMD_NODENAME": "first",
