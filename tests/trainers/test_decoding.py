@@ -92,6 +92,27 @@ def test_channels_that_do_not_cancel_give_their_mean(other):
     assert np.array_equal(decode(encode(frames, "WAV", subtype="FLOAT")).samples, frames.mean(axis=1))
 
 
+_BUZZ = sum(0.03 * np.sin(2 * np.pi * 130 * n * np.arange(48_000) / 16_000 + n * n) for n in range(1, 16))
+_TONE = 0.4 * np.sin(2 * np.pi * 1000 * np.arange(48_000) / 16_000)
+_NOISE = np.random.default_rng(1).normal(0, 0.15, (2, 48_000))
+
+
+@pytest.mark.parametrize(
+    ("channels", "kept"),
+    [
+        pytest.param([_BUZZ + _TONE, -_BUZZ + _TONE], [0], id="inverted under a louder tone"),
+        pytest.param([_BUZZ + _NOISE[0], -_BUZZ + _NOISE[1]], [0], id="inverted under louder noise"),
+        pytest.param([_NOISE[0], _BUZZ, _NOISE[1], -_BUZZ], [0, 1, 2], id="one inverted pair among four"),
+        pytest.param([_BUZZ + _NOISE[0], _BUZZ + _NOISE[1]], [0, 1], id="noisy"),
+        pytest.param([_NOISE[0], np.roll(_NOISE[0], 16)], [0, 1], id="microphones apart"),
+        pytest.param([_BUZZ, _NOISE[0] / 10 - _BUZZ / 10], [0, 1], id="a faint inverted echo"),
+    ],
+)
+def test_only_an_inverted_channel_is_left_out_of_the_mean(channels, kept):
+    frames = np.column_stack(channels).astype(np.float32)
+    assert np.allclose(decode(encode(frames, "WAV", subtype="FLOAT")).samples, frames[:, kept].mean(axis=1), atol=1e-6)
+
+
 @pytest.mark.parametrize("codec", ["flac", "wavpack"])
 def test_each_of_eight_channels_can_be_chosen(codec):
     frames = np.outer(sweep(), np.arange(1, 9) / 8)

@@ -9,6 +9,7 @@ import av
 import numpy as np
 import pytest
 import scipy.signal
+import soundfile
 import soxr
 
 from speaker_trainers.audio.decoding import UnusableAudio, decode
@@ -61,6 +62,20 @@ def test_a_wav_whose_sizes_were_never_written_is_read_to_its_end(whole_size, dat
     content[4:8], content[40:44] = whole_size.to_bytes(4, "little"), data_size.to_bytes(4, "little")
     assert np.array_equal(decode(bytes(content)).samples, decode(finished).samples)
     assert np.array_equal(decode(bytes(content), start=1).samples, decode(finished, start=1).samples)
+
+
+@pytest.mark.parametrize("updated", [False, True], ids=["no size", "the first buffer's size"])
+@pytest.mark.parametrize("subtype", ["PCM_16", "FLOAT", "ULAW"])
+@pytest.mark.parametrize("kind", ["WAV", "W64", "AIFF", "AU"])
+def test_the_file_of_a_recorder_that_was_killed_is_read_to_its_end(tmp_path, kind, subtype, updated):
+    with soundfile.SoundFile(path := tmp_path / "take", "w", 16_000, 1, subtype, format=kind) as file:
+        file.write(sweep())
+        content = path.read_bytes()
+    if updated:
+        beginning = by_sndfile(sweep()[:1024], kind, subtype=subtype)
+        content = beginning + path.read_bytes()[len(beginning) :]
+    assert np.array_equal(decode(content).samples, decode(path).samples)
+    assert np.array_equal(decode(content, start=1).samples, decode(path, start=1).samples)
 
 
 def test_an_rf64_whose_sizes_were_never_written_is_read_to_its_end():

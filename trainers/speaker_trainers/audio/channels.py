@@ -9,20 +9,25 @@ _FRAMES_EXAMINED = 32
 # Unrelated channels keep all of their power when added, and equal ones gain.
 _LEAST_POWER_KEPT = 0.5
 _SECONDS_TO_CHANGE = 1.0
+# Two channels share a frequency where adding them could gain or lose this much of their power there.
+_LEAST_POWER_SHARED = 0.5
+# Microphones that stand apart are out of phase at some of the frequencies that they share, but not at most.
+_OPPOSITE_PHASE = np.radians(150)
+_LEAST_SHARE_OPPOSITE = 2 / 3
+_FEWEST_OPPOSITE = 4
 
 
 class Mixer:
     """Mixes down the consecutive blocks of one recording.
 
     It takes the mean of the channels, unless they cancel each other, as they do when one was wired the wrong way
-    round. They then carry the same sound, and one of them is taken.
+    round. They then carry the same sound, and the mean is of those that do not cancel.
     """
 
     def __init__(self, rate: int) -> None:
         self._rate = rate
-        self._has_chosen = False
-        # None for the mean.
-        self._channel: int | None = None
+        self._channels = 0
+        self._kept: list[int] = []
 
     def mix(self, block: np.ndarray) -> np.ndarray:
         """From [frames, channels]."""
@@ -34,24 +39,40 @@ class Mixer:
 
     def _mix_several(self, block: np.ndarray) -> np.ndarray:
         frames, channels = block.shape
-        if not self._has_chosen or frames >= _SECONDS_TO_CHANGE * self._rate:
-            self._has_chosen, self._channel = True, self._choose(block)
-        if self._channel is not None and self._channel < channels:
-            return block[:, self._channel]
+        if channels != self._channels or frames >= _SECONDS_TO_CHANGE * self._rate:
+            self._channels, self._kept = channels, self._choose(block)
+        first, *others = self._kept
+        if not others:
+            return block[:, first]
         # Several times as fast as `mean` along so short an axis.
-        total = block[:, 0] + block[:, 1]
-        for channel in range(2, channels):
+        total = block[:, first] + block[:, others[0]]
+        for channel in others[1:]:
             total += block[:, channel]
-        total /= channels
+        total /= len(self._kept)
         return total
 
-    def _choose(self, block: np.ndarray) -> int | None:
+    def _choose(self, block: np.ndarray) -> list[int]:
         spectra = _speech_spectra(block, self._rate)
         powers = np.square(np.abs(spectra)).sum(axis=(0, 2))
-        if np.square(np.abs(spectra.sum(axis=1))).sum() >= _LEAST_POWER_KEPT * powers.sum():
-            return None
-        # The first strong one: the very strongest could change from block to block, and the sign with it.
-        return int(np.argmax(powers >= powers.max() / 2))
+        if np.square(np.abs(spectra.sum(axis=1))).sum() < _LEAST_POWER_KEPT * powers.sum():
+            # The first strong one: the very strongest could change from block to block, and the sign with it.
+            return [int(np.argmax(powers >= powers.max() / 2))]
+        # Turning a channel over instead of leaving it out would erase the speech if only a noise was inverted.
+        inverted, kept = _inverted_pairs(spectra), list[int]()
+        for channel in range(block.shape[1]):
+            if not inverted[channel, kept].any():
+                kept.append(channel)
+        return kept
+
+
+def _inverted_pairs(spectra: np.ndarray) -> np.ndarray:
+    """[channels, channels]. Frequencies are counted, not weighed, so a loud tone or noise cannot hide the speech."""
+    by_frequency = spectra.transpose(2, 1, 0)
+    cross = by_frequency @ by_frequency.conj().transpose(0, 2, 1)
+    powers = np.diagonal(cross, axis1=1, axis2=2).real
+    shared = 2 * np.abs(cross) > _LEAST_POWER_SHARED * (powers[:, :, None] + powers[:, None, :])
+    opposite = (shared & (np.abs(np.angle(cross)) > _OPPOSITE_PHASE)).sum(axis=0)
+    return np.asarray(opposite >= np.maximum(_LEAST_SHARE_OPPOSITE * shared.sum(axis=0), _FEWEST_OPPOSITE))
 
 
 def _speech_spectra(block: np.ndarray, rate: int) -> np.ndarray:

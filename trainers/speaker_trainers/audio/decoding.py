@@ -14,7 +14,7 @@ import xxhash
 
 from speaker_trainers.audio.channels import Mixer
 from speaker_trainers.audio.faults import NoSound, UnusableAudio
-from speaker_trainers.audio.headers import read_first_bytes, settle_wav_size
+from speaker_trainers.audio.headers import read_first_bytes, settle_size
 from speaker_trainers.audio.pieces import collect, in_pieces
 from speaker_trainers.audio.sndfile import open_with_sndfile
 from speaker_trainers.audio.source import SourceFile, open_source
@@ -104,6 +104,11 @@ def sample_rate(source: Path | bytes) -> int:
         return track.rate
 
 
+def channel_count(source: Path | bytes) -> int:
+    with _open_track(source, 0.0) as track:
+        return track.channels
+
+
 def is_decodable(path: Path) -> bool:
     """Whether a file begins with sound, or silence, in a format that is read."""
     try:
@@ -125,7 +130,7 @@ def _open_track(source: Path | bytes, start: float) -> Iterator[Track]:
 
 def _track_in(file: SourceFile, start: float) -> Track:
     first_bytes = read_first_bytes(file)
-    settle_wav_size(file, first_bytes)
+    settle_size(file, first_bytes)
     if track := open_with_sndfile(file, first_bytes, start):
         return track
     from speaker_trainers.audio.ffmpeg import FfmpegTrack  # A corpus of WAV files is spared the import.

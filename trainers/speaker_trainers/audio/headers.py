@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Literal
 
 from speaker_trainers.audio.faults import UnusableAudio
 from speaker_trainers.audio.source import SourceFile
@@ -11,6 +12,10 @@ _UNKNOWN_SIZE = 0x7E000000
 _UNKNOWN_LONG_SIZE = 1 << 62
 _MP3_IN_WAV = b"\x55\x00"
 _WAVE64_DATA = b"data\xf3\xac\xd3\x11"
+_WAVE64_CHUNK_HEADER = 24
+_AU_UNKNOWN_SIZE = b"\xff" * 4
+# The chunks that hold the samples in WAV and AIFF, and the size that each has with no samples in it.
+_SAMPLE_CHUNKS = {b"data": 0, b"SSND": 8}
 _FIRST_BYTES = 1024
 _MOST_CHUNKS = 100
 _LONGEST_OGG_PAGE = 65_307
@@ -37,18 +42,23 @@ def is_cut_short(present: int, promised: int) -> bool:
     return present < 0.99 * promised and promised < _UNKNOWN_SIZE
 
 
-def settle_wav_size(file: SourceFile, first: bytes) -> None:
-    """Refuses a WAV file that is shorter than it says, and supplies the size that its recorder never wrote."""
+def settle_size(file: SourceFile, first: bytes) -> None:
+    """Refuses a file of plain samples that is shorter than it says, and supplies a size that was never written."""
     if first.startswith(b"RIFF"):
-        _settle_size(file, first)
+        _settle_chunks(file, first, "little")
+    elif first.startswith((b"RIFX", b"FORM")):
+        _settle_chunks(file, first, "big")
+    elif first.startswith(b".snd"):
+        start, size = int.from_bytes(first[4:8], "big"), int.from_bytes(first[8:12], "big")
+        if _goes_on(file, start, size):
+            file.replace(8, _AU_UNKNOWN_SIZE)
     elif first.startswith(b"RF64"):
         if _is_unknown_long_size(file, first[20:28]):
             for name, start, _ in _chunks(file):
                 if name == b"data":
                     file.replace(28, (file.size - start).to_bytes(8, "little"))
-    elif first.startswith(b"riff") and _is_unknown_long_size(file, first[16:24]) and _WAVE64_DATA in first:
-        chunk = first.index(_WAVE64_DATA)
-        file.replace(chunk + 16, (file.size - chunk).to_bytes(8, "little"))
+    elif first.startswith(b"riff"):
+        _settle_wave64(file, first)
 
 
 def holds_mp3(file: SourceFile, first: bytes) -> bool:
@@ -82,35 +92,51 @@ def _id3_size(first: bytes) -> int:
     return 10 + sum(byte << 7 * (3 - place) for place, byte in enumerate(first[6:10]))
 
 
-def _chunks(file: SourceFile) -> Iterator[tuple[bytes, int, int]]:
-    """The name, the content's start and the size of each chunk of a WAV file, up to that of the samples."""
+def _chunks(file: SourceFile, order: Literal["little", "big"] = "little") -> Iterator[tuple[bytes, int, int]]:
+    """The name, the content's start and the size of each chunk of a WAV or AIFF file, up to that of the samples."""
     position = 12
     for _ in range(_MOST_CHUNKS):
         header = file.read_at(position, 8)
         if len(header) < 8:
             return
-        name, size = header[:4], int.from_bytes(header[4:], "little")
+        name, size = header[:4], int.from_bytes(header[4:], order)
         yield name, position + 8, size
-        if name == b"data":
+        if name in _SAMPLE_CHUNKS:
             return
         position += 8 + size + size % 2
 
 
-def _settle_size(file: SourceFile, first: bytes) -> None:
-    for name, start, size in _chunks(file):
-        if name != b"data":
+def _settle_chunks(file: SourceFile, first: bytes, order: Literal["little", "big"]) -> None:
+    for name, start, size in _chunks(file, order):
+        if name not in _SAMPLE_CHUNKS:
             continue
         present = file.size - start
         if is_cut_short(present, size):
             raise UnusableAudio("truncated")
         # Some recorders leave a size of 0, and some that of their first buffer, here and for the whole file.
-        ends_with_data = int.from_bytes(first[4:8], "little") + 8 <= start + size + 1
-        if present > 2 * size and (size == 0 or ends_with_data) and _holds_samples(file, start + size):
-            file.replace(start - 4, min(present, 0xFFFFFFFF).to_bytes(4, "little"))
+        ends_with_data = int.from_bytes(first[4:8], order) + 8 <= start + size + 1
+        if (size <= _SAMPLE_CHUNKS[name] or ends_with_data) and _goes_on(file, start, size):
+            file.replace(4, min(file.size - 8, 0xFFFFFFFF).to_bytes(4, order))
+            file.replace(start - 4, min(present, 0xFFFFFFFF).to_bytes(4, order))
 
 
-def _holds_samples(file: SourceFile, start: int) -> bool:
-    """Whether the rest of the file is neither a tag nor the zeros that pad it to a disk's block."""
+def _settle_wave64(file: SourceFile, first: bytes) -> None:
+    """Its sizes count the chunks' own headers."""
+    is_unknown = _is_unknown_long_size(file, first[16:24])
+    if (chunk := first.find(_WAVE64_DATA)) < 0:
+        return
+    size = int.from_bytes(first[chunk + 16 : chunk + _WAVE64_CHUNK_HEADER], "little")
+    ends_with_data = int.from_bytes(first[16:24], "little") <= chunk + size
+    if is_unknown or (ends_with_data and _goes_on(file, chunk, size)):
+        file.replace(16, file.size.to_bytes(8, "little"))
+        file.replace(chunk + 16, (file.size - chunk).to_bytes(8, "little"))
+
+
+def _goes_on(file: SourceFile, start: int, size: int) -> bool:
+    """Whether far more follows than the stated size, and is neither a tag nor the zeros that pad a disk's block."""
+    if file.size - start <= 2 * size:
+        return False
+    start += size
     rest = file.read_at(start, 1 << 16)
     is_padding = start + len(rest) == file.size and not any(rest)
     return not is_padding and not _CHUNK_OR_TAG.match(rest)
