@@ -109,6 +109,18 @@ def test_ranges_in_the_age_column_are_groups_and_a_mixture_says_what_was_used(ta
     assert any("The task age uses only the exact ages" in note for note in mostly_exact.notes)
 
 
+def test_a_stray_group_among_exact_ages_leaves_the_decades(table, load_table):
+    corpus = load_table(table.assign(age=table["age"].mask(table.index == 0, "60+")), ["age_group"])
+    assert corpus.labels["age_group"].value_counts().to_dict() == {"thirties": 30, "twenties": 26, "forties": 3}
+    assert any("the age groups are decades" in note for note in corpus.notes)
+    assert any("1 clip fits none of --age-groups and is masked (60 and over)" in note for note in corpus.notes)
+
+
+def test_an_exact_age_outside_the_corpus_s_own_groups_is_counted(table, load_table):
+    ages = table["age"].map(lambda age: "18-29" if int(age) < 30 else "30-39" if int(age) < 40 else age)
+    assert any("The exact age of 3 clips falls in no" in note for note in load_table(table.assign(age=ages)).notes)
+
+
 def test_a_model_is_tested_with_its_own_spelling_of_the_groups(table, root, home):
     table.to_csv(root / "clips.csv")
     request = CorpusRequest(name="csv", data={"csv": root})

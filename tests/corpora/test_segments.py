@@ -1,17 +1,23 @@
 """Where a clip starts and ends, under any tool's names and in any spelling."""
 
 import datetime
+import gzip
+import json
 import math
 
+import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from corpora.layouts import write_audio, write_lines
 from speaker_platform.corpora.listing import read_listing
 from speaker_platform.corpora.segments import UNREADABLE, parse_duration, parse_times
+from speaker_platform.corpora.usable import keep_usable
 from speaker_platform.errors import PlatformError
+from speaker_platform.prediction.inputs import find_inputs
 
 WHOLE = [-1, -1]
 
@@ -35,7 +41,25 @@ def bounds(root, home):
         ("path,offset,duration", "0.5,1.75", [0.5, 2.25]),
         ("path,start,duration", "0.5,1.75", [0.5, 2.25]),
         ("path,start,end,duration", "0.5,2.25,3", [0.5, 2.25]),
-        ("path,end,duration", "2.25,1.75", [0.5, 2.25]),
+        ("path,end,duration", "2.25,1.75", [-1, 2.25]),
+        ("path,start,length", "0.5,2", [0.5, -1]),
+        ("path,start,duration", "0.5,3", [0.5, -1]),
+        ("path,start,duration", "811.2,3", WHOLE),
+        ("path,start,t1,sample_rate", "0.5,2,8000", [0.5, -1]),
+        ("path,start,end,onset,t1", "0.5,2.25,1,2", [0.5, 2.25]),
+        ("path,offset,length", "0.5,1.75", [0.5, 2.25]),
+        ("path,onset,duration", "0.5,1.75", [0.5, 2.25]),
+        ("path,from,to", "0.5,2.25", [0.5, 2.25]),
+        ("path,starts,ends", "0.5,2.25", [0.5, 2.25]),
+        ("path,stime,etime", "0.5,2.25", [0.5, 2.25]),
+        ("path,tbeg,tdur", "0.5,1.75", [0.5, 2.25]),
+        ("path,offset_in_file,duration", "0.5,1.75", [0.5, 2.25]),
+        ("path,start,duration_samples", "0.5,14000", [0.5, 2.25]),
+        ("path,t1", "2", WHOLE),
+        ("path,onset", "2", WHOLE),
+        ("path,from,duration", "2019,3", WHOLE),
+        ("path,start_time", "14:30", WHOLE),
+        ("path,start_year,english_start_age,dc_offset,duration", "2019,7,0.1,3", WHOLE),
         ("path,onset,offset", "0.5,2.25", [0.5, 2.25]),
         ("path,Start Time (s),End Time (s)", "0.5,2.25", [0.5, 2.25]),
         ("path,startTime,endTime", "0.5,2.25", [0.5, 2.25]),
@@ -67,6 +91,13 @@ def test_conventions(bounds, header, cells, expected):
         ("path,start,duration_frames", "0.5,175", "duration_frames"),
         ("path,word_start", "0.5", "word_start.*--not-segments word_start"),
         ("path,start,end,offset", "0.5,2.25,1", r"offset \(1\).*start already gives the start"),
+        ("path,speech_onset,speech_offset", "1,2", r"speech_onset \(1\)"),
+        ("path,vadStart,vadEnd", "1,2", "vadstart"),
+        ("path,speech_offset,duration", "1,2", "speech_offset"),
+        ("path,start,speech_duration", "1,2", "speech_duration.*--column duration=speech_duration"),
+        ("path,offset,num_samples", "1,8000", "num_samples"),
+        ("path,end_time,duration", "2,1", "only end_time would cut it"),
+        ("path,start,length", "0,1\ncall.wav,1,1", "only start would cut it"),
         ("path,start,stop", "4000,18000", "too large to be seconds"),
     ],
 )
@@ -98,6 +129,70 @@ def test_a_call_is_never_used_whole_under_both_its_speakers(root, home):
     assert read_listing(root / "clips.csv", home)["channel"].tolist() == [0, 1]
     write_lines(root / "clips.csv", ["path,speaker,channel", "anna.wav,anna,A", "ben.wav,ben,B"])
     assert read_listing(root / "clips.csv", home)["channel"].isna().all()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "advice"),
+    [
+        ({"timestamp": [0, 2], "words": ["hi"]}, {"timestamp": [2, 4], "words": ["so"]}, "column timestamp may"),
+        ({"segments": [{"start": 0, "end": 2}]}, {"segments": [{"start": 2, "end": 4}]}, "column segments may"),
+        ({"when": "0.0-2.0", "score": 1}, {"when": "2.0-4.0", "score": 2}, "column when may"),
+        ({"party": "A"}, {"party": "B"}, "--column channel=party"),
+        ({"channel_id": 0}, {"channel_id": 1}, "--column channel=channel_id"),
+        ({"start": 0, "end": 4, "role": "agent"}, {"start": 0, "end": 4, "role": "caller"}, "differ in role"),
+        ({}, {}, "its own start and end, or channel"),
+    ],
+)
+def test_the_same_audio_under_several_speakers_is_refused_with_the_likely_column(root, home, first, second, advice):
+    rows = [{"audio_filepath": "call.wav", "label": name, **row} for name, row in [("anna", first), ("ben", second)]]
+    write_lines(root / "calls.jsonl", map(json.dumps, rows))
+    with pytest.raises(PlatformError, match=rf"line 1: the same audio of call.wav .*\(anna, ben\).*{advice}"):
+        read_listing(root / "calls.jsonl", home)
+
+
+def test_one_file_under_two_speakers_among_many_is_not_refused(root, home):
+    write_lines(root / "clips.csv", ["path,speaker", "1.wav,anna", "1.wav,ben", "2.wav,cem", "2.wav,Cem", "3.wav,dan"])
+    assert len(read_listing(root / "clips.csv", home)) == 5
+
+
+@pytest.mark.parametrize(("left", "right"), [("left", "Right"), ("A", "B")])
+def test_a_side_is_a_channel_where_the_file_is_stereo(root, home, left, right):
+    write_audio(root / "mono.wav")
+    for name in ("1.wav", "2.wav"):
+        soundfile.write(root / name, np.zeros((800, 2)), 8000)
+    write_lines(root / "clips.csv", ["path,channel", f"1.wav,{left}", f"2.wav,{right}", f"mono.wav,{right}"])
+    assert read_listing(root / "clips.csv", home)["channel"].fillna(-1).tolist() == [0, 1, -1]
+
+
+def test_the_columns_that_cut_are_named_in_a_note_and_when_clips_fail(table, load_table, root, home):
+    corpus = load_table(table.assign(t0="1", t1="2"))
+    assert corpus.notes[0].endswith("cut from their files by t0 and t1.")
+    assert "by t0 and t1" in find_inputs([root / "clips.csv"], home).note
+    checks = pd.DataFrame({"key": "", "sound": "", "seconds": 0, "problem": "truncated"}, index=corpus.clips.index)
+    with pytest.raises(PlatformError, match="--not-segments t0,t1"):
+        keep_usable(corpus, checks)
+    with pytest.raises(PlatformError, match="--not-segments t0,t1"):
+        load_table(table.assign(t0="2", t1="1"))
+    assert load_table(table.assign(t0="2", t1="1"), not_segments=["t0", "t1"]).clips["start"].isna().all()
+
+
+def test_a_table_of_speakers_cannot_give_segments(table, load_table, tmp_path):
+    write_lines(people := tmp_path / "people.csv", ["speaker,accent,start,end,channel", "s0,north,0,1,1"])
+    with pytest.raises(PlatformError, match=r"people.csv has start, end, channel"):
+        load_table(table, speakers={"csv": people})
+    corpus = load_table(table, speakers={"csv": people}, not_segments=["start", "end", "channel"])
+    assert corpus.clips["accent"].count() == 3
+
+
+def test_a_listing_advises_only_options_that_exist(root, home):
+    write_lines(root / "wav.scp", ["u1 sox 1.wav -t wav - trim 0 2 |"])
+    assert "`platform corpus --run-pipes --manifest`" in read_listing(root / "wav.scp", home)["problem"].iloc[0]
+
+
+def test_a_gzip_file_may_not_expand_without_limit(root, home):
+    (root / "clips.jsonl.gz").write_bytes(gzip.compress(b" " * 1_000_000) * 60)
+    with pytest.raises(PlatformError, match="expands to over 50 MB"):
+        read_listing(root / "clips.jsonl.gz", home)
 
 
 def test_the_user_can_say_what_a_column_is(table, load_table):

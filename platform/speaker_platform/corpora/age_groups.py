@@ -12,6 +12,8 @@ from speaker_platform.corpora.text import fold, map_distinct
 OLDEST = 120
 # The groups as they are without --age-groups, which must change neither the split nor what --ages keeps.
 DEFAULT_AGE_GROUP = "_default_age_group"
+# Whether a clip was given a group and no exact age, even if that group is masked.
+HAS_ONLY_A_GROUP = "_has_only_a_group"
 
 # A group runs from its first age up to, not including, its second.
 Span = tuple[float, float]
@@ -62,9 +64,15 @@ def age_spans(ages: pd.Series, groups: pd.Series) -> tuple[pd.Series, pd.Series]
     return ages.fillna(least), ages.fillna(limit - 0.01)
 
 
+def has_own_groups(ages: pd.Series, given: pd.Series) -> bool:
+    """Whether the given groups are not all decades, and most clips with any kind of age have one."""
+    only_exact = (ages.notna() & given.isna()).sum()
+    return bool(given.count() > only_exact and not given.dropna().isin(DECADES).all())
+
+
 def derive_age_groups(ages: pd.Series, given: pd.Series, scheme: AgeGroups) -> pd.Series:
     """Missing where the age lies outside every group, or a given group straddles two."""
-    if scheme == "decades" and not given.dropna().isin(DECADES).all():
+    if scheme == "decades" and has_own_groups(ages, given):
         return given.fillna(_in_own_groups(ages, given))
     least, greatest = age_spans(ages, given)
     groups = given.mask(given.notna())

@@ -55,6 +55,8 @@ class Corpus:
     supplied_test_speakers: frozenset[str] = frozenset()
     # The user's own tables that it was read from.
     tables: tuple[Path, ...] = ()
+    # Their columns that say where clips start and end.
+    cut_by: tuple[str, ...] = ()
     # The file and line that list each clip, by utterance, for faults that are found later.
     places: pd.Series = field(default_factory=lambda: pd.Series(dtype=str))
     needs_a_task: bool = True

@@ -9,7 +9,8 @@ from speaker_platform.corpora.folders import AUDIO_ENDINGS, files_by_depth
 from speaker_platform.corpora.readers.clip_tables.finding import candidates
 from speaker_platform.corpora.readers.clip_tables.reading import INNER_NAME, read_clips
 from speaker_platform.corpora.readers.kaldi import read_directory
-from speaker_platform.corpora.readers.reader import Source
+from speaker_platform.corpora.readers.kaldi_pipes import NEEDS_RUN_PIPES
+from speaker_platform.corpora.readers.reader import Reading, Source
 from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.segments import parse_segments
 from speaker_platform.corpora.speakers import one_spelling
@@ -18,6 +19,8 @@ from speaker_platform.corpora.tables.files import ARROW_ENDINGS, TABLE_ENDINGS, 
 from speaker_platform.corpora.text import excerpt
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
+
+_PIPE_NOT_RUN = "a piped command, which is not run here; give the table from `platform corpus --run-pipes --manifest`"
 
 
 def is_listing(path: Path) -> bool:
@@ -34,15 +37,17 @@ def read_listing(path: Path, home: Home) -> pd.DataFrame:
 
     `path` is the file to decode and `name` what to call it. `speaker` is empty where none is given. `start`, `end`
     and `channel` are numbers or NaN. `problem` says why the row cannot be used and where it stands, or is empty.
+    `attrs["notes"]` says how the table was read.
     """
     if not path.is_dir():
         require_real_file(path)
     path = resolved(path)
     source = Source(path, CorpusRequest(name="csv"), home)
     if path.name.lower() == "wav.scp":
-        clips = parse_segments(read_directory(path.parent, source).fillna(""))
+        reading = Reading(parse_segments(read_directory(path.parent, source).fillna("")))
     else:
-        clips = read_clips(source).clips
+        reading = read_clips(source)
+    clips = reading.clips
     if clips.empty:
         raise PlatformError(f"{path} lists no files.")
     lacking = [name for name in ("speaker", INNER_NAME, UNWANTED) if name not in clips]
@@ -50,12 +55,15 @@ def read_listing(path: Path, home: Home) -> pd.DataFrame:
     clips = with_problem(clips, clips[UNWANTED] != "", clips[UNWANTED])
     clips = with_problem(clips, clips["path"] == "", "no audio path")
     clips = with_problem(clips, clips["path"].str.contains("\0", regex=False), "impossible audio path", clips["path"])
+    clips[PROBLEM] = clips[PROBLEM].replace(NEEDS_RUN_PIPES, _PIPE_NOT_RUN)
     faulty = clips[clips[PROBLEM] != ""]
     details = faulty[PLACE].mask(faulty[VALUE] != "", faulty[PLACE] + ": " + faulty[VALUE].map(excerpt).astype(str))
     segments = clips[["start", "end", "channel"]].mask(clips[PROBLEM] != "", axis="index")
-    return clips[["path"]].assign(
+    listed = clips[["path"]].assign(
         name=clips["path"].mask(clips[INNER_NAME] != "", f"{path}/" + clips[INNER_NAME]),
         speaker=one_spelling(clips["speaker"]),
         **segments,
         problem=(faulty[PROBLEM] + " (" + details + ")").reindex(clips.index, fill_value=""),
     )
+    listed.attrs["notes"] = reading.notes
+    return listed

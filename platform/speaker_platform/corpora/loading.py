@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from speaker_platform.corpora.age_groups import DEFAULT_AGE_GROUP, parse_age_group
+from speaker_platform.corpora.age_groups import HAS_ONLY_A_GROUP, parse_age_group
 from speaker_platform.corpora.corpus import COLUMNS, PLACE, Corpus, column_of
 from speaker_platform.corpora.labels import expectation
 from speaker_platform.corpora.locations import last_given, locate, remember
@@ -106,6 +106,7 @@ def _read(
         left_out=pd.concat([part.left_out for part in in_order]),
         masked=all_masked,
         tables=tuple(table for part in in_order for table in part.tables),
+        cut_by=tuple(dict.fromkeys(column for part in in_order for column in part.cut_by)),
     )
 
 
@@ -149,7 +150,7 @@ def _default_tasks(parts: dict[str, Part]) -> tuple[str, ...]:
 
 
 def _with_only_a_group(part: Part) -> int:
-    return int((part.clips["age"].isna() & part.clips[DEFAULT_AGE_GROUP].notna()).sum())
+    return int(part.clips[HAS_ONLY_A_GROUP].sum())
 
 
 def _mixed_age_notes(name: str, part: Part, tasks: Sequence[str]) -> list[str]:
@@ -157,9 +158,9 @@ def _mixed_age_notes(name: str, part: Part, tasks: Sequence[str]) -> list[str]:
     if not (exact and grouped and {"age", "age_group"} & set(tasks)):
         return []
     if "age" in tasks:
-        used = "The task age uses only the exact ages; --tasks age_group would use both."
+        used = "The task age uses only the exact ages; --tasks age_group would use both, where they fit a group."
     else:
-        used = "The task age_group uses both, with each exact age in its group; --tasks age would use only the exact."
+        used = "The task age_group uses both, where they fit a group; --tasks age would use only the exact ages."
     return [f"{name}: an exact age is given for {counted(exact, 'clip')}, and only a group for {grouped:,}. {used}"]
 
 

@@ -12,6 +12,7 @@ from speaker_platform.corpora.text import fold, map_distinct
 
 # Being negative, it makes impossible whatever it is added to or divided by.
 UNREADABLE = -math.inf
+IMPOSSIBLE_SEGMENT = "impossible start, end or channel"
 
 _NUMBER = r"\d{1,15}(?:[.,]\d{1,20})?(?:e-\d\d?)?"
 _CLOCK = re.compile(r"(?:(\d{1,6}) days?,? )?(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d(?:[.,]\d{1,20})?)")
@@ -72,7 +73,14 @@ def with_segments(
         for row in written[impossible].to_dict("records")
     ]
     shown = pd.Series(values, index=clips.index[impossible], dtype=str)
-    return with_problem(clips, impossible, "impossible start, end or channel", shown)
+    return with_problem(clips, impossible, IMPOSSIBLE_SEGMENT, shown)
+
+
+def cut_advice(columns: Sequence[str]) -> str:
+    """A sentence to append where clips fail that these columns have cut."""
+    if not columns:
+        return ""
+    return f" Clips are cut by {' and '.join(columns)}; to use whole files, pass --not-segments {','.join(columns)}."
 
 
 def _is_no_time(text: str) -> bool:

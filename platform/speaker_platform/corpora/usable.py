@@ -5,6 +5,7 @@ from dataclasses import replace
 import pandas as pd
 
 from speaker_platform.corpora.corpus import SOUND, Corpus, leave_out
+from speaker_platform.corpora.segments import cut_advice
 from speaker_platform.corpora.splits.joining import join_speakers
 from speaker_platform.corpora.tasks import settle_tasks
 from speaker_platform.corpora.text import counted, printable, some
@@ -37,12 +38,18 @@ def keep_usable(corpus: Corpus, checks: pd.DataFrame) -> Corpus:
     if len(unusable):
         by_reason = sorted(unusable.groupby("reason")["path"], key=lambda each: -len(each[1]))
         reasons = some((f"{len(paths):,} {reason}, as in {paths.iloc[0]}" for reason, paths in by_reason), 8)
-        notes += (f"{counted(len(unusable), 'clip')} with unusable audio left out: {reasons}.",)
+        advice = _advice_on_cuts(corpus, unusable)
+        notes += (f"{counted(len(unusable), 'clip')} with unusable audio left out: {reasons}.{advice}",)
     corpus = replace(corpus, clips=clips, notes=notes, left_out=pd.concat([corpus.left_out, unusable]))
     corpus = join_speakers(corpus)
     tidy = replace(corpus, clips=corpus.clips.reset_index(drop=True), left_out=corpus.left_out.reset_index(drop=True))
     # A pinned corpus keeps the classes that its trials were trained for.
     return tidy if tidy.split_is_pinned else settle_tasks(tidy)
+
+
+def _advice_on_cuts(corpus: Corpus, unusable: pd.DataFrame) -> str:
+    may_be_badly_cut = unusable["reason"].str.startswith(("empty", "truncated", "silent")).any()
+    return cut_advice(corpus.cut_by) if may_be_badly_cut else ""
 
 
 def _explain(corpus: Corpus, unusable: pd.DataFrame) -> str:
@@ -52,6 +59,7 @@ def _explain(corpus: Corpus, unusable: pd.DataFrame) -> str:
         f"{len(unusable):,} of the {len(corpus.clips):,} clips of {corpus.name} are unusable. The commonest fault "
         f"({len(examples):,}) is: {reason}, as in {printable(examples.iloc[0])}. "
         + _LIKELY_CAUSES.get(reason.split()[0], "")
+        + _advice_on_cuts(corpus, unusable)
     )
     if len(unusable) < len(corpus.clips):
         message += " To go on with the rest, pass --max-unusable 1."

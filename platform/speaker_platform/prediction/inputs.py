@@ -46,19 +46,24 @@ class Inputs:
 
     clips: list[Clip]
     passed_over: list[str]
+    # How the tables were read, such as which columns cut the clips.
+    table_notes: tuple[str, ...] = ()
 
     @property
     def note(self) -> str:
-        return describe_passed_over(self.passed_over) if self.passed_over else ""
+        passed_over = [describe_passed_over(self.passed_over)] if self.passed_over else []
+        return " ".join([*self.table_notes, *passed_over])
 
 
 def find_inputs(paths: Sequence[str | Path], home: Home, *, per_speaker: bool = False) -> Inputs:
     """With `per_speaker`, a file that no table gives a speaker belongs to the folder that it lies in."""
-    clips, passed_over = [], []
+    clips, passed_over, table_notes = [], [], []
     for given in paths:
         path = Path(given).expanduser()
         if is_listing(path):
-            clips += _from_listing(path, home, per_speaker)
+            listed = read_listing(path, home)
+            clips += _from_listing(listed, path, per_speaker)
+            table_notes += listed.attrs["notes"]
         elif path.is_dir():
             files, others = audio_files(path)
             if not files:
@@ -68,7 +73,7 @@ def find_inputs(paths: Sequence[str | Path], home: Home, *, per_speaker: bool = 
             passed_over += others
         else:
             clips.append(_from_file(str(path), per_speaker))
-    return Inputs(clips, passed_over)
+    return Inputs(clips, passed_over, tuple(map(printable, table_notes)))
 
 
 def _from_file(file: str, per_speaker: bool) -> Clip:
@@ -89,8 +94,7 @@ def _file_problem(file: str) -> str:
         return reason_for(error)
 
 
-def _from_listing(path: Path, home: Home, per_speaker: bool) -> list[Clip]:
-    listed = read_listing(path, home)
+def _from_listing(listed: pd.DataFrame, path: Path, per_speaker: bool) -> list[Clip]:
     if per_speaker and (listed["speaker"] == "").all():
         raise PlatformError(f"{path} has no speaker column, which --per-speaker needs")
     return [

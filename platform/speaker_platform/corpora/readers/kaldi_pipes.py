@@ -13,6 +13,7 @@ from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.files import write_atomically
 from speaker_trainers.audio.decoding import is_decodable
 
+NEEDS_RUN_PIPES = "a piped command in wav.scp, which runs only with --run-pipes"
 _COMMAND_NOT_FOUND = 127
 _FILE = r"(?P<file>[\w./+@][\w./+@-]*)"
 # Commands that only change a file's format. The file is read directly instead, if it can be.
@@ -43,7 +44,7 @@ def resolve_entry(entry: str, scp: Path, source: Source) -> tuple[str, str, str]
             channel = match.groupdict().get("channel")
             return match["file"], str(int(channel) - 1) if channel else "", ""
     if not source.request.run_pipes:
-        return str(scp), "", "a piped command in wav.scp, which runs only with --run-pipes"
+        return str(scp), "", NEEDS_RUN_PIPES
     return _run(entry.removesuffix("|"), scp, source)
 
 

@@ -37,6 +37,8 @@ class Reading:
     tables: tuple[Path, ...] = ()
     # The names of their columns, before any was renamed.
     header: frozenset[str] = frozenset()
+    # Those of their columns that say where clips start and end.
+    cut_by: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,11 @@ import pandas as pd
 
 from speaker_platform.corpora.corpus import AUDIO_COLUMNS, PLACE, SEGMENT_COLUMNS, place_column
 from speaker_platform.corpora.labels import is_blank, parse_splits
+from speaker_platform.corpora.readers.clip_tables.bound_names import choose_bounds, find_bounds
 from speaker_platform.corpora.readers.clip_tables.columns import SPEAKER_ALIASES
 from speaker_platform.corpora.readers.reader import Reading
 from speaker_platform.corpora.request import CorpusRequest
+from speaker_platform.corpora.segments import UNREADABLE, parse_times
 from speaker_platform.corpora.speakers import speaker_id, without_speed_mark
 from speaker_platform.corpora.tables import by_key, open_table
 from speaker_platform.corpora.text import counted, fold, map_distinct, some, unguard_formulas
@@ -27,6 +29,7 @@ def with_users_speakers(reading: Reading, source: str, request: CorpusRequest) -
     """Joins the table of --speakers, whose IDs may differ from the clips' in letter case or by lost leading zeros."""
     path = request.speakers[source]
     table = open_table(path, "speaker", likely="gender", aliases=SPEAKER_ALIASES, chosen=request.column)
+    _refuse_segments(table.rows, path, request)
     rows = unguard_formulas(table.rows.drop(columns=list(_OF_CLIPS_ONLY), errors="ignore"))
     rows["speaker"] = map_distinct(rows["speaker"], lambda cell: fold(speaker_id(cell)))
     if "split" in rows:
@@ -45,6 +48,20 @@ def with_users_speakers(reading: Reading, source: str, request: CorpusRequest) -
         header=reading.header | set(table.header),
     )
     return _joined(reading, map_distinct(ids, lambda each: restored.get(each, each)), speakers, path)
+
+
+def _refuse_segments(rows: pd.DataFrame, path: Path, request: CorpusRequest) -> None:
+    """Were they dropped, each speaker would get the whole of a recording that is only partly theirs."""
+    bounds = choose_bounds(find_bounds(rows, request.not_segments), duration_is_bound=False)
+    # A `start` may also be the day on which a speaker joined.
+    columns = [bound.column for bound in bounds.values() if (parse_times(rows[bound.column]) > UNREADABLE).any()]
+    if "channel" in rows and "channel" not in request.not_segments and (rows["channel"] != "").any():
+        columns.append("channel")
+    if columns:
+        raise PlatformError(
+            f"{path} has {', '.join(columns)}, but a table of speakers cannot say which part of a recording to use. "
+            f"Move that to the table of clips or, if it means something else, pass --not-segments {','.join(columns)}."
+        )
 
 
 def _by_number(wanted: pd.Index, listed: pd.Index) -> dict[str, str]:

@@ -52,6 +52,12 @@ def holds_audio(path: Path) -> bool:
         return _audio_field(_schema(path), path, None) is not None
 
 
+def arrow_lists(path: Path) -> list[str]:
+    with _reading(path):
+        nested = [field for field in _schema(path) if types.is_nested(field.type)]
+        return [column_name(field.name) for field in nested if not types.is_struct(field.type)]
+
+
 def audio_cells(path: Path, column: str) -> Iterator[Any]:
     """Each row's cell of the column that holds audio, a few at a time, since a file may hold gigabytes."""
     with _reading(path):

@@ -3,16 +3,21 @@
 import gzip
 import zlib
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from speaker_platform.corpora.text import printable
 from speaker_platform.errors import PlatformError
+from speaker_platform.files import signature
 
 SPREADSHEET_ENDINGS = (".xlsx", ".xlsm", ".xls", ".ods")
 ARROW_ENDINGS = (".parquet", ".arrow")
 JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
 TABLE_ENDINGS = (".csv", ".tsv", *JSON_ENDINGS, *ARROW_ENDINGS, *SPREADSHEET_ENDINGS)
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_MB = 1_000_000
+# A gzipped table may expand to 200 times its size, but always to the first of these and never past the second.
+_MOST_EXPANSION, _ALWAYS_ALLOWED, _NEVER_EXCEEDED = 200, 50 * _MB, 1000 * _MB
 
 
 def ending_of(path: Path) -> str:
@@ -36,6 +41,8 @@ def read_lines(path: Path) -> Iterator[str]:
     """The lines of a UTF-8 file, which is gzipped if its name says so."""
     open_text = gzip.open if path.suffix.lower() == ".gz" else open
     try:
+        if open_text is gzip.open:
+            _require_modest_expansion(path, signature(path))
         with open_text(path, "rt", encoding="utf-8-sig", newline="") as file:
             yield from file
     except UnicodeDecodeError as error:
@@ -43,6 +50,19 @@ def read_lines(path: Path) -> Iterator[str]:
         raise PlatformError(f'{path} is not UTF-8 text, near "{near}". Save it as UTF-8.') from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise PlatformError(f"{path} is not a whole gzip file: {error}. Copy it again.") from None
+
+
+@lru_cache(maxsize=64)
+def _require_modest_expansion(path: Path, _signature: str) -> None:
+    """Counted before anything is parsed or kept, since the size that a gzip file states wraps round at 4 GB."""
+    limit = min(max(_MOST_EXPANSION * path.stat().st_size, _ALWAYS_ALLOWED), _NEVER_EXCEEDED)
+    with gzip.open(path) as file:
+        while file.read(_MB):
+            if file.tell() > limit:
+                raise PlatformError(
+                    f"{path} expands to over {limit // _MB:,} MB, the limit for a gzip file of its size. "
+                    "If it is meant to, unpack it with gunzip."
+                )
 
 
 def require_real_file(path: Path) -> None:

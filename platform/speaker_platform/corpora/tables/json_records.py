@@ -39,6 +39,11 @@ def read_json(path: Path) -> pd.DataFrame:
     return table_of(((number, flatten(record)) for number, record in read_records(path)), path)
 
 
+def json_lists(path: Path) -> list[str]:
+    records = (record for _, record in islice(read_records(path), 100))
+    return sorted({_column_name(key) for record in records for key in record if isinstance(record[key], list)})
+
+
 def read_records(path: Path) -> Iterator[Record]:
     """Each object, with the line on which it begins. Numbers are text."""
     lines = ((number, line) for number, line in enumerate(read_lines(path), start=1) if line.strip())

@@ -8,10 +8,10 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.corpus import PLACE
-from speaker_platform.corpora.tables.arrow import read_arrow
+from speaker_platform.corpora.tables.arrow import arrow_lists, read_arrow
 from speaker_platform.corpora.tables.files import ARROW_ENDINGS, ending_of, require_real_file
 from speaker_platform.corpora.tables.grids import read_grid
-from speaker_platform.corpora.tables.json_records import holds_json, read_json
+from speaker_platform.corpora.tables.json_records import holds_json, json_lists, read_json
 from speaker_platform.corpora.tables.table import Aliases, Table, aliased
 from speaker_platform.errors import PlatformError
 
@@ -47,6 +47,13 @@ def open_table(path: Path, required: str, *, likely: str, aliases: Aliases, chos
     if holds_json(path):
         return aliased(read_json(path), path, required, aliases, chosen)
     return read_grid(path, [[required, likely], [required]], aliases, chosen)
+
+
+def list_columns(path: Path) -> list[str]:
+    """The columns that hold lists, which `open_table` passes over."""
+    if ending_of(path) in ARROW_ENDINGS:
+        return arrow_lists(path)
+    return json_lists(path) if holds_json(path) else []
 
 
 def by_key(table: pd.DataFrame, key: str) -> pd.DataFrame:

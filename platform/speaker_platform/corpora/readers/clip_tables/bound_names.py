@@ -1,23 +1,37 @@
 """Columns whose names say that they hold the start, the end or the duration of a clip."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from speaker_platform.corpora.segments import UNREADABLE, parse_times
 
+_STARTS = ["start", "starts", "begin", "beg", "onset", "tbeg", "tbegin", "stime", "sttime", "btime"]
+_ENDS = ["end", "ends", "stop", "finish", "to", "until", "etime"]
+_DURATIONS = ["duration", "dur", "tdur"]
 _ROLES = {
-    **dict.fromkeys(["start", "begin", "beg", "onset", "from", "tmin", "xmin", "t0"], "start"),
-    **dict.fromkeys(["end", "stop", "finish", "to", "until", "tmax", "xmax", "t1"], "end"),
-    **dict.fromkeys(["duration", "dur", "length", "len"], "duration"),
+    **dict.fromkeys([*_STARTS, "from", "tmin", "xmin", "t0"], "start"),
+    **dict.fromkeys([*_ENDS, "tmax", "xmax", "t1"], "end"),
+    **dict.fromkeys([*_DURATIONS, "length", "len"], "duration"),
     "offset": "offset",
 }
-# Bounds whatever words stand beside them. The others have more meanings, as in age_onset and dc_offset.
+# The words that make a pair, in the names of two columns.
+_PAIRS = [
+    *((start, end) for start in _STARTS for end in [*_ENDS, *_DURATIONS]),
+    *(("offset", duration) for duration in _DURATIONS),
+    *[("onset", "offset"), ("from", "to"), ("from", "until"), ("t0", "t1"), ("tmin", "tmax"), ("xmin", "xmax")],
+]
+# Bounds only as one of a pair. Alone, `from` may be a year, `t1` a score, and `stop` or `onset` a consonant.
+_AMBIGUOUS_WORDS = {"starts", "ends", "onset", "stop", "finish", "from", "to", "until"}
+_AMBIGUOUS_WORDS |= {"t0", "t1", "tmin", "tmax", "xmin", "xmax"}
+# Look like bounds beside any unknown word. The others have more meanings, as in voice_onset and pitch_offset.
 _PLAIN_WORDS = {"start", "begin", "end", "stop"}
-# Bounds whatever the column holds. The others may be labels: `from` a country, and `stop` or `onset` a consonant.
+# Bounds whatever the column holds. The others may be labels.
 _CLEAR_WORDS = {"start", "begin", "end", "offset", "duration"}
+# With one of these, a column is not about a time within a recording.
+_OTHER_MEANINGS = {"age", "year", "month", "week", "day", "date", "dc", "utc", "tz", "timezone"}
 _UNITS = {
     **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], "seconds"),
     **dict.fromkeys(["ms", "msec", "millis", "milliseconds"], "milliseconds"),
@@ -43,15 +57,44 @@ class Bound:
     is_understood: bool = True
 
 
-def as_bound(values: pd.Series) -> Bound | None:
-    """What a column seems to be, from its name and its first values."""
+def find_bounds(clips: pd.DataFrame, not_segments: Collection[str]) -> list[Bound]:
+    """The columns that look like bounds, from their names and their first values."""
+    columns = [name for name in clips if name not in not_segments and not name.startswith("_")]
+    columns = [name for name in columns if not _OTHER_MEANINGS & set(name.split("_"))]
+    bounds = {name: bound for name in columns if (bound := _as_bound(clips[name]))}
+    words = {name: set(_words_of(name)) & _ROLES.keys() for name in bounds}
+    clear = {name: bound for name, bound in bounds.items() if not words[name] <= _AMBIGUOUS_WORDS}
+    if {"start", "end"} <= {bound.role for bound in clear.values() if bound.is_understood}:
+        return list(clear.values())
+    present = {word for each in words.values() for word in each}
+    paired = {word for pair in _PAIRS if present.issuperset(pair) for word in pair}
+    found = [bound for name, bound in bounds.items() if name in clear or words[name] & paired]
+    return found + [Bound(name, "start", is_understood=False) for name in _other_starts(clips, columns, bounds)]
+
+
+def _other_starts(clips: pd.DataFrame, columns: Sequence[str], known: Collection[str]) -> list[str]:
+    """The first of each pair that has unknown words in its names, as speech_onset and speech_offset have."""
+    timed = {
+        name
+        for name in columns
+        if any(word in name for word in _ROLES) and _may_hold_times(clips[name], is_clearly_named=False)
+    }
+    return [
+        name
+        for name in sorted(timed.difference(known))
+        if any(first in name and name.replace(first, second) in timed for first, second in _PAIRS)
+        or ("offset" in name.split("_") and "duration" in timed)
+    ]
+
+
+def _as_bound(values: pd.Series) -> Bound | None:
     column = str(values.name)
     if column in ("start", "end"):
         return Bound(column, column)
-    words = [word for part in column.split("_") for word in _words(part)]
+    words = _words_of(column)
     roles = [word for word in words if word in _ROLES]
     is_understood = all(_WORD.fullmatch(word) for word in words)
-    if column.startswith("_") or not roles or not (is_understood or _PLAIN_WORDS & set(roles)):
+    if not roles or not (is_understood or _PLAIN_WORDS & set(roles)):
         return None
     if not _may_hold_times(values, is_clearly_named=is_understood and bool(_CLEAR_WORDS & set(roles))):
         return None
@@ -70,6 +113,10 @@ def _may_hold_times(values: pd.Series, *, is_clearly_named: bool) -> bool:
     return not times.empty and (is_clearly_named or (times != UNREADABLE).mean() >= 0.5)
 
 
+def _words_of(column: str) -> list[str]:
+    return [word for part in re.sub(r"_in_(file|recording)", "", column).split("_") for word in _words(part)]
+
+
 def _words(part: str) -> list[str]:
     words = _WORD.findall(part)
     # Not "send" or "tend": a single letter is a word only where it stands alone, or as in "tstart".
@@ -78,7 +125,7 @@ def _words(part: str) -> list[str]:
 
 
 def choose_bounds(bounds: Sequence[Bound], *, duration_is_bound: bool) -> dict[str, Bound]:
-    """Up to two of the start, the end and the duration. A duration alone is the file's length, except to NeMo."""
+    """A start, and an end or a duration. A duration with no start is the file's length, except to NeMo."""
     best: dict[str, Bound] = {}
     for bound in sorted(bounds, key=lambda bound: (bound.column != bound.role, bound.column)):
         if bound.is_understood:
@@ -89,7 +136,9 @@ def choose_bounds(bounds: Sequence[Bound], *, duration_is_bound: bool) -> dict[s
             best["start"] = offset
         elif "onset" in best["start"].column:
             best.setdefault("end", offset)
-    ends = best.keys() & {"start", "end"}
-    if len(ends) == 2 or not (ends or duration_is_bound):
+    if "end" in best or not ("start" in best or duration_is_bound):
         best.pop("duration", None)
+    # `start` has a meaning by itself, and `length` may be that of anything.
+    if [best[role].column for role in ("start", "duration") if role in best] in (["start", "length"], ["start", "len"]):
+        del best["duration"]
     return {role: best[role] for role in ("start", "end", "duration") if role in best}

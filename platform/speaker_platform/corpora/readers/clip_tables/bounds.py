@@ -5,6 +5,7 @@ looks like one is either used or refused.
 """
 
 import math
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +13,10 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.corpus import COLUMNS, PLACE, with_problem
-from speaker_platform.corpora.readers.clip_tables.bound_names import Bound, as_bound, choose_bounds
+from speaker_platform.corpora.readers.clip_tables.bound_names import Bound, choose_bounds, find_bounds
 from speaker_platform.corpora.readers.clip_tables.columns import is_nemo, is_speechbrain
-from speaker_platform.corpora.segments import UNREADABLE, parse_times, with_segments
+from speaker_platform.corpora.readers.reader import Reading
+from speaker_platform.corpora.segments import parse_times, with_segments
 from speaker_platform.corpora.text import excerpt, map_distinct
 from speaker_platform.errors import PlatformError
 from speaker_trainers.audio.decoding import decode, sample_rate
@@ -23,21 +25,28 @@ from speaker_trainers.audio.faults import UnusableAudio, reason_for
 # 0.1 s at 8 kHz, the shortest clip in samples. No corpus's usual clip lasts as many seconds.
 _FEWEST_SAMPLES = 800
 _CLIPS_PROBED = 5
+# Names of what may be a clip's length, the surer ones first.
+_DURATION = re.compile(r"duration|dur(_|$)|(samples|frames|nsamp)(?!_per)|(sample|frame)_?count")
+_LENGTH = re.compile(r"length|(?<!per)(^|_)(len|secs?|seconds|ms)(_|$)")
+_TIME_OF_DAY = r"([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?"
 
 
-def read_bounds(
-    clips: pd.DataFrame, path: Path, header: Sequence[str], not_segments: Collection[str]
-) -> tuple[pd.DataFrame, list[str]]:
-    """The clips with `start`, `end` and `channel` as numbers, and notes."""
+def read_bounds(clips: pd.DataFrame, path: Path, header: Sequence[str], not_segments: Collection[str]) -> Reading:
+    """The clips with `start`, `end` and `channel` as numbers."""
     clips = clips.drop(columns=[name for name in ("start", "end") if name in not_segments], errors="ignore")
-    bounds = [bound for column in clips if column not in not_segments and (bound := as_bound(clips[column]))]
+    bounds = find_bounds(clips, not_segments)
     used = choose_bounds(bounds, duration_is_bound=is_nemo(header))
     # A duration is the file's length where there are no bounds, and adds nothing where there are two.
     for bound in bounds:
-        if bound not in used.values() and (bound.role != "duration" or used.keys() in ({"start"}, {"end"})):
+        if bound not in used.values() and bound.role != "duration":
             raise _unused(bound, clips, used)
-    if not used:
-        _refuse_unnamed_bounds(clips, not_segments)
+    notes = []
+    if used.keys() in ({"start"}, {"end"}):
+        (lone,) = used.values()
+        if _is_time_of_day(lone, clips):
+            used, notes = {}, [f"{path}: {lone.column} is taken for a time of day, and does not cut the clips."]
+        elif lengths := _lengths_beside(lone, clips, not_segments):
+            notes = [f"{path}: {lone.column} is read by itself, and {' and '.join(lengths)} does not cut the clips."]
     if _counts_samples(clips, used, path, header):
         used = {role: replace(bound, unit="samples") for role, bound in used.items()}
     per_second: dict[str | None, float | pd.Series] = {None: 1.0, "seconds": 1.0, "milliseconds": 1000.0}
@@ -50,18 +59,57 @@ def read_bounds(
     if "duration" in times:
         # To NeMo, a duration of 0 means "to the end".
         duration = times["duration"].mask(times["duration"] == 0) if is_nemo(header) else times["duration"]
-        if "end" in times:
-            start = (end - duration).round(9).mask(duration < 0, UNREADABLE)
-        else:
-            end = (start.fillna(0) + duration).round(9)
+        end = (start.fillna(0) + duration).round(9)
     elif is_speechbrain(header):
         end = end.mask(end == start)
-    clips = with_segments(clips, start, end, [bound.column for bound in used.values()])
+    columns = tuple(bound.column for bound in used.values())
+    clips = with_segments(clips, start, end, columns)
     if _are_already_cut(clips):
-        names = " and ".join(bound.column for bound in used.values())
-        note = f"{path}: each file is as long as its {names} say, so it is already cut and is used whole."
-        return clips.assign(start=math.nan, end=math.nan), [note]
-    return clips, []
+        # Starts that all lie within their files are not those of some longer recordings.
+        if columns[0] == "start" and "duration" in times and not (start >= times["duration"]).any():
+            note = f"{path}: {columns[1]} is the length of each file, and does not cut the clips."
+            return Reading(clips.assign(end=math.nan), (note,), cut_by=("start",))
+        note = (
+            f"{path}: each file is as long as its {' and '.join(columns)} say, so it is already cut and is used whole."
+        )
+        return Reading(clips.assign(start=math.nan, end=math.nan), (note,))
+    is_cut = clips["start"].notna().any() or clips["end"].notna().any()
+    return Reading(clips, tuple(notes), cut_by=columns if is_cut else ())
+
+
+def _is_time_of_day(lone: Bound, clips: pd.DataFrame) -> bool:
+    """As is a start_time of 14:30 with no end, where each file is listed once."""
+    if lone.column in ("start", "end") or lone.role == "offset" or not clips["path"].is_unique:
+        return False
+    values = clips[lone.column]
+    return bool(values[values != ""].str.fullmatch(_TIME_OF_DAY).all())
+
+
+def _lengths_beside(lone: Bound, clips: pd.DataFrame, not_segments: Collection[str]) -> list[str]:
+    """Refuses a column that may give the clips' other end, and returns those that are more likely ordinary.
+
+    `start` and `end` each have a meaning alone. It is not in doubt where each file is listed once, unless `start`
+    stands beside a duration.
+    """
+    stands_alone = lone.column in ("start", "end") and clips["path"].is_unique
+    ordinary = []
+    for column in clips.columns.difference([*COLUMNS, *not_segments, lone.column], sort=False):
+        is_duration = _DURATION.search(column)
+        if column.startswith("_") or not (is_duration or _LENGTH.search(column)):
+            continue
+        if not (parse_times(clips[column][:1000]).dropna() >= 0).mean() >= 0.5:
+            continue
+        if stands_alone and (lone.role == "end" or not is_duration):
+            ordinary.append(column)
+            continue
+        first = clips[clips[column] != ""].iloc[0]
+        raise PlatformError(
+            f"{first[PLACE]}: the column {column} ({excerpt(first[column])}) may say how long a clip lasts, but only "
+            f"{lone.column} would cut it. If it does, give a start and a duration (seconds), or duration_ms or "
+            f"duration_samples, in the table or as in --column duration={column}. If not, rename it or pass "
+            f"--not-segments {column}."
+        )
+    return ordinary
 
 
 def _unused(bound: Bound, clips: pd.DataFrame, used: dict[str, Bound]) -> PlatformError:
@@ -78,20 +126,6 @@ def _unused(bound: Bound, clips: pd.DataFrame, used: dict[str, Bound]) -> Platfo
         f"like, in the table or as in --column {role}={bound.column}. If not, rename it or pass "
         f"--not-segments {bound.column}."
     )
-
-
-def _refuse_unnamed_bounds(clips: pd.DataFrame, not_segments: Collection[str]) -> None:
-    """Bounds under unknown names, such as von and bis, give themselves away where several speakers share files."""
-    if "speaker" not in clips or clips["path"].is_unique:
-        return
-    recordings = [clips[column] for column in ("path", "channel") if column in clips]
-    if not (clips["speaker"].groupby(recordings).transform("nunique") > 1).mean() > 0.5:
-        return
-    others = clips.columns.difference([*COLUMNS, *not_segments, PLACE, "id"])
-    varying = [column for column in others if clips[column].groupby(recordings).nunique().max() > 1]
-    times = {column: parse_times(clips[column][:1000]) for column in varying}
-    if totals := {column: seconds.sum() for column, seconds in times.items() if (seconds >= 0).all()}:
-        raise _unused(Bound(min(totals, key=totals.__getitem__), "start"), clips, {})
 
 
 def _counts_samples(clips: pd.DataFrame, used: dict[str, Bound], path: Path, header: Sequence[str]) -> bool:

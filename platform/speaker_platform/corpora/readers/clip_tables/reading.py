@@ -8,23 +8,24 @@ import pandas as pd
 from speaker_platform.corpora.audio_paths import absolute_paths
 from speaker_platform.corpora.corpus import PLACE, UNWANTED
 from speaker_platform.corpora.genders import parse_gender
-from speaker_platform.corpora.labels import is_blank, parse_number, parse_splits
+from speaker_platform.corpora.labels import parse_splits
 from speaker_platform.corpora.readers.clip_tables.bounds import read_bounds
 from speaker_platform.corpora.readers.clip_tables.columns import CLIP_ALIASES, is_nemo, is_speechbrain
 from speaker_platform.corpora.readers.clip_tables.embedded_audio import unpack_audio
 from speaker_platform.corpora.readers.clip_tables.finding import Tables, candidates, find_tables
 from speaker_platform.corpora.readers.clip_tables.lhotse import lhotse_files, read_lhotse
 from speaker_platform.corpora.readers.clip_tables.path_pattern import apply_pattern, audio_below, splits_of_folders
+from speaker_platform.corpora.readers.clip_tables.shared_audio import refuse_shared_audio
+from speaker_platform.corpora.readers.clip_tables.sides import with_channel_numbers
 from speaker_platform.corpora.readers.reader import Reading, Source
 from speaker_platform.corpora.segments import parse_segments
 from speaker_platform.corpora.speakers import speaker_id
 from speaker_platform.corpora.tables import Table, open_table
 from speaker_platform.corpora.tables.files import resolved, stem_of
-from speaker_platform.corpora.text import fold, map_distinct, unguard_formulas
+from speaker_platform.corpora.text import map_distinct, unguard_formulas
 
 # What to call a clip whose audio lies inside its table, since its `path` says nothing.
 INNER_NAME = "_inner_name"
-_SIDES = {**dict.fromkeys(["a", "l", "left"], "0"), **dict.fromkeys(["b", "r", "right"], "1")}
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,13 @@ def read_clips(source: Source) -> Reading:
     if not tables.splits:
         return replace(_from_folder(source), name=tables.name)
     parts, notes, files, header = [], list(tables.notes), list[Path](), set[str]()
+    cut_by: dict[str, None] = {}
     for path, split in tables.splits.items():
         opened = open_clip_table(path, source)
-        clips, remarks = _from_table(opened, split, source)
-        parts.append(clips)
-        notes += remarks
+        part = _from_table(opened, split, source)
+        parts.append(part.clips)
+        notes += part.notes
+        cut_by |= dict.fromkeys(part.cut_by)
         files += opened.files
         header.update(opened.table.header)
     clips = pd.concat(parts, ignore_index=True)
@@ -77,7 +80,10 @@ def read_clips(source: Source) -> Reading:
         notes.append(f"{source.root}: `label` is read as the speaker, as in NeMo's speaker manifests.")
     if "speaker" in clips:
         clips["speaker"] = map_distinct(clips["speaker"], speaker_id)
-    return Reading(clips, tuple(notes), tables.name, tuple(files), frozenset(header))
+    refuse_shared_audio(clips, files)
+    if cut_by:
+        notes.append(f"{source.root}: the clips are cut from their files by {' and '.join(cut_by)}.")
+    return Reading(clips, tuple(notes), tables.name, tuple(files), frozenset(header), tuple(cut_by))
 
 
 def _from_folder(source: Source) -> Reading:
@@ -92,7 +98,7 @@ def _from_folder(source: Source) -> Reading:
     return Reading(parse_segments(clips.fillna("")), tuple(notes))
 
 
-def _from_table(opened: ClipTable, split: str, source: Source) -> tuple[pd.DataFrame, list[str]]:
+def _from_table(opened: ClipTable, split: str, source: Source) -> Reading:
     table, path, request = opened.table, opened.files[0], source.request
     listed = table.rows["path"].str.replace("\\", "/", regex=False)
     clips = table.rows.assign(path=absolute_paths(listed, path))
@@ -111,24 +117,11 @@ def _from_table(opened: ClipTable, split: str, source: Source) -> tuple[pd.DataF
         clips["split"] = parse_splits(given, clips[PLACE], request.maps_of("csv").get("split"))
     else:
         clips["split"] = split or (splits_of_folders(listed) if stem_of(path) == "metadata" else "")
-    if "channel" in clips:
-        clips = _with_channel_numbers(clips)
+    clips, notes = with_channel_numbers(clips, path) if "channel" in clips else (clips, [])
     if opened.states_bounds:
-        return parse_segments(clips), []
-    return read_bounds(clips, path, table.header, request.not_segments)
-
-
-def _with_channel_numbers(clips: pd.DataFrame) -> pd.DataFrame:
-    """`channel` is as often a label, such as telephone or studio, as a track's number."""
-    values = [value for value in clips["channel"].unique() if not is_blank(value)]
-    if not values or any(parse_number(value) is not None for value in values):
-        return clips
-    # A and B may be two microphones, but not where one file has both.
-    if all(fold(value) in _SIDES for value in values):
-        sides = map_distinct(clips["channel"], lambda value: _SIDES.get(fold(value), ""))
-        if (sides.groupby(clips["path"]).nunique() > 1).any():
-            return clips.assign(channel=sides)
-    return clips.drop(columns="channel").assign(channel_name=clips["channel"])
+        return Reading(parse_segments(clips), tuple(notes))
+    reading = read_bounds(clips, path, table.header, request.not_segments)
+    return replace(reading, notes=(*notes, *reading.notes))
 
 
 def _labels_are_speakers(clips: pd.DataFrame, source: Source) -> bool:
