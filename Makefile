@@ -1,7 +1,7 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 
-.PHONY: install demo test test-cluster gpu-check lint
+.PHONY: install demo test test-slow test-cluster gpu-check lint
 
 install: .venv/.installed
 
@@ -10,6 +10,9 @@ demo: install
 
 test: install
 	.venv/bin/pytest --numprocesses 2 --dist loadfile
+
+test-slow: install
+	.venv/bin/pytest -m slow
 
 # As root, with sshd, rsync and iproute2. The namespaces keep `ray stop` from every other Ray on this machine.
 test-cluster: install | $(UV)

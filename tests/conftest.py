@@ -1,7 +1,9 @@
+import json
 import os
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from commands import SMALL_DEMO, Platform
@@ -30,6 +32,13 @@ def platform(tmp_path):
 @pytest.fixture(scope="session")
 def finished(tmp_path_factory):
     """A home with one finished synthetic search, named `first`, and its JSON as `.result`. Tests leave it as it is."""
-    platform = Platform(tmp_path_factory.mktemp("finished"))
-    platform.result = platform.json("search", *SMALL_DEMO, "--trials", 16, "--name", "first")
+    # Made once for all of pytest-xdist's workers, whose own folders lie side by side.
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "finished"
+    folder.mkdir(exist_ok=True)
+    platform, result = Platform(folder), folder.with_suffix(".json")
+    with FileLock(folder.with_suffix(".lock")):
+        if not result.exists():
+            result.write_text(platform.run("search", *SMALL_DEMO, "--trials", 16, "--name", "first", "--json").stdout)
+    platform.result = json.loads(result.read_text())
     return platform

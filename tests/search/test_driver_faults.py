@@ -87,6 +87,7 @@ def test_running_search_refuses_its_twin_and_can_be_followed_stopped_and_extende
     assert_nothing_lost_or_repeated(platform, "long", total)
 
 
+@pytest.mark.slow
 def test_search_goes_on_while_the_mlflow_server_is_down(platform):
     platform.write("quick.yaml", QUICK)
     platform.home.root.mkdir()
@@ -105,6 +106,7 @@ def test_search_goes_on_while_the_mlflow_server_is_down(platform):
     assert_nothing_lost_or_repeated(platform, "offline", 20)
 
 
+@pytest.mark.slow
 def test_full_disk_is_a_clear_stop_that_resumes(platform):
     platform.home.root.mkdir()
     if subprocess.run(

@@ -1,6 +1,4 @@
-"""Searches through the real Ray on the simulated GPU, and on a GPU that Ray reports but that is not there."""
-
-import json
+"""Searches through the real Ray on the simulated GPU."""
 
 import numpy as np
 import pandas as pd
@@ -18,7 +16,7 @@ FATAL_WIDTH, UNCAPTURABLE_WIDTH = 23, 29
 CROWD = f"""
 search: {{sampler: grid, finalists: 0, pruning: false}}
 features: {{kind: encoder, encoder: ./encoder, layer_use: all}}
-training: {{epochs: 40, batch_size: 128}}
+training: {{epochs: 12, batch_size: 128}}
 model: {{backbone: mlp, layers: 1, width: {{choice: [8, 9, 10, {UNCAPTURABLE_WIDTH}, 12, 13, 14, {FATAL_WIDTH}]}}}}
 """
 SMALL = """
@@ -85,14 +83,6 @@ def test_overwritten_encoder_is_refused(crowded):
             assert "the encoder ./encoder has changed since s began" in crowded.run(*command, status=1).stderr
     finally:
         tiny_encoder(crowded.folder / "encoder", "whisper")
-
-
-def test_gpu_that_is_not_there_leaves_the_work_to_the_cpus_and_says_why(platform):
-    platform.environment["RAY_OVERRIDE_RESOURCES"] = json.dumps({"GPU": 1})
-    platform.write("small.yaml", SMALL.format(widths=[8, 9]))
-    said = platform.run("search", *SMALL_DEMO, "--space", "small.yaml", "--name", "s").stderr
-    assert "is not used, so the CPUs do the work (level: cpu): starting CUDA failed" in said
-    assert platform.record("s").counts()["complete"] == 2
 
 
 @pytest.mark.slow

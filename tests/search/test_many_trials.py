@@ -1,6 +1,7 @@
 import time
 
 import psutil
+import pytest
 
 from commands import SMALL_DEMO
 from search.faults import assert_nothing_lost_or_repeated
@@ -13,6 +14,7 @@ training: {epochs: 3, learning_rate: {log_uniform: [1e-4, 1e-1]}}
 """
 
 
+@pytest.mark.slow
 def test_trials_shorter_than_an_actors_start_reuse_actors_and_keep_few_weights(platform):
     platform.write("tiny.yaml", TINY)
     driver = platform.start("search", *SMALL_DEMO, "--space", "tiny.yaml", "--trials", 80, "--cpus", 2, "--name", "s")

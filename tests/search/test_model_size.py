@@ -32,6 +32,7 @@ def test_registered_models_stay_within_the_cap(platform):
     assert "max model bytes: was 20000" in platform.run(*command, "--max-model-size", "1GB", status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_cap_that_nothing_meets_is_a_quick_refusal(platform):
     message = platform.run("search", *SMALL_DEMO, "--time", "10m", "--max-model-size", "1kB", status=1).stderr
     assert "x larger than --max-model-size" in message

@@ -27,6 +27,7 @@ cluster.shutdown()
 """
 
 
+@pytest.mark.slow
 def test_searches_share_a_cluster_and_move_to_a_node_that_joins(platform):
     platform.environment |= {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

@@ -70,6 +70,7 @@ def test_missing_weights_drop_an_optional_branch_and_stop_any_other(staged, plat
     assert not platform.record("s").trials
 
 
+@pytest.mark.slow
 def test_offline_without_weights_one_line_says_what_is_left_out(tmp_path):
     platform = Platform(tmp_path, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path / "empty"))
     printed = platform.run("prepare", *SMALL_DEMO, "--space", "default").stdout

@@ -72,6 +72,7 @@ def test_records_are_whole(battered):
     assert_nothing_lost_or_repeated(battered, "s", 5)
 
 
+@pytest.mark.slow
 def test_search_whose_trials_all_fail_says_why(platform):
     platform.write("space.yaml", "training: {learning_rate: 1e30, epochs: 3}")
     failed = platform.run("search", *SMALL_DEMO, "--space", "space.yaml", "--trials", 2, "--json", status=1)

@@ -47,6 +47,7 @@ def mixed(tmp_path, clips):
     return folder
 
 
+@pytest.mark.slow
 def test_a_folder_through_ray_gives_reasons_and_the_same_answers_as_without(platform, package, model, mixed):
     platform.run("predict", package, "mixed", "gone.wav", "--ray", "--out", "out.csv", status=1)
     written = pd.read_csv(platform.folder / "out.csv").fillna({"error": ""}).set_index("path")
