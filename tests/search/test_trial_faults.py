@@ -20,7 +20,7 @@ one_of:
   too_large: {length: {seconds: 120, mask_padding: false}, model: {width: 4096}, training: {batch_size: 128}}
   undisturbed: {}
 """
-pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="limits a running process's memory")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not psutil.LINUX, reason="limits a running process's memory")]
 
 
 def reached(number, epochs):
@@ -72,7 +72,6 @@ def test_records_are_whole(battered):
     assert_nothing_lost_or_repeated(battered, "s", 5)
 
 
-@pytest.mark.slow
 def test_search_whose_trials_all_fail_says_why(platform):
     platform.write("space.yaml", "training: {learning_rate: 1e30, epochs: 3}")
     failed = platform.run("search", *SMALL_DEMO, "--space", "space.yaml", "--trials", 2, "--json", status=1)
