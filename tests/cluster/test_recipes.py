@@ -52,7 +52,7 @@ def test_a_slurm_job_uses_its_nodes_is_saved_at_the_time_limit_and_resumes(platf
 
     trials = len(platform.record("a").trials) + 2
     assert "1 CPU core" in platform.finish(submit(1, "--trials", str(trials))).stderr
-    clip = next(platform.home.corpora.rglob("*.wav"), None) or next(platform.home.corpora.rglob("*.flac"))
+    clip = next(platform.home.corpora.rglob("*.WAV"))
     assert len(platform.json("predict", "models:/demo@champion", clip)) == 1
     assert calls.read_text() == ""
 
