@@ -19,7 +19,8 @@ from speaker_trainers.inference.ensemble import Ensemble
 # What `speaker_trainers` imports, and MLflow to load it.
 _REQUIRED = (
     *("av", "filelock", "huggingface-hub", "librosa", "mlflow", "numpy", "pandas", "pydantic", "safetensors"),
-    *("scipy", "soundfile", "soxr", "timm", "torch", "torchaudio", "torchvision", "transformers", "xxhash"),
+    *("onnxruntime", "scipy", "silero-vad", "soundfile", "soxr", "timm", "torch", "torchaudio", "torchvision"),
+    *("transformers", "xxhash"),
 )
 
 
