@@ -12,9 +12,9 @@ import pytest
 import soundfile
 
 from speaker_platform.errors import PlatformError
-from speaker_platform.prediction import distributed
-from speaker_platform.prediction.hearing import hear, load_profiler
+from speaker_platform.prediction import running
 from speaker_platform.prediction.inputs import Clip
+from speaker_platform.prediction.running import load_profiler, predict_clips
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_trainers.audio.decoding import decode
 from speaker_trainers.inference import recordings
@@ -158,8 +158,8 @@ def test_a_gap_in_the_timestamps_does_not_end_a_recording(tmp_path, monkeypatch)
             frame = av.AudioFrame.from_ndarray(noise, layout="mono")
             frame.rate, frame.pts, frame.time_base = 16_000, tenth * 1600, Fraction(1, 16_000)
             container.mux(stream.encode(frame))
-    heard = sum(window.seconds for window in recordings.windows(recordings.Recording(path)))
-    assert heard == pytest.approx(59.5, abs=1)
+    total = sum(window.seconds for window in recordings.windows(recordings.Recording(path)))
+    assert total == pytest.approx(59.5, abs=1)
 
 
 def test_two_minutes_are_read_whole_and_more_in_windows_without_the_silence(model, clips, tmp_path):
@@ -216,9 +216,9 @@ def test_a_node_without_the_files_fetches_the_model_and_the_audio(model, clips, 
             return function(*arguments)
 
     monkeypatch.setenv("PLATFORM_HOME", str(tmp_path / "worker"))
-    folder = distributed._unpacked(distributed._archived(model.folder, tmp_path), Elsewhere())
+    folder = running._unpacked(running._archived(model.folder, tmp_path), Elsewhere())
     assert folder.is_relative_to(tmp_path / "worker")
     listed = [Clip(clips["path"].iloc[0]), Clip(str(tmp_path / "gone.wav"))]
-    usable, gone = hear(load_profiler(folder, "copy"), listed, Elsewhere())
-    assert usable.outputs["age"] == pytest.approx(model.hear(listed)[0].outputs["age"])
+    usable, gone = predict_clips(load_profiler(folder, "copy"), listed, Elsewhere())
+    assert usable.outputs["age"] == pytest.approx(model.predict_clips(listed)[0].outputs["age"])
     assert gone.problem == "unreadable file"

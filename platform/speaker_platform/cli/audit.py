@@ -4,11 +4,11 @@ import argparse
 import json
 from typing import Any
 
-from speaker_platform.cli.predict import add_listening_arguments, predicted_rows
+from speaker_platform.cli.predict import add_input_arguments, predicted_rows
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_listening_arguments(parser)
+    add_input_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print only a JSON object")
 
 

@@ -20,13 +20,13 @@ _CLIPS_WORTH_RAY = 2000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_listening_arguments(parser)
+    add_input_arguments(parser)
     output = parser.add_mutually_exclusive_group().add_argument
     output("--json", action="store_true", help="print a list with one object per file or speaker")
     output("--out", type=Path, metavar="FILE", help="write a .csv, .tsv or .json file")
 
 
-def add_listening_arguments(parser: argparse.ArgumentParser) -> None:
+def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="such as timit (its champion), models:/timit/3, or a model's folder")
     add("paths", nargs="+", metavar="PATH", help="audio files, folders, or tables with a path column")
@@ -73,8 +73,8 @@ def predicted_rows(arguments: argparse.Namespace, *, for_audit: bool = False) ->
 
     from speaker_platform.cli.streams import output_to
     from speaker_platform.prediction.audit import audited_tasks
-    from speaker_platform.prediction.distributed import hear_with_ray
     from speaker_platform.prediction.model import Model
+    from speaker_platform.prediction.running import predict_with_ray
     from speaker_platform.tracking.misscored import score_warning
 
     model = Model(arguments.model, home)
@@ -85,10 +85,10 @@ def predicted_rows(arguments: argparse.Namespace, *, for_audit: bool = False) ->
     if len(clips) >= _CLIPS_WORTH_RAY if arguments.ray is None else arguments.ray:
         print(f"Predicting {len(clips):,} clips with Ray Data.", file=sys.stderr)
         with output_to(home.root / "predict.log" if os.access(home.root, os.W_OK) else Path(os.devnull)):
-            heard = hear_with_ray(model.folder, clips)
+            results = predict_with_ray(model.folder, clips)
     else:
-        heard = model.hear(clips)
-    return model, model.rows(clips, heard, per_speaker=arguments.per_speaker), inputs
+        results = model.predict_clips(clips)
+    return model, model.rows(clips, results, per_speaker=arguments.per_speaker), inputs
 
 
 def _cell(value: object) -> object:

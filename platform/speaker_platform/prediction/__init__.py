@@ -1,1 +1,1 @@
-"""A registered model in use: what to listen to, predictions, and audits of unlabelled speech."""
+"""A registered model in use: its inputs, its predictions, and audits of unlabelled speech."""

@@ -10,14 +10,14 @@ from typing import Any
 import pandas as pd
 
 from speaker_platform.home import Home
-from speaker_platform.prediction.hearing import hear, load_profiler
 from speaker_platform.prediction.inputs import Clip, find_inputs
+from speaker_platform.prediction.running import load_profiler, predict_clips
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.tracking.card import ModelCard
 from speaker_platform.tracking.fetching import model_folder
 from speaker_platform.tracking.store import Store
-from speaker_trainers.inference.columns import column_types, flatten
-from speaker_trainers.inference.recordings import Heard, mean_profile
+from speaker_trainers.inference.recordings import RecordingResult, mean_profile
+from speaker_trainers.inference.rows import column_types, flatten
 
 Row = dict[str, Any]
 Paths = str | Path | Sequence[str | Path]
@@ -41,19 +41,19 @@ class Model:
     def predict(self, paths: Paths, *, per_speaker: bool = False) -> pd.DataFrame:
         """A row per file or speaker. `paths` are audio files, folders or tables. See `error` for unusable ones."""
         inputs = find_inputs([paths] if isinstance(paths, str | Path) else paths, self._home, per_speaker=per_speaker)
-        table = self.table(self.rows(inputs.clips, self.hear(inputs.clips), per_speaker=per_speaker))
+        table = self.table(self.rows(inputs.clips, self.predict_clips(inputs.clips), per_speaker=per_speaker))
         table.attrs["passed_over"] = inputs.passed_over
         return table
 
-    def hear(self, clips: Sequence[Clip]) -> list[Heard]:
-        return hear(self.profiler, clips, HeadFiles())
+    def predict_clips(self, clips: Sequence[Clip]) -> list[RecordingResult]:
+        return predict_clips(self.profiler, clips, HeadFiles())
 
-    def rows(self, clips: Sequence[Clip], heard: Sequence[Heard], *, per_speaker: bool) -> list[Row]:
+    def rows(self, clips: Sequence[Clip], results: Sequence[RecordingResult], *, per_speaker: bool) -> list[Row]:
         if not per_speaker:
-            return [clip.identity | self._answer([each]) for clip, each in zip(clips, heard, strict=True)]
-        by_speaker: dict[str, list[Heard]] = defaultdict(list)
-        for clip, each in zip(clips, heard, strict=True):
-            by_speaker[clip.speaker].append(each if clip.speaker else Heard(problem="no speaker"))
+            return [clip.identity | self._answer([each]) for clip, each in zip(clips, results, strict=True)]
+        by_speaker: dict[str, list[RecordingResult]] = defaultdict(list)
+        for clip, each in zip(clips, results, strict=True):
+            by_speaker[clip.speaker].append(each if clip.speaker else RecordingResult(problem="no speaker"))
         rows = []
         for speaker, own in by_speaker.items():
             unusable = sum(bool(each.problem) for each in own)
@@ -67,9 +67,9 @@ class Model:
         flat = [row if "error" in row else row | flatten(row, self.targets) | {"error": ""} for row in rows]
         return pd.DataFrame(flat, columns=[*given, *answers])
 
-    def _answer(self, heard: Sequence[Heard]) -> Row:
-        if usable := [each for each in heard if not each.problem]:
+    def _answer(self, results: Sequence[RecordingResult]) -> Row:
+        if usable := [each for each in results if not each.problem]:
             answer = mean_profile(self.profiler, usable) | {"seconds": round(sum(each.seconds for each in usable), 3)}
         else:
-            answer = dict.fromkeys(self.targets) | {"error": heard[0].problem}
+            answer = dict.fromkeys(self.targets) | {"error": results[0].problem}
         return answer | {"synthetic_model": self.profiler.ensemble.synthetic}

@@ -13,8 +13,8 @@ from mlflow.types import ColSpec, Schema
 
 from speaker_platform.tracking.card import CARD_FILE, CARD_TEXT_FILE, ModelCard
 from speaker_platform.tracking.wheel import build_trainers_wheel
-from speaker_trainers.inference.columns import column_types
 from speaker_trainers.inference.ensemble import Ensemble
+from speaker_trainers.inference.rows import column_types
 
 # What `speaker_trainers` imports, and MLflow to load it.
 _REQUIRED = (

@@ -11,9 +11,9 @@ from typing import Any
 import pandas as pd
 
 from speaker_trainers.audio.decoding import UnusableAudio
-from speaker_trainers.inference.columns import column_types, flatten
 from speaker_trainers.inference.profiler import Profiler
-from speaker_trainers.inference.recordings import Recording, listen, mean_profile
+from speaker_trainers.inference.recordings import Recording, mean_profile, predict_recordings
+from speaker_trainers.inference.rows import column_types, flatten
 
 # For audio that is given as bytes, as a server gives it. The first two are totals over one call.
 MOST_BYTES, MOST_FILES = 25_000_000, 100
@@ -43,10 +43,10 @@ class PyfuncModel:
             )
         recordings = [Recording(each, longest=LONGEST_SECONDS if isinstance(each, bytes) else None) for each in sources]
         rows, targets = [], self.profiler.ensemble.targets
-        for number, heard in enumerate(listen(self.profiler, recordings)):
-            if heard.problem:
-                raise UnusableAudio(f"row {number}: {heard.problem}")
-            rows.append(flatten(mean_profile(self.profiler, [heard]), targets))
+        for number, result in enumerate(predict_recordings(self.profiler, recordings)):
+            if result.problem:
+                raise UnusableAudio(f"row {number}: {result.problem}")
+            rows.append(flatten(mean_profile(self.profiler, [result]), targets))
         return pd.DataFrame(rows, index=model_input.index, columns=list(column_types(targets)))
 
 

@@ -37,7 +37,7 @@ class Recording:
 
 
 @dataclass
-class Heard:
+class RecordingResult:
     """What a model made of one recording: a row of outputs per task, or the problem with the audio."""
 
     outputs: Outputs = field(default_factory=dict)
@@ -78,8 +78,8 @@ def windows(recording: Recording) -> Iterator[Audio]:
         raise UnusableAudio(reason)
 
 
-def listen(profiler: Profiler, recordings: Sequence[Recording]) -> list[Heard]:
-    heard = [Heard() for _ in recordings]
+def predict_recordings(profiler: Profiler, recordings: Sequence[Recording]) -> list[RecordingResult]:
+    results = [RecordingResult() for _ in recordings]
     first_of_speaker: dict[str | int, int] = {}
     speakers = [first_of_speaker.setdefault(each.speaker or number, number) for number, each in enumerate(recordings)]
     waiting: list[tuple[int, Audio]] = []
@@ -90,13 +90,13 @@ def listen(profiler: Profiler, recordings: Sequence[Recording]) -> list[Heard]:
                 outputs = profiler.outputs([audio for _, audio in batch], [speakers[number] for number, _ in batch])
         except Diverged:
             if len(batch) == 1:
-                heard[batch[0][0]].problem = "samples out of range"
+                results[batch[0][0]].problem = "samples out of range"
             else:
                 for each in batch:
                     run([each])
             return
         for row, (number, audio) in enumerate(batch):
-            heard[number].add({task: values[row] for task, values in outputs.items()}, audio.seconds)
+            results[number].add({task: values[row] for task, values in outputs.items()}, audio.seconds)
 
     for number in np.argsort(speakers, kind="stable").tolist():
         try:
@@ -108,13 +108,13 @@ def listen(profiler: Profiler, recordings: Sequence[Recording]) -> list[Heard]:
                     waiting = []
                 waiting.append((number, window))
         except UnusableAudio as reason:
-            heard[number].problem = str(reason)
+            results[number].problem = str(reason)
     if waiting:
         run(waiting)
-    return [Heard(problem=each.problem) if each.problem else each for each in heard]
+    return [RecordingResult(problem=each.problem) if each.problem else each for each in results]
 
 
-def mean_profile(profiler: Profiler, heard: Sequence[Heard]) -> dict[str, Any]:
+def mean_profile(profiler: Profiler, results: Sequence[RecordingResult]) -> dict[str, Any]:
     """Of usable recordings, each counting once."""
     tasks = profiler.ensemble.targets
-    return profiler.read({task: np.mean([each.outputs[task] for each in heard], axis=0)[None] for task in tasks})[0]
+    return profiler.read({task: np.mean([each.outputs[task] for each in results], axis=0)[None] for task in tasks})[0]

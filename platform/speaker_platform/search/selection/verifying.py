@@ -125,7 +125,7 @@ def _predict_singly(head: HeadFiles, folder: Path, files: list[Path], clips: lis
 def _answers(profiler: Any, head: HeadFiles, clips: list[dict[str, Any]]) -> Iterator[Outputs]:
     from speaker_trainers.audio.decoding import decode
     from speaker_trainers.audio.faults import UnusableAudio
-    from speaker_trainers.inference.recordings import Recording, listen
+    from speaker_trainers.inference.recordings import Recording, predict_recordings
 
     for clip in clips:
         start, end, channel = (None if pd.isna(clip[name]) else clip[name] for name in ("start", "end", "channel"))
@@ -135,7 +135,7 @@ def _answers(profiler: Any, head: HeadFiles, clips: list[dict[str, Any]]) -> Ite
                 outputs = profiler.outputs([decode(path, start=start, end=end, channel=channel)])
                 yield {task: values[0] for task, values in outputs.items()}
                 continue
-            (heard,) = listen(profiler, [Recording(path, start, end, channel)])
-        if heard.problem:
-            raise UnusableAudio(f"{clip['path']}: {heard.problem}")
-        yield heard.outputs
+            (result,) = predict_recordings(profiler, [Recording(path, start, end, channel)])
+        if result.problem:
+            raise UnusableAudio(f"{clip['path']}: {result.problem}")
+        yield result.outputs

@@ -1,10 +1,11 @@
-"""Spreads many clips over the cores of this machine, or of the cluster that RAY_ADDRESS names, with Ray Data."""
+"""Runs a model over clips: in this process, or with Ray Data on this machine or the cluster that RAY_ADDRESS names."""
 
 import shutil
 import tempfile
 import uuid
 import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,40 +15,70 @@ import filelock
 
 from speaker_platform.errors import PlatformError, last_line
 from speaker_platform.files import digest_file
-from speaker_platform.prediction.hearing import hear, load_profiler
+from speaker_platform.gpus import verdicts_folder
 from speaker_platform.prediction.inputs import Clip
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.search.workers.runtime import Hardware, configure_ray, ray_session
+from speaker_trainers.inference.description import UnreadableModel
 from speaker_trainers.inference.profiler import Profiler
-from speaker_trainers.inference.recordings import Heard
+from speaker_trainers.inference.recordings import Recording, RecordingResult, predict_recordings
 
 _CLIPS_PER_TASK = 200
 # Enough for every core to have work when the clips are few and long.
 _FEWEST_TASKS = 64
 
 
-def hear_with_ray(folder: Path, clips: Sequence[Clip]) -> list[Heard]:
+def load_profiler(folder: Path, name: str) -> Profiler:
+    try:
+        return Profiler(folder, verdicts_folder())
+    except UnreadableModel as error:
+        raise PlatformError(f"{name}: {error}") from error
+
+
+def predict_clips(profiler: Profiler, clips: Sequence[Clip], files: HeadFiles) -> list[RecordingResult]:
+    results = [RecordingResult(problem=clip.problem) for clip in clips]
+    recordings: dict[int, Recording] = {}
+    with ExitStack() as borrowed:
+        here: dict[str, Path] = {}
+        for number, clip in enumerate(clips):
+            if clip.problem:
+                continue
+            try:
+                if clip.path not in here:
+                    here[clip.path] = borrowed.enter_context(files.borrowed(Path(clip.path)))
+            except OSError:
+                results[number].problem = "unreadable file"
+            else:
+                recordings[number] = Recording(here[clip.path], clip.start, clip.end, clip.channel, clip.speaker)
+        for number, result in zip(recordings, predict_recordings(profiler, list(recordings.values())), strict=True):
+            results[number] = result
+    return results
+
+
+def predict_with_ray(folder: Path, clips: Sequence[Clip]) -> list[RecordingResult]:
     configure_ray()
     import ray
 
     from speaker_platform.preparation.ray_data import as_row, cpu_tasks, dataset_of, item_of, without_renting_machines
 
-    heard: dict[int, Heard] = {}
+    results: dict[int, RecordingResult] = {}
     with tempfile.TemporaryDirectory() as scratch, ray_session(Hardware(), uuid.uuid4().hex) as files:
         archive = _archived(folder, Path(scratch))
 
         def run(row: dict[str, Any]) -> dict[str, Any]:
             batch = item_of(row)
-            results = hear(_profiler(folder if files.are_here else _unpacked(archive, files)), [*batch.values()], files)
-            return as_row(dict(zip(batch, results, strict=True)))
+            done = predict_clips(
+                _profiler(folder if files.are_here else _unpacked(archive, files)), [*batch.values()], files
+            )
+            return as_row(dict(zip(batch, done, strict=True)))
 
         try:
             with without_renting_machines():
                 for row in dataset_of(list(_batches(clips))).map(run, compute=cpu_tasks(None)).iter_rows():
-                    heard |= item_of(row)
+                    results |= item_of(row)
         except ray.exceptions.RayError as error:
             raise PlatformError(f"prediction stopped: {last_line(error)}") from error
-    return [heard[number] for number in range(len(clips))]
+    return [results[number] for number in range(len(clips))]
 
 
 def _batches(clips: Sequence[Clip]) -> Iterator[dict[int, Clip]]:
