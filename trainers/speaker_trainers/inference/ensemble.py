@@ -17,6 +17,9 @@ ENSEMBLE_FILE = "ensemble.json"
 
 # Per task, [clips, outputs]: class probabilities, or one column in the label's units.
 Outputs = dict[str, np.ndarray]
+# A further key of a registered model's outputs, unless it is of format 1: [clips, 1], each clip's distance from the
+# training speech as a multiple of the limit. Above 1, the clip is unfamiliar. No task's name starts with `_`.
+UNFAMILIARITY = "_unfamiliarity"
 
 
 class Ensemble(BaseModel):
