@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speaker_platform.corpora.corpus import SOUND
+from speaker_platform.corpora.heard import HeardClips
 from speaker_platform.corpora.loading import load_corpus
 from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.same_speaker import Listing, number_speakers
@@ -51,6 +52,25 @@ def test_equal_ids_of_two_corpora(first, second, is_same):
         clips = pd.DataFrame({"speaker": [name], "source": name.partition("/")[0]})
         listings.append(Listing(clips, tuple(corpus.split("+"))))
     assert np.equal(*number_speakers(*listings, unrelated_ids=False)).item() == is_same
+    for own, other in (listings, listings[::-1]):
+        heard = HeardClips.of(Listing(own.clips.assign(split="train"), own.readers))
+        assert heard.has_speakers_of(other, unrelated_ids=False).item() == is_same
+
+
+@given(clip_lists, clip_lists, clip_lists, st.booleans())
+def test_what_a_model_stores_finds_the_same_speakers_and_names_nobody(tmp_path_factory, first, then, other, unrelated):
+    first, then, other = (
+        Listing(
+            pd.DataFrame([(f"name-{who}", n, "train") for who, n in rows], columns=["speaker", SOUND, "split"]),
+            ("csv",),
+        )
+        for rows in (first, then, other)
+    )
+    HeardClips.of(first).followed_by(HeardClips.of(then)).save(folder := tmp_path_factory.mktemp("model"))
+    stored = HeardClips.load(folder)
+    *own, others = number_speakers(first, then, other, unrelated_ids=unrelated)
+    assert (stored.has_speakers_of(other, unrelated_ids=unrelated) == np.isin(others, np.concatenate(own))).all()
+    assert "name-" not in stored.clips.to_csv()
 
 
 def test_joined_corpora_never_train_on_an_id_that_either_holds_out(table, root, home):

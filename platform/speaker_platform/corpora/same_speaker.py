@@ -1,4 +1,4 @@
-"""The one definition of "the same speaker", which splits, folds, `--test-on` and `compare` all use.
+"""The one definition of "the same speaker", which splits, folds, `--test-on`, `score` and `compare` all use.
 
 Two clips are by the same speaker if any chain of these joins them:
 
@@ -8,6 +8,7 @@ Two clips are by the same speaker if any chain of these joins them:
   corpora are known to have unrelated IDs. A table or a Kaldi folder can list anybody.
 """
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -18,12 +19,16 @@ from scipy.sparse.csgraph import connected_components
 
 from speaker_platform.corpora.corpus import LISTED_SPEAKER, SOUND, Corpus
 from speaker_platform.corpora.readers import READERS
-from speaker_platform.corpora.speakers import one_spelling
+from speaker_platform.corpora.speakers import without_any_mark, without_speed_mark
 from speaker_platform.corpora.text import fold, without_zero_decimals
 
 UNRELATED_IDS_HINT = "If equal IDs are different people, pass --unrelated-speaker-ids."
 # Readers of a format, not of one corpus.
 _GENERAL_READERS = ("csv", "kaldi")
+# What an ID is compared on: who listed it, who first named it, and digests of it with and without a copy's mark.
+_ID_PARTS = ["_reader", "_origin", "_id", "_unmarked_id"]
+# 64 bits, of digests of IDs and of audio. Among a million clips, two collide once in thirty million corpora.
+_DIGEST_LENGTH = 16
 
 
 class Listing(NamedTuple):
@@ -40,6 +45,15 @@ class Listing(NamedTuple):
     def ids(self) -> pd.Series:
         """Each clip's speaker as the corpus lists it, before any were joined."""
         return self.clips.get(LISTED_SPEAKER, self.clips["speaker"])
+
+    def anonymous_clips(self) -> pd.DataFrame:
+        """All that tells whether another clip is by one of these speakers, with no ID, path or label in it."""
+        speakers = pd.factorize(self.clips["speaker"])[0]
+        return pd.concat([_audio_digests(self), _id_parts(self)], axis=1).assign(speaker=speakers)
+
+    @classmethod
+    def of_anonymous(cls, clips: pd.DataFrame) -> "Listing":
+        return cls(clips, tuple(clips["_reader"].unique()))
 
 
 def number_recordings(*listings: Listing) -> list[np.ndarray]:
@@ -58,32 +72,45 @@ def number_speakers(*listings: Listing, unrelated_ids: bool) -> list[np.ndarray]
 
 
 def _audio_links(listings: Sequence[Listing]) -> list[pd.Series]:
-    """A clip's `key` follows its file's bytes, which still tell copies apart where its samples are not known."""
-    audio = pd.concat([each.clips.reindex(columns=["key", SOUND]).astype("string") for each in listings])
+    audio = pd.concat(map(_audio_digests, listings))
     return [audio["key"], audio[SOUND]]
+
+
+def _audio_digests(listing: Listing) -> pd.DataFrame:
+    """A clip's `key` follows its file's bytes, which still tell copies apart where its samples are not known."""
+    audio = listing.clips.reindex(columns=["key", SOUND]).astype("string")
+    return pd.DataFrame({name: audio[name].str[:_DIGEST_LENGTH] for name in audio})
 
 
 def _equal_ids(listings: Sequence[Listing]) -> pd.Series:
     """Per clip, a name that it shares with clips of another corpus, or nothing."""
-    clips = pd.concat(
-        pd.DataFrame(
-            {
-                "listing": place,
-                "reader": each.clips["source"] if len(each.readers) > 1 else each.readers[0],
-                "listed": each.ids,
-            }
-        )
-        for place, each in enumerate(listings)
-    )
+    clips = pd.concat(_id_parts(each).assign(listing=place) for place, each in enumerate(listings))
     speakers = clips.drop_duplicates(ignore_index=True)
-    plain = [_origin_and_id(*each) for each in zip(speakers["reader"], speakers["listed"], strict=True)]
-    origins, ids = (pd.Series(column, dtype=object) for column in zip(*plain, strict=True))
-    ids = one_spelling(ids).astype(object)
+    origins, unmarked = speakers["_origin"], speakers["_unmarked_id"]
+    ids = unmarked.where(unmarked.isin(speakers["_id"]), speakers["_id"])
     could_be_anybody = origins.isin(_GENERAL_READERS).groupby(ids).transform("any")
     names = ids.where(could_be_anybody, origins + "/" + ids)
-    corpus_numbers = speakers.groupby(["listing", "reader"]).ngroup()
+    corpus_numbers = speakers.groupby(["listing", "_reader"]).ngroup()
     is_shared = corpus_numbers.groupby(names).transform("nunique") > 1
     return clips.merge(speakers.assign(name=names.where(is_shared)), how="left")["name"]
+
+
+def _id_parts(listing: Listing) -> pd.DataFrame:
+    clips = listing.clips
+    if _ID_PARTS[0] in clips:
+        return clips[_ID_PARTS]
+    readers = clips["source"] if len(listing.readers) > 1 else listing.readers[0]
+    listed = pd.DataFrame({"_reader": readers, "listed": listing.ids})
+    rows = []
+    for reader, name in listed.drop_duplicates().itertuples(index=False):
+        origin, plain = _origin_and_id(reader, name)
+        rows.append((name, reader, origin, _digest(without_speed_mark(plain)), _digest(without_any_mark(plain))))
+    parts = pd.DataFrame(rows, columns=["listed", *_ID_PARTS], dtype=str)
+    return listed.merge(parts, how="left")[_ID_PARTS].set_axis(clips.index)
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:_DIGEST_LENGTH]
 
 
 def _origin_and_id(reader: str, listed: str) -> tuple[str, str]:

@@ -27,13 +27,17 @@ def without_speed_mark(name: str) -> str:
     return _SPEED_MARK.sub("", name) or name
 
 
+def without_any_mark(name: str) -> str:
+    """These marks could be part of a name, so the result counts only where somebody has it as their ID."""
+    return without_speed_mark(_REVERB_MARK.sub("", without_speed_mark(name)))
+
+
 def one_spelling(speakers: pd.Series) -> pd.Series:
     """One ID for each person: `Anna` and `anna`, or `s3` and `sp0.9-s3`, on two sides of a split would be a leak."""
     people = {speaker: without_speed_mark(speaker) for speaker in speakers.unique()}
     known = set(people.values())
-    for speaker, person in people.items():
-        # These marks could be part of a name, so they count only where the unmarked ID is there too.
-        if (plain := without_speed_mark(_REVERB_MARK.sub("", person))) in known:
+    for speaker in people:
+        if (plain := without_any_mark(speaker)) in known:
             people[speaker] = plain
     spellings = {fold(person): person for person in sorted(people.values())}
     return map_distinct(speakers, lambda speaker: spellings[fold(people[speaker])])

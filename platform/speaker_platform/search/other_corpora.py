@@ -6,22 +6,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from speaker_platform.corpora.corpus import Corpus
+from speaker_platform.corpora.heard import HeardClips, NothingUnseen, without_heard  # noqa: F401
 from speaker_platform.corpora.loading import load_test_corpus
 from speaker_platform.corpora.request import CorpusRequest
-from speaker_platform.corpora.same_speaker import UNRELATED_IDS_HINT, Listing, number_recordings, number_speakers
-from speaker_platform.corpora.text import counted, some
+from speaker_platform.corpora.same_speaker import Listing
+from speaker_platform.corpora.text import some
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 from speaker_platform.record.state import SearchRecord
 
 _LONGEST_NAME = 80
-
-
-class NothingUnseen(PlatformError):
-    """The model has heard every labelled speaker of a corpus that it was to be tested on."""
 
 
 def read_asked(requests: Sequence[CorpusRequest], own: Corpus, home: Home) -> list[Corpus]:
@@ -93,40 +88,5 @@ def _names_for(corpus: Corpus, *, is_ambiguous: bool) -> Iterator[str]:
 
 
 def unheard_part(other: Corpus, own: Corpus) -> Corpus:
-    """`other` with only the speakers whom `own` has in neither training nor validation, and a note on the rest.
-
-    Identification is tested on known speakers, so there only the recordings themselves are left out.
-    """
-    listings, identifies = (Listing.of(own), Listing.of(other)), own.tasks == ("speaker",)
-    is_learned = (own.clips["split"] != "test").to_numpy()
-
-    def is_heard(numbers: list[np.ndarray]) -> np.ndarray:
-        return np.isin(numbers[1], numbers[0][is_learned])
-
-    if identifies:
-        heard = certain = is_heard(number_recordings(*listings))
-    else:
-        heard = is_heard(number_speakers(*listings, unrelated_ids=other.request.unrelated_speaker_ids))
-        certain = is_heard(number_speakers(*listings, unrelated_ids=True))
-    if not heard.any():
-        return other
-    kind, column = ("clip", "utterance") if identifies else ("speaker", "speaker")
-    names = other.clips[column][heard].unique()
-    hint = f" {UNRELATED_IDS_HINT}" if (heard & ~certain).any() else ""
-    tasks = tuple(task for task in other.tasks if other.labels[task][~heard].notna().any())
-    if not tasks:
-        raise NothingUnseen(
-            f"--test-on {some(other.request.data.values())}: nothing is left to score, since every labelled {kind} is "
-            f"also in training or validation ({some(names)}).{hint}"
-        )
-    notes = [
-        f"{other.name}: only heard {kind}s have {task}, which is not scored."
-        for task in other.tasks
-        if task not in tasks
-    ]
-    notes.append(
-        f"{other.name}: not scoring {counted(len(names), kind)} of training or validation ({some(names)}).{hint}"
-    )
-    # Rows stay in place, because the features are found by row.
-    clips = other.clips.assign(split=other.clips["split"].mask(heard, "train"))
-    return replace(other, clips=clips, tasks=tasks, notes=(*other.notes, *notes))
+    """`other` with only the speakers whom `own` has in neither training nor validation, and a note on the rest."""
+    return without_heard(other, HeardClips.of(Listing.of(own)), "--test-on")
