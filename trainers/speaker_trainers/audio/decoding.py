@@ -7,17 +7,19 @@ import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import xxhash
 
 from speaker_trainers.audio.channels import Mixer
-from speaker_trainers.audio.faults import NoSound, UnusableAudio
+from speaker_trainers.audio.faults import NoSound, NoSpeech, UnusableAudio
 from speaker_trainers.audio.headers import read_first_bytes, settle_size
 from speaker_trainers.audio.pieces import collect, in_pieces
 from speaker_trainers.audio.sndfile import open_with_sndfile
 from speaker_trainers.audio.source import SourceFile, open_source
+from speaker_trainers.audio.speech import Speech, find_speech
 from speaker_trainers.audio.track import Track
 
 LOWEST_RATE, HIGHEST_RATE = 4_000, 384_000
@@ -41,6 +43,11 @@ class Audio:
     def seconds(self) -> float:
         return len(self.samples) / self.rate
 
+    @cached_property
+    def speech(self) -> Speech:
+        """Found on first use, so that a clip is examined once however many features and models read it."""
+        return find_speech(self.samples, self.rate)
+
     def digest(self) -> str:
         state = xxhash.xxh3_128()
         for piece in in_pieces(self.samples):
@@ -55,6 +62,10 @@ class Audio:
             raise UnusableAudio("non-finite samples")
         if max(extremes) - min(extremes) < 2 * SILENCE_PEAK:
             raise NoSound("silent")
+
+    def require_speech(self) -> None:
+        if not self.speech.seconds:
+            raise NoSpeech("no speech")
 
 
 def decode(

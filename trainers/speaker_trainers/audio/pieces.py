@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 
 import numpy as np
+import soxr
 
 # Over four minutes at 16 kHz. Nearly every clip is a single piece.
 PIECE_SAMPLES = 1 << 22
@@ -45,6 +46,20 @@ def in_pieces(samples: np.ndarray) -> Iterator[np.ndarray]:
     for start, stop in pairwise(len(samples) * number // count for number in range(count + 1)):
         yield samples[start:stop]
         release(samples)
+
+
+def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
+    if rate == new_rate:
+        return samples
+    stream = soxr.ResampleStream(rate, new_rate, num_channels=1, dtype=samples.dtype)
+
+    def pieces() -> Iterator[np.ndarray]:
+        left = len(samples)
+        for piece in in_pieces(samples):
+            left -= len(piece)
+            yield stream.resample_chunk(piece, last=left == 0)
+
+    return collect(pieces())
 
 
 def release(array: np.ndarray) -> None:

@@ -3,20 +3,18 @@
 from collections.abc import Iterator
 
 import numpy as np
-import soxr
 
 from speaker_trainers.audio.alterations import alter
 from speaker_trainers.audio.decoding import Audio
-from speaker_trainers.audio.pieces import collect, in_pieces
+from speaker_trainers.audio.pieces import collect, in_pieces, resample
 from speaker_trainers.config import Alteration, AudioConfig
 
 _LOW_PASS_ORDER = 10
 
 
 def preprocess(audio: Audio, config: AudioConfig, alteration: Alteration | None = None) -> np.ndarray:
-    samples, rate = audio.samples, config.sample_rate
-    if audio.rate != rate:
-        samples = collect(_resampled(audio, rate))
+    rate = config.sample_rate
+    samples = resample(audio.samples, audio.rate, rate)
     if alteration:
         samples = collect(alter(piece, rate, alteration) for piece in in_pieces(samples))
     if config.silence_threshold:
@@ -33,14 +31,6 @@ def preprocess(audio: Audio, config: AudioConfig, alteration: Alteration | None 
     if samples.dtype != np.float32:
         samples = collect(piece.astype(np.float32) for piece in in_pieces(samples))
     return samples
-
-
-def _resampled(audio: Audio, rate: int) -> Iterator[np.ndarray]:
-    stream = soxr.ResampleStream(audio.rate, rate, num_channels=1, dtype=audio.samples.dtype)
-    left = len(audio.samples)
-    for piece in in_pieces(audio.samples):
-        left -= len(piece)
-        yield stream.resample_chunk(piece, last=left == 0)
 
 
 def _emphasized(samples: np.ndarray, amount: float) -> Iterator[np.ndarray]:
