@@ -1,10 +1,9 @@
 """Where the platform keeps its state."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
+from speaker_trainers.home import home_root
 
 
 @dataclass(frozen=True)
@@ -15,8 +14,7 @@ class Home:
 
     @classmethod
     def from_environment(cls) -> "Home":
-        root = Path(os.environ.get("PLATFORM_HOME") or platformdirs.user_data_dir("speaker-platform"))
-        root = root.expanduser().resolve()
+        root = home_root()
         # Private, because features and labels of licensed speech lie here.
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         return cls(root)

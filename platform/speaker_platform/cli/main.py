@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from speaker_platform.cli.placing import add_place_arguments, run_in_place
 from speaker_platform.errors import PlatformError
+from speaker_trainers.errors import UserPartError
 
 # Each is a module here with a one-line docstring, `add_arguments(parser)` and `run(arguments)`.
 # routes.py says where it runs once a cluster is up.
@@ -71,7 +72,7 @@ def exit_status(action: Callable[[], int]) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (PlatformError, OSError) as error:
+    except (PlatformError, OSError, UserPartError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -13,6 +13,7 @@ def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.spaces.library import built_in_spaces, load_space, read_space
     from speaker_platform.spaces.parsing import parse_space
     from speaker_platform.spaces.problems import Problems
+    from speaker_platform.spaces.user_files import find_user_files
 
     if arguments.space is None:
         width = max(map(len, built_in_spaces())) + 2
@@ -21,6 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
     space = load_space(arguments.space, read_space(arguments.space))
     if arguments.check:
+        find_user_files(space)
         kinds = len(needed_extractions(space, space.default_tasks() or ["age", "gender"]))
         print(f"{space.source} is valid. Kinds of features that it caches: {kinds}.")
     else:

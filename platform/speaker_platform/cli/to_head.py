@@ -75,7 +75,7 @@ def _send_inputs(
     locations = {}
     for option in route.reads:
         if (value := getattr(arguments, option)) and Path(value).expanduser().is_file():
-            changes[option] = uploads.file(Path(value))
+            changes[option] = uploads.space(Path(value))
     if getattr(arguments, "corpus", None):
         corpus, changes["data"] = corpus_request(arguments), []
         for source in corpus.sources:

@@ -61,10 +61,14 @@ def _from_file(arguments: argparse.Namespace) -> "SearchRequest":
 def _from_trial(arguments: argparse.Namespace, home: "Home") -> "SearchRequest":
     from dataclasses import replace
 
+    from speaker_platform.record.folder import SearchFolder
     from speaker_platform.search.references import find_trial
     from speaker_platform.search.repeating import repeat_request
+    from speaker_platform.search.user_files import stored_files
 
-    request = repeat_request(*find_trial(arguments.config, home), same_seed=arguments.seed is None)
+    record, trial = find_trial(arguments.config, home)
+    request = repeat_request(record, trial, same_seed=arguments.seed is None)
+    request = replace(request, user_files=stored_files(SearchFolder.named(home, record.name)))
     if arguments.corpus is not None:
         request = replace(request, corpus=corpus_request(arguments), model_name=None)
     elif arguments.data:

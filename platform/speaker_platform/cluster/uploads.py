@@ -21,6 +21,12 @@ from speaker_platform.corpora.tables.files import resolved
 from speaker_platform.errors import PlatformError
 from speaker_platform.files import digest, write_atomically
 from speaker_platform.home import Home
+from speaker_platform.spaces.library import read_space
+from speaker_platform.spaces.parsing import parse_space
+from speaker_platform.spaces.problems import Problems
+from speaker_platform.spaces.user_files import find_user_files, references, sent_with
+from speaker_trainers.parts.consent import note_as_own
+from speaker_trainers.parts.files import LIST_FILE
 
 
 class Uploads:
@@ -37,6 +43,19 @@ class Uploads:
         path = resolved(path)
         self._send(_named([path]), path)
         return self._on_head(path)
+
+    def space(self, path: Path) -> str:
+        """Sends a space's file with the user's files that it names, and returns its path on the head."""
+        # The head reports the space's mistakes, and looks for any file that is not here.
+        space = parse_space(read_space(str(path)), Problems(str(path)))
+        files, folder = find_user_files(space, skip_missing=True), sent_with(resolved(path))
+        if files or references(space):
+            note_as_own(files, self._home.root)
+            with tempfile.NamedTemporaryFile() as listing:
+                Path(listing.name).write_text(files.listing())
+                self._send({_name(folder / name): file for name, file in files.sources().items()}, path)
+                copying.send(self._cluster, UPLOADS, {_name(folder / LIST_FILE): Path(listing.name)})
+        return self.file(path)
 
     def corpus(self, name: str, request: CorpusRequest, *, for_training: bool) -> str | None:
         """Where the head will find one source of a corpus; None leaves that to the head."""

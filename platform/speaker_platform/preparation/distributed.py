@@ -19,6 +19,7 @@ from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.preparation.ray_data import as_row, cpu_tasks, dataset_of, item_of, without_renting_machines
 from speaker_platform.preparation.resources import Resources
 from speaker_trainers.features.pretrained import WeightsUnavailable
+from speaker_trainers.parts import UserPartError
 
 Row = dict[str, Any]
 # One is encoded while the next arrives.
@@ -33,7 +34,7 @@ class _Stopped:
 
     @classmethod
     def by(cls, error: Exception) -> "_Stopped":
-        if isinstance(error, PlatformError | OSError | WeightsUnavailable):
+        if isinstance(error, PlatformError | OSError | WeightsUnavailable | UserPartError):
             return cls(str(error))
         logging.exception("Preparation failed")
         return cls(f"{type(error).__name__}: {error}".partition("\n")[0])
@@ -41,6 +42,7 @@ class _Stopped:
 
 def _prepare(row: Row, files: HeadFiles) -> Row:
     try:
+        files.use_user_files()
         return as_row(item_of(row).run(files))
     except Exception as error:
         return as_row(_Stopped.by(error))
@@ -48,6 +50,7 @@ def _prepare(row: Row, files: HeadFiles) -> Row:
 
 def _decode(row: Row, files: HeadFiles) -> Iterator[Row]:
     try:
+        files.use_user_files()
         yield from map(as_row, item_of(row).decode(files))
     except Exception as error:
         yield as_row(_Stopped.by(error))
@@ -63,6 +66,7 @@ class _Encode:
         if isinstance(parcel := item_of(row), _Stopped):
             return row
         try:
+            files.use_user_files()
             return as_row(parcel.encode(files, self._device))
         except Exception as error:
             return as_row(_Stopped.by(error))

@@ -3,12 +3,13 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from speaker_platform.files import digest_file, write_atomically
 from speaker_platform.home import Home
+from speaker_trainers.parts.files import PARTS_FOLDER, UserFiles, files_in_use
 
 Result = TypeVar("Result")
 
@@ -26,6 +27,8 @@ class HeadFiles:
 
     server: Any = None
     node_id: str = ""
+    # The search's, at their places on the driver's node.
+    user_files: UserFiles | None = field(default_factory=files_in_use)
 
     @property
     def are_here(self) -> bool:
@@ -62,3 +65,15 @@ class HeadFiles:
         if not copy.exists() or digest_file(copy) != path.stem:
             write_atomically(copy, self.call(Path.read_bytes, path))
         return copy
+
+    def use_user_files(self) -> None:
+        """Gives this process the search's user files. Each node fetches them once."""
+        wanted, used = self.user_files, files_in_use()
+        if wanted is None or (used and (used.parts, used.weight_folders) == (wanted.parts, wanted.weight_folders)):
+            return
+        if wanted.parts and not self.are_here:
+            wanted = wanted.copy_to(Home.from_environment().cache / "fetched" / PARTS_FOLDER, self._download)
+        wanted.use_in_process()
+
+    def _download(self, path: Path, copy: Path) -> None:
+        copy.write_bytes(self.call(Path.read_bytes, path))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.search.workers.runtime import Hardware
+from speaker_trainers.parts import UserFiles
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class SearchRequest:
     space: str | None = None
     # In place of the named space's own text.
     space_text: str | None = None
+    # In place of the files beside the space.
+    user_files: UserFiles | None = None
     tasks: list[str] | None = None
     objectives: list[str] | None = None
     seed: int | None = None

@@ -9,6 +9,7 @@ import xxhash
 
 from speaker_trainers.config.model import ALEXNET_WEIGHTS
 from speaker_trainers.features.alexnet_weights import download_alexnet
+from speaker_trainers.parts.files import files_in_use
 
 CONFIG_FILE, PREPROCESSOR_FILE, TENSOR_FILE = "config.json", "preprocessor_config.json", "model.safetensors"
 _FILES = (CONFIG_FILE, PREPROCESSOR_FILE, TENSOR_FILE)
@@ -41,7 +42,7 @@ class HubBusy(OSError):
 def fetch(name: str) -> Path:
     """The folder with `model.safetensors`, for a folder or a Hugging Face name with an optional `@revision`."""
     if _is_folder(name):
-        folder = Path(name).expanduser().resolve()
+        folder = Path(_located(name)).expanduser().resolve()
         if not (folder / TENSOR_FILE).is_file():
             raise WeightsUnavailable(f"the weights {name} are unavailable: there is no {folder / TENSOR_FILE}")
         return folder
@@ -72,7 +73,14 @@ def is_cached(name: str) -> bool:
 
 
 def _is_folder(name: str) -> bool:
+    name = _located(name)
     return name.startswith((".", "~")) or Path(name).is_absolute() or Path(name).is_dir()
+
+
+def _located(name: str) -> str:
+    """The absolute path of a folder that was found beside the search's space. Any other name stays as it is."""
+    files = files_in_use()
+    return files.weight_folders.get(name, name) if files else name
 
 
 @cache

@@ -1,6 +1,7 @@
 """A registered model: one or more trained networks, their parts in each task, and a calibration.
 
-Its folder holds `ensemble.json`, each member under `members/N`, and their encoders beside them. Needs no torch.
+Its folder holds `ensemble.json`, each member under `members/N`, their encoders beside them, and any files of the
+user's under `parts`. Needs no torch.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +11,9 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from speaker_trainers.config.references import references_in
 from speaker_trainers.inference.description import MODEL_FORMAT, ModelDescription, read_versioned
+from speaker_trainers.parts.files import PARTS_FOLDER, files_of
 from speaker_trainers.tasks.targets import Target
 
 ENSEMBLE_FILE = "ensemble.json"
@@ -39,9 +42,13 @@ class Ensemble(BaseModel):
     def save(self, folder: Path, members: Iterable[tuple[ModelDescription, bytes]]) -> None:
         """`members` are each one's description and weights, in the order of `shares`."""
         encoders: dict[object, int] = {}
+        references: list[str] = []
         for number, (description, weights) in enumerate(members):
             encoder = encoders.setdefault(description.config.extractions(), len(encoders))
             description.save(self.member_folder(folder, number), weights, f"../encoder-{encoder}")
+            references += references_in(description.config.model_dump())
+        if references:
+            files_of(references).save(folder / PARTS_FOLDER)
         (folder / ENSEMBLE_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
     @classmethod

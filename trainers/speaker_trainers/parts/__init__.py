@@ -4,10 +4,10 @@ A config holds a reference as it was typed. Which content that stands for is dec
 of the search in its driver and workers, and a model's own while it predicts.
 """
 
+from speaker_trainers.errors import UserPartError
 from speaker_trainers.parts.consent import UntrustedCode, open_model_files
 from speaker_trainers.parts.files import UserFiles, user_digest, user_path
 from speaker_trainers.parts.importing import blaming_user, user_function
-from speaker_trainers.parts.sources import UserPartError
 
 __all__ = [
     "UntrustedCode",

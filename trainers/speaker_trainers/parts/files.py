@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from speaker_trainers.config.references import file_of, function_of
-from speaker_trainers.parts.sources import Part, UserPartError, digest_of_file, digest_of_text, read_part
+from speaker_trainers.errors import UserPartError
+from speaker_trainers.parts.sources import Part, digest_of_file, digest_of_text, read_part
 
 # In a search's folder and in a model's.
 PARTS_FOLDER = "parts"
@@ -52,10 +53,20 @@ class UserFiles:
     def save(self, folder: Path) -> "UserFiles":
         """Makes a copy that `load` reads, and returns it. The list is written last."""
         copy = self.copy_to(folder)
-        parts = {name: part.model_dump() for name, part in self.parts.items()}
         with _replacing(folder / LIST_FILE) as partial:
-            partial.write_text(json.dumps({"parts": parts, "weight_folders": dict(self.weight_folders)}, indent=1))
+            partial.write_text(self.listing())
         return copy
+
+    def listing(self) -> str:
+        """The text of `parts.json`."""
+        parts = {name: part.model_dump() for name, part in self.parts.items()}
+        return json.dumps({"parts": parts, "weight_folders": dict(self.weight_folders)}, indent=1)
+
+    def sources(self) -> dict[str, Path]:
+        """Where each file lies now, by the path that it has in a saved copy."""
+        return {
+            f"{part.key}/{file}": self.roots[name] / file for name, part in self.parts.items() for file in part.files
+        }
 
     def copy_to(self, folder: Path, copy_file: Callable[[Path, Path], object] = shutil.copyfile) -> "UserFiles":
         """The same parts in that folder. A file that is already there, and whole, is not copied again."""
@@ -77,13 +88,6 @@ class UserFiles:
                 path = self.roots[name] / file
                 if not path.is_file() or digest_of_file(path) != expected:
                     raise UserPartError(f"{path} is missing or has been changed")
-
-    def only(self, references: Iterable[str]) -> "UserFiles":
-        """The parts that these references need, and no folders of weights."""
-        found = {file_of(reference): self.find(reference) for reference in references}
-        return UserFiles(
-            {name: part for name, (part, _) in found.items()}, {name: root for name, (_, root) in found.items()}
-        )
 
     def find(self, reference: str) -> tuple[Part, Path]:
         """The part and its root folder."""
@@ -115,6 +119,14 @@ def find_part(reference: str) -> tuple[Part, Path]:
     """The part and its root folder. With no files in use, the reference is a path from the working directory."""
     files = files_in_use()
     return read_part(file_of(reference), Path.cwd()) if files is None else files.find(reference)
+
+
+def files_of(references: Iterable[str]) -> UserFiles:
+    """Just the parts that these references stand for."""
+    parts, roots = {}, {}
+    for reference in references:
+        parts[file_of(reference)], roots[file_of(reference)] = find_part(reference)
+    return UserFiles(parts, roots)
 
 
 def user_path(reference: str) -> Path:

@@ -19,8 +19,9 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from speaker_trainers.config.references import file_of, function_of
+from speaker_trainers.errors import UserPartError
 from speaker_trainers.parts.files import find_part
-from speaker_trainers.parts.sources import DATA_FILES, Part, UserPartError, digest_of_text
+from speaker_trainers.parts.sources import DATA_FILES, Part, digest_of_text
 
 # By the package's name.
 _packages: dict[str, "_Package"] = {}

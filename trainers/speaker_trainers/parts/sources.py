@@ -10,13 +10,10 @@ from pathlib import Path, PurePosixPath
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from speaker_trainers.config.references import is_onnx
+from speaker_trainers.errors import UserPartError
 
 # A list of this name at the top of a user's module names the other files that its code reads.
 DATA_FILES = "DATA_FILES"
-
-
-class UserPartError(Exception):
-    """A mistake in a user's own file. The message names that file and, where there is one, its line."""
 
 
 class Part(BaseModel):
