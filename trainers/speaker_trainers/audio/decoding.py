@@ -14,7 +14,7 @@ import numpy as np
 import xxhash
 
 from speaker_trainers.audio.channels import Mixer
-from speaker_trainers.audio.faults import NoSound, NoSpeech, UnusableAudio
+from speaker_trainers.audio.faults import NoSound, UnusableAudio
 from speaker_trainers.audio.headers import read_first_bytes, settle_size
 from speaker_trainers.audio.pieces import collect, in_pieces
 from speaker_trainers.audio.sndfile import open_with_sndfile
@@ -62,10 +62,6 @@ class Audio:
             raise UnusableAudio("non-finite samples")
         if max(extremes) - min(extremes) < 2 * SILENCE_PEAK:
             raise NoSound("silent")
-
-    def require_speech(self) -> None:
-        if not self.speech.seconds:
-            raise NoSpeech("no speech")
 
 
 def decode(
