@@ -65,7 +65,7 @@ def errors(searched):
 
 
 def test_the_objective_chooses_each_epoch_and_the_winner(searched):
-    trials = [trial for trial in searched.record("s").trials.values() if trial.start.whole]
+    trials = [trial for trial in searched.record("s").trials.values() if trial.start.is_full_fidelity]
     curves = {trial.number: pd.DataFrame(trial.curve) for trial in trials}
     chosen = [trial.best_epoch for trial in trials]
     assert chosen == [curve["accent_accuracy"].idxmax() for curve in curves.values()]

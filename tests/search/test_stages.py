@@ -57,7 +57,7 @@ def test_later_stages_start_from_the_best_of_an_earlier_one(staged):
 
 
 def test_only_a_trial_on_all_rows_and_tasks_wins(staged):
-    assert [trial.start.whole for trial in staged.trials] == [False, False, True, True, False]
+    assert [trial.start.is_full_fidelity for trial in staged.trials] == [False, False, True, True, False]
     assert staged.result["members"] in ([2], [3])
 
 

@@ -137,7 +137,7 @@ def test_grid_under_a_small_budget_starts_with_a_trial_that_can_win(seed):
         "search: {sampler: grid}\ntasks: {only: {choice: [age, gender, all]}}", tasks=("age", "gender"), seed=seed
     )
     search.stage.spread_grid()
-    assert search.start().start.whole
+    assert search.start().start.is_full_fidelity
 
 
 def test_trial_without_the_objectives_task_ranks_last():
@@ -169,8 +169,8 @@ def test_an_easier_task_neither_takes_the_budget_nor_misleads_the_sampler(choice
     search.rebuild()
     search.run(50, hard_and_easy)
     trials = search.stage.trials
-    assert trials[0].start.whole
-    assert sum(trial.start.whole for trial in trials[-20:]) == 14
+    assert trials[0].start.is_full_fidelity
+    assert sum(trial.start.is_full_fidelity for trial in trials[-20:]) == 14
     for tasks, best in ((("age", "gender"), -4), (("gender",), -1)):
         rates = [trial.start.config["training"]["learning_rate"] for trial in trials if trial.tasks == tasks]
         assert statistics.median(map(math.log10, rates[-15:])) == pytest.approx(best, abs=0.7)
@@ -181,7 +181,7 @@ def test_an_easier_task_neither_prunes_nor_outranks_nor_evicts_a_trial_that_can_
     evicted = set()
     for number in range(60):
         trial = search.start()
-        assert not search.report(trial, [(0.9 if trial.start.whole else 0.1) - number / 1000] * 5)
+        assert not search.report(trial, [(0.9 if trial.start.is_full_fidelity else 0.1) - number / 1000] * 5)
         search.end(trial)
         evicted.update(outranked_by_ending(trial, search.record))
     both, gender = search.record.leaderboards()

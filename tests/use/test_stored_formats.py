@@ -11,7 +11,7 @@ import pytest
 from commands import Platform
 from speaker_platform.files import read_sealed
 from speaker_platform.record.events import JOURNAL_FORMAT
-from speaker_platform.search.planning import plan_visit
+from speaker_platform.search.planning import reopen_search
 from speaker_platform.search.workers.runtime import Hardware
 from speaker_trainers.audio.decoding import decode
 from speaker_trainers.config import TrialConfig
@@ -53,7 +53,7 @@ def test_searches_and_models_say_and_predict_what_they_did(version, platform, co
 def test_each_trials_weights_still_give_its_validation_score(version, platform, command):
     unpack(version, platform.folder)
     for name in ("stored", "heads"):
-        record, corpus = platform.record(name), plan_visit(name, platform.home, Hardware()).corpus
+        record, corpus = platform.record(name), reopen_search(name, platform.home, Hardware()).corpus
         stored = pd.read_parquet(platform.search_folder(name).clips).set_index("utterance")
         clips = corpus.clips.assign(split=corpus.clips["utterance"].map(stored["split"]))
         train, validation = (clips[clips["split"] == split] for split in ("train", "validation"))

@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.corpora.text import printable
     from speaker_platform.home import Home
     from speaker_platform.reports.seed_tables import headline_rows, latex, seed_table
-    from speaker_platform.search.planning import plan_visit
+    from speaker_platform.search.planning import reopen_search
     from speaker_platform.search.references import find
 
     home, results = Home.from_environment(), []
@@ -42,9 +42,9 @@ def run(arguments: argparse.Namespace) -> None:
     out.mkdir(parents=True, exist_ok=True)
     again = shlex.join(["platform", *sys.argv[1:]])
     for name, numbers in chosen.items():
-        plan = plan_visit(name, home, hardware(arguments))
+        plan = reopen_search(name, home, hardware(arguments))
         with working_on(plan, home, started=None, resume=again) as session:
-            from speaker_platform.search.visits import evaluate_trials
+            from speaker_platform.search.reopening import evaluate_trials
 
             evaluated = evaluate_trials(plan, session, list(numbers), arguments.seeds)
         results += [(session.journal.record, each) for each in evaluated]

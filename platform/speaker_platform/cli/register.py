@@ -16,17 +16,17 @@ def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.cli.running import working_on
     from speaker_platform.cli.summary import print_model
     from speaker_platform.home import Home
-    from speaker_platform.search.planning import plan_visit
+    from speaker_platform.search.planning import reopen_search
     from speaker_platform.search.references import find_trial
 
     home = Home.from_environment()
     record, trial = find_trial(arguments.trial, home)
     plan, again = (
-        plan_visit(record.name, home, hardware(arguments)),
+        reopen_search(record.name, home, hardware(arguments)),
         shlex.join(["platform", "register", arguments.trial]),
     )
     with working_on(plan, home, started=None, resume=again) as session:
-        from speaker_platform.search.visits import register_trial
+        from speaker_platform.search.reopening import register_trial
 
         model = register_trial(plan, session, trial.number)
     print_model(session.journal.record, model, plain_console())

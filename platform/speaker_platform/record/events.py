@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter, model_validator
 
+from speaker_platform.record.fits import Fit, FitData
 from speaker_platform.record.settings import Budget, SearchSettings
 from speaker_trainers.features.origin import FeatureOrigin
 
@@ -94,10 +95,19 @@ class TrialStarted(_Event):
     config: dict[str, Any]
     # The trial whose best weights this one starts from.
     inherits: int | None = None
-    # Whether it trains every task on every training row, and so can win.
-    whole: bool = True
+    # None in format 1, where the stage in the search's space tells.
+    data: FitData | None = None
+    # Whether it trains every task on every training row, and so can win. `data` and `config` say what it lacks.
+    is_full_fidelity: bool = True
     # The size of its stage's grid, if that is one.
     grid_points: int | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_format_1(cls, stored: Any) -> Any:
+        if isinstance(stored, dict) and "whole" in stored:
+            return {**stored, "is_full_fidelity": stored["whole"]}
+        return stored
 
 
 class Epochs(_Event):
@@ -118,6 +128,16 @@ class TrialEnded(_Event):
     node: str = ""
 
 
+class FitEnded(_Event):
+    """A fit other than a trial's first run ended: a fold, a refit, another seed, or weights that were lost."""
+
+    event: Literal["fit_ended"] = "fit_ended"
+    fit: Fit
+    # Empty if it is complete.
+    failure: str = ""
+    seconds: float = 0.0
+
+
 class TrialsDone(_Event):
     """This budget starts no more trials."""
 
@@ -126,11 +146,32 @@ class TrialsDone(_Event):
 
 
 class Member(BaseModel):
+    """One network of a model."""
+
     trial: int
+    # As in Fit.
+    data: FitData | None
+    repeat: int
     # The name of its weights in the search's folder: the trial's own, or a refit's.
     fit: str
     # Its part in each task's prediction.
     shares: dict[str, float]
+
+    @classmethod
+    def of(cls, fit: Fit, shares: dict[str, float]) -> "Member":
+        return cls(trial=fit.trial, data=fit.data, repeat=fit.repeat, fit=fit.name, shares=shares)
+
+    def as_fit(self) -> Fit:
+        return Fit(trial=self.trial, data=self.data, repeat=self.repeat)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_format_1(cls, stored: Any) -> Any:
+        """Format 1 has only the name: `TRIAL` for the trial's own weights, or `TRIAL-all-REPEAT` for a refit."""
+        if not isinstance(stored, dict) or "data" in stored:
+            return stored
+        _, is_refit, repeat = stored["fit"].partition("-all-")
+        return {**stored, "data": FitData.all_development() if is_refit else None, "repeat": int(repeat or 0)}
 
 
 class Chosen(_Event):
@@ -214,6 +255,7 @@ Event = (
     | TrialStarted
     | Epochs
     | TrialEnded
+    | FitEnded
     | TrialsDone
     | Chosen
     | Tested

@@ -23,10 +23,12 @@ def check_name(kind: str, name: str) -> str:
 
 
 class FitFiles(NamedTuple):
-    """Each is sealed with a checksum."""
+    """Where one fit is stored. Each file is sealed with a checksum."""
 
     checkpoint: Path
     weights: Path
+    # Its outputs for the rows that it held out, if it keeps those in place of weights.
+    outputs: Path
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,8 @@ class SearchFolder:
         return self.path / "fits"
 
     def fit(self, name: str | int) -> "FitFiles":
-        """A trial's files by its number, or those of a repeat of it."""
-        return FitFiles(*(self.fits / f"{name}.{kind}" for kind in ("checkpoint", "weights")))
+        """A fit's files by its name. That of a trial's own run is its number."""
+        return FitFiles(*(self.fits / f"{name}.{kind}" for kind in FitFiles._fields))
 
     def predictions(self, model: str, kind: str) -> Path:
         """`kind` is held-out, test, or on-CORPUS for another corpus."""

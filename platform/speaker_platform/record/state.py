@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from speaker_platform.record import events
 from speaker_platform.record.settings import Budget, SearchSettings
+from speaker_trainers.config import TrialConfig
 from speaker_trainers.features.origin import FeatureOrigin
 from speaker_trainers.tasks.objective import RELATIVE_ERROR, cost
 
@@ -42,6 +43,11 @@ class TrialRecord:
     @property
     def number(self) -> int:
         return self.start.number
+
+    @cached_property
+    def config(self) -> TrialConfig:
+        """Raises ValueError for a trial that failed because its config is not valid."""
+        return TrialConfig.model_validate(self.start.config)
 
     @property
     def state(self) -> str:
@@ -128,6 +134,8 @@ class SearchRecord:
         self.notes: list[str] = []
         self.activity = ""
         self.trials: dict[int, TrialRecord] = {}
+        # The latest end of every other fit, by its name.
+        self.fits: dict[str, events.FitEnded] = {}
         self.models: dict[str, events.Chosen] = {}
         # The latest test of each model on each corpus.
         self.tests: list[events.Tested] = []
@@ -163,6 +171,8 @@ class SearchRecord:
                 self.trials[event.number].add_epochs(event.first, event.curve)
             case events.TrialEnded():
                 self.trials[event.number].end = event
+            case events.FitEnded():
+                self.fits[event.fit.name] = event
             case events.TrialsDone():
                 self._spent_budget = event.budget
             case events.Chosen():
@@ -196,14 +206,14 @@ class SearchRecord:
         """A ranking for each set of tasks that has a result. The contenders' comes first."""
         boards = []
         for trials in rankings(self.trials.values()):
-            on_all_rows = [trial for trial in trials if trial.start.whole]
+            on_all_rows = [trial for trial in trials if trial.start.is_full_fidelity]
             boards.append(on_all_rows or trials)
         return boards
 
     def contenders(self) -> list[TrialRecord]:
         """The trials that can win, best first. One that saw only a subset can if the budget allowed no other."""
         trials = ranked(each for each in self.trials.values() if self.has_every_task(each))
-        return [trial for trial in trials if trial.start.whole] or trials
+        return [trial for trial in trials if trial.start.is_full_fidelity] or trials
 
     def pareto_front(self) -> list[TrialRecord]:
         """The contenders that no other beats on every objective."""

@@ -36,7 +36,7 @@ class Effects:
         self._record, self._objective = record, record.settings.objective
         ended = [trial for trial in record.trials.values() if trial.state in ("complete", "pruned") and trial.curve]
         ended = [trial for trial in ended if record.has_every_task(trial)]
-        self.trials = [trial for trial in ended if trial.start.whole] or ended
+        self.trials = [trial for trial in ended if trial.start.is_full_fidelity] or ended
         self._settings = searched_settings(self.trials)
         self._metrics = pd.DataFrame([trial.metrics for trial in self.trials])
         self._pruned = np.array([trial.state == "pruned" for trial in self.trials])

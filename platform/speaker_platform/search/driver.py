@@ -5,7 +5,7 @@ import math
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
-from speaker_platform.search.fits import Fit, Fits
+from speaker_platform.search.fits import Fits
 from speaker_platform.search.other_corpora import NothingUnseen, unheard_part
 from speaker_platform.search.planning import Plan
 from speaker_platform.search.publishing import publish_tables
@@ -60,11 +60,11 @@ def drive(plan: Plan, session: Session) -> None:
 
 def _test_on(session: Session, fits: Fits, model: events.Chosen, own: Corpus, other: Corpus) -> None:
     """Unless the model has been scored on just these clips and labels before."""
-    configs = (fits.description(Fit.named(member.fit)).config for member in model.members)
+    configs = (fits.config(member.as_fit()) for member in model.members)
     other, features = session.prepare(other, list({each: None for config in configs for each in config.extractions()}))
     other = unheard_part(other, own)
     for note in other.notes:
         session.journal.note(note)
     earlier = session.journal.record.test_of(model.model, other.name)
     if earlier is None or earlier.data_fingerprint != data_fingerprint(other):
-        score_on_test(fits, model, other, session.pool_opener(features))
+        score_on_test(fits, model, other, features)

@@ -1,133 +1,181 @@
-"""The one way to train: a trial's config on given rows, for trials, cross-validation folds and refits alike."""
+"""The one way to train: a config on described data, for trials, cross-validation folds and refits alike."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import ray
+import safetensors.numpy
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.files import read_sealed
+from speaker_platform.record import events
+from speaker_platform.record.fits import Fit, FitData
 from speaker_platform.record.journal import Journal
-from speaker_platform.record.state import TrialRecord
+from speaker_platform.record.state import TrialRecord, objective_of
+from speaker_platform.search.features import Features
 from speaker_platform.search.folds import Folds
 from speaker_platform.search.model_size import encoder_bytes
-from speaker_platform.search.trials.stage import derive_seed
+from speaker_platform.search.trials.stage import derive_seed, stage_data
 from speaker_platform.search.workers.direct import predict_all, train_all
-from speaker_platform.search.workers.messages import Assignment
+from speaker_platform.search.workers.messages import Assignment, Progress, Scoring
 from speaker_platform.search.workers.pool import WorkerPool
 from speaker_platform.spaces.plan import SearchPlan
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.training.job import Fold, Job
 
-FOLDS = 5
 Outputs = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
-class Fit:
-    """A trial's config trained on `rows`: `own` as in the search, `foldN`, or `all` training and validation rows."""
-
-    trial: int
-    rows: str = "own"
-    repeat: int = 0
-
-    @property
-    def name(self) -> str:
-        return str(self.trial) if self == Fit(self.trial) else f"{self.trial}-{self.rows}-{self.repeat}"
-
-    @classmethod
-    def named(cls, name: str) -> "Fit":
-        trial, rows, repeat = name.split("-") if "-" in name else (name, "own", "0")
-        return cls(int(trial), rows, int(repeat))
+def _never() -> bool:
+    return False
 
 
 class Fits:
-    """Trains and scores a search's fits on its workers, and finds their stored weights."""
+    """Trains and scores a search's fits on its workers, and finds what they stored.
 
-    def __init__(self, journal: Journal, folds: Folds, plan: SearchPlan, open_pool: Callable[[], WorkerPool]) -> None:
+    A fit's result follows from its description, so one whose files are whole is never trained again, and one whose
+    files are lost can be.
+    """
+
+    def __init__(
+        self, journal: Journal, folds: Folds, features: Features, plan: SearchPlan, open_pool: Callable[[], WorkerPool]
+    ) -> None:
+        """`folds` and `features` are of the search's own corpus."""
         self.journal, self.folds, self._plan, self._open_pool = journal, folds, plan, open_pool
         self._trials = journal.record.trials
-        self._folds: dict[str, Fold] = {}
-        self._references: dict[int, Any] = {}
+        self._corpora: dict[tuple[str, str], tuple[Folds, Features]] = {}
+        self._fold_references: dict[FitData, Any] = {}
+        self.add_corpus(folds, features)
 
     @property
     def pool(self) -> WorkerPool:
         return self._open_pool()
 
-    def is_subset(self, stage: str) -> bool:
-        return len(self._stage_fold(stage).train) < len(self.folds.train)
+    def add_corpus(self, folds: Folds, features: Features, *, corpus: str = "", labelled_by: str = "") -> None:
+        """Lets fits train on the clips and labels that a FitData with this `corpus` and `labelled_by` means."""
+        self._corpora[corpus, labelled_by] = (folds, features)
 
-    def assignment(self, fit: Fit) -> Assignment:
-        trial, fold, folder = self._trials[fit.trial], self._fold(fit), self.journal.folder
-        seed = derive_seed(trial.start.seed, fit.repeat) if fit.repeat else trial.start.seed
-        if id(fold) not in self._references:
-            self._references[id(fold)] = ray.put(fold)
-        inherited = None if trial.start.inherits is None else folder.fit(trial.start.inherits).weights
-        config, cap = self._config(fit), self.journal.record.settings.max_model_bytes
-        job = Job(config, seed, trial.objective, max_bytes=cap and cap - encoder_bytes(config.extractions()))
-        return Assignment(job, self._references[id(fold)], folder.fit(fit.name), inherited)
+    def data(self, fit: Fit) -> FitData:
+        start = self._trials[fit.trial].start
+        return fit.data or start.data or stage_data(self._plan.stage(start.stage))
+
+    def fold(self, fit: Fit) -> Fold:
+        folds, _ = self._corpus_of(fit)
+        return folds.described_by(self.data(fit))
+
+    def held_out_rows(self, fit: Fit) -> np.ndarray:
+        folds, _ = self._corpus_of(fit)
+        return folds.held_out_by(self.data(fit))
+
+    def is_subset(self, data: FitData) -> bool:
+        """Whether it leaves out any of the search's training rows."""
+        return len(self.folds.described_by(data).train) < len(self.folds.train)
+
+    def config(self, fit: Fit) -> TrialConfig:
+        if fit.config is not None:
+            return TrialConfig.model_validate(fit.config)
+        trial = self._trials[fit.trial]
+        return trial.config if self.data(fit).speakers == "training" else _without_validation(trial)
 
     def description(self, fit: Fit) -> ModelDescription:
-        config, targets = self._config(fit), self._fold(fit).targets
+        config, targets = self.config(fit), self.fold(fit).targets
         return ModelDescription(
             config=config,
             targets={task: targets[task] for task in config.tasks},
             feature_origin=self.journal.record.feature_origin,
         )
 
+    def assignment(self, fit: Fit, *, keeps_weights: bool = True) -> Assignment:
+        """Without `keeps_weights`, the worker stores the fit's outputs for its held-out rows instead."""
+        start, settings, folder = self._trials[fit.trial].start, self.journal.record.settings, self.journal.folder
+        config, data, (_, features) = self.config(fit), self.data(fit), self._corpus_of(fit)
+        if data not in self._fold_references:
+            self._fold_references[data] = ray.put(self.fold(fit))
+        seed = derive_seed(start.seed, fit.repeat) if fit.repeat else start.seed
+        cap = settings.max_model_bytes if keeps_weights else None
+        room = None if cap is None else cap - encoder_bytes(config.extractions())
+        parent = self._parent(fit)
+        return Assignment(
+            job=Job(config, seed, objective_of(settings, config.tasks), max_bytes=room),
+            fold=self._fold_references[data],
+            features=features.key,
+            files=folder.fit(fit.name),
+            initial_weights=folder.fit(parent.name).weights if parent else None,
+            scoring=None if keeps_weights else Scoring(self.description(fit), self.held_out_rows(fit)),
+        )
+
     def weights(self, fit: Fit) -> bytes | None:
         return read_sealed(self.journal.folder.fit(fit.name).weights)
 
-    def ensure(self, fits: Sequence[Fit], doing: str, give_up: Callable[[], bool] = lambda: False) -> dict[Fit, str]:
+    def ensure(self, fits: Sequence[Fit], doing: str, give_up: Callable[[], bool] = _never) -> dict[Fit, str]:
         """Trains those whose weights are missing or damaged. Returns why for each that still has none."""
         missing = [fit for fit in dict.fromkeys(fits) if self.weights(fit) is None]
-        if not missing:
-            return {}
-        inherited = (self._trials[fit.trial].start.inherits for fit in missing)
-        self.ensure([Fit(number) for number in inherited if number is not None], doing)
-
-        def announce(done: int) -> None:
-            self.journal.doing(f"{doing}: {done} of {len(missing)}")
-
-        announce(0)
-        failures = train_all(self.pool, [self.assignment(fit) for fit in missing], on_end=announce, give_up=give_up)
-        return {missing[position]: reason for position, reason in failures.items()}
+        return self._train(missing, doing, give_up, keeps_weights=True)
 
     def require(self, fits: Sequence[Fit], doing: str) -> None:
+        """As `ensure`, but raises PlatformError if any fails."""
         for fit, reason in self.ensure(fits, doing).items():
             raise PlatformError(f"trial {fit.trial} failed when it was trained again: {reason}")
 
-    def outputs(self, requests: Sequence[tuple[Fit, np.ndarray]], pool: WorkerPool | None = None) -> list[Outputs]:
-        """For rows of this corpus, unless another's pool is given. Each clip is scored on its own."""
-        arguments = [(self.description(fit), self.journal.folder.fit(fit.name).weights, rows) for fit, rows in requests]
-        return predict_all(pool or self.pool, arguments)
+    def held_out_outputs(
+        self, fits: Sequence[Fit], doing: str, give_up: Callable[[], bool] = _never
+    ) -> tuple[dict[Fit, Outputs], dict[Fit, str]]:
+        """Each fit's outputs for its `held_out_rows`, and the reason for each that has none.
 
-    def _config(self, fit: Fit) -> TrialConfig:
-        trial = self._trials[fit.trial]
-        config = TrialConfig.model_validate(trial.start.config)
-        return config if fit.rows == "own" else _without_validation(config, trial)
+        Only the outputs are stored, not the weights. Fits whose outputs are stored already are not trained again.
+        """
+        missing = [fit for fit in dict.fromkeys(fits) if self.stored_outputs(fit) is None]
+        failures = self._train(missing, doing, give_up, keeps_weights=False)
+        return {fit: outputs for fit in fits if (outputs := self.stored_outputs(fit))}, failures
 
-    def _fold(self, fit: Fit) -> Fold:
-        if fit.rows == "own":
-            return self._stage_fold(self._trials[fit.trial].start.stage)
-        if fit.rows not in self._folds:
-            rows = self.folds.development
-            if fit.rows != "all":
-                rows = np.setdiff1d(rows, self.folds.cross_validation(FOLDS)[int(fit.rows.removeprefix("fold"))])
-            self._folds[fit.rows] = self.folds.fold(rows)
-        return self._folds[fit.rows]
+    def stored_outputs(self, fit: Fit) -> Outputs | None:
+        """What `held_out_outputs` has stored for it, unless that is missing or damaged."""
+        content = read_sealed(self.journal.folder.fit(fit.name).outputs)
+        return None if content is None else safetensors.numpy.load(content)
 
-    def _stage_fold(self, stage: str) -> Fold:
-        subset = self._plan.stage(stage).subset
-        if (key := f"subset {subset}") not in self._folds:
-            self._folds[key] = self.folds.fold(*self.folds.stage_rows(subset))
-        return self._folds[key]
+    def outputs(self, requests: Sequence[tuple[Fit, np.ndarray]], features: Features | None = None) -> list[Outputs]:
+        """From stored weights, for rows of `features`: by default, of the fit's own corpus. Each clip stands alone."""
+        pool, questions = self.pool, []
+        for fit, rows in requests:
+            tables = features or self._corpus_of(fit)[1]
+            weights = self.journal.folder.fit(fit.name).weights
+            questions.append((Scoring(self.description(fit), rows), weights, tables.key))
+        return predict_all(pool, questions)
+
+    def _corpus_of(self, fit: Fit) -> tuple[Folds, Features]:
+        data = self.data(fit)
+        return self._corpora[data.corpus, data.labelled_by]
+
+    def _parent(self, fit: Fit) -> Fit | None:
+        """Whose weights it starts from. They need not suit another config, so that starts afresh."""
+        number = self._trials[fit.trial].start.inherits
+        return None if number is None or fit.config is not None else Fit(trial=number)
+
+    def _train(
+        self, fits: Sequence[Fit], doing: str, give_up: Callable[[], bool], *, keeps_weights: bool
+    ) -> dict[Fit, str]:
+        if not fits:
+            return {}
+        self.ensure([parent for fit in fits if (parent := self._parent(fit))], doing)
+        ended: list[Fit] = []
+
+        def record_end(position: int, progress: Progress) -> None:
+            ended.append(fits[position])
+            failure = "" if progress.end == "complete" else progress.reason
+            self.journal.append(events.FitEnded(fit=ended[-1], failure=failure, seconds=round(progress.seconds, 3)))
+            self.journal.doing(f"{doing}: {len(ended)} of {len(fits)}")
+
+        self.journal.doing(f"{doing}: 0 of {len(fits)}")
+        pool = self.pool
+        assignments = [self.assignment(fit, keeps_weights=keeps_weights) for fit in fits]
+        failures = train_all(pool, assignments, on_end=record_end, give_up=give_up)
+        return {fits[position]: reason for position, reason in failures.items()}
 
 
-def _without_validation(config: TrialConfig, trial: TrialRecord) -> TrialConfig:
+def _without_validation(trial: TrialRecord) -> TrialConfig:
     """With no rows to choose an epoch on, a repeat trains as long as served the trial."""
+    config = trial.config
     epochs = len(trial.curve) if config.training.schedule == "one_cycle" else (trial.best_epoch or 0) + 1
     return config.model_copy(update={"training": config.training.model_copy(update={"epochs": epochs})})

@@ -1,12 +1,14 @@
 """Rows and labels for training. Nothing here ever reads a test row's label."""
 
+import math
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from speaker_platform.corpora.corpus import SEGMENT_COLUMNS, Corpus
-from speaker_platform.spaces.plan import Subset
+from speaker_platform.record.fits import FOLDS, FitData
 from speaker_trainers.tasks.targets import Target
 from speaker_trainers.training.job import Fold
 
@@ -30,6 +32,7 @@ class Folds:
         self._strata[self.development] = known.groupby(["accent", "gender"], dropna=False).ngroup()
         # Every fold knows the same classes in the same order, so that their outputs can be averaged.
         self.classes = {task: Target.fit(self._labels[task].iloc[self.train]).classes for task in corpus.tasks}
+        self._described: dict[FitData, Fold] = {}
 
     def targets(self, rows: np.ndarray) -> dict[str, Target]:
         targets = {}
@@ -51,10 +54,37 @@ class Folds:
             labels[task][visible] = target.encode(self._labels[task].iloc[visible])
         return Fold(train, validation, targets, labels, speakers=self.speakers, strata=self._strata)
 
-    def stage_rows(self, subset: Subset | None) -> tuple[np.ndarray, np.ndarray]:
-        if subset is None:
-            return self.train, self.validation
-        return self._sample(self.train, subset.train), self._sample(self.validation, subset.validation)
+    def described_by(self, data: FitData) -> Fold:
+        """The rows and labels that a description stands for. The same description always gives the same rows."""
+        if data not in self._described:
+            self._described[data] = self.fold(*self._rows(data))
+        return self._described[data]
+
+    def held_out_by(self, data: FitData) -> np.ndarray:
+        """The development rows that a fit on `data` can be judged on: its fold's, or its validation rows."""
+        if data.held_out_fold is None:
+            return self.described_by(data).validation
+        return self._folds_by_speaker[data.held_out_fold]
+
+    @cached_property
+    def _folds_by_speaker(self) -> list[np.ndarray]:
+        return self.cross_validation(FOLDS)
+
+    def _rows(self, data: FitData) -> tuple[np.ndarray, np.ndarray]:
+        if data.speakers == "training":
+            train, validation = self.train, self.validation
+        else:
+            train, validation = self.development, self.validation[:0]
+        if data.held_out_fold is not None:
+            train = np.setdiff1d(train, self._folds_by_speaker[data.held_out_fold])
+        if data.share < 1:
+            speakers = np.random.default_rng(self._seed).permutation(np.unique(self.speakers[train]))
+            train = train[np.isin(self.speakers[train], speakers[: math.ceil(data.share * len(speakers))])]
+        if data.most_training_clips:
+            train = self._sample(train, data.most_training_clips)
+        if data.most_validation_clips and len(validation):
+            validation = self._sample(validation, data.most_validation_clips)
+        return train, validation
 
     def _sample(self, rows: np.ndarray, size: int) -> np.ndarray:
         """Spread over as many speakers as possible, with a labelled clip for every task."""

@@ -145,7 +145,7 @@ def plan_companion(plan: Plan, companion: Companion, home: Home) -> Plan:
     return plan_search(following, home)
 
 
-def plan_visit(name: str, home: Home, hardware: Hardware) -> Plan:
+def reopen_search(name: str, home: Home, hardware: Hardware) -> Plan:
     """An existing search, as it was set up."""
     corpus = CorpusRequest(name=JournalReader(SearchFolder.existing(home, name)).read().settings.corpus["name"])
     return plan_search(SearchRequest(corpus, name=name, test_on=[], hardware=hardware), home)

@@ -2,9 +2,11 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+
+import pandas as pd
 
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.corpora.text import counted
@@ -13,10 +15,10 @@ from speaker_platform.errors import PlatformError, Refused
 from speaker_platform.home import Home
 from speaker_platform.preparation.cache import ClipCache
 from speaker_platform.preparation.filling import fill
-from speaker_platform.preparation.shards import FeatureIndex
 from speaker_platform.record import events
 from speaker_platform.record.journal import Journal
 from speaker_platform.search.feature_origin import origin_for, pin_origin
+from speaker_platform.search.features import Features
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.folds import Folds
 from speaker_platform.search.selection.unpinned_encoders import check_unpinned_encoders
@@ -31,8 +33,6 @@ from speaker_trainers.config import Extraction
 from speaker_trainers.features.origin import FeatureOrigin
 from speaker_trainers.features.pretrained import WeightsUnavailable
 
-Features = dict[Extraction, FeatureIndex]
-
 
 class Session:
     """Ray and the workers start when they are first needed."""
@@ -41,8 +41,7 @@ class Session:
         self.journal, self.home, self.store = journal, home, Store(home)
         self.mirror = Mirror(self.store, journal.folder)
         self._cluster = ClusterAccess(hardware, journal.record.created.id, journal.note, journal)
-        self._origin: FeatureOrigin | None = None
-        self._pools: list[WorkerPool] = []
+        self._pool: WorkerPool | None = None
 
     @contextmanager
     def running(self, *, is_visit: bool = False) -> Iterator[None]:
@@ -71,25 +70,17 @@ class Session:
         self, corpus: Corpus, extractions: Sequence[Extraction], most_seconds: float = math.inf
     ) -> tuple[Corpus, Features]:
         """The usable part of the corpus, with its features in the cache."""
-        try:
-            self._origin = origin_for(self.journal.record, extractions, lambda: self._cluster.devices.precision())
-            self.journal.doing(f"Checking {len(corpus.clips):,} clips against the cache")
-            cache = ClipCache(corpus.clips, extractions, self.home, self._origin)
-        except WeightsUnavailable as error:
-            raise PlatformError(str(error)) from error
-        if batches := cache.missing_batches():
-            # Preparation and training take turns with the devices.
-            for pool in self._pools:
-                pool.close()
-            resources, started = self._cluster.devices.for_preparation(batches), time.monotonic()
-            fill(batches, self._cluster.files, self.journal.doing, resources, most_seconds)
-            decoded = counted(sum(batch.size for batch in batches), "clip")
-            self.journal.note(f"Decoded {decoded} into the cache in {time.monotonic() - started:.0f} s.")
+        cache, origin = self._fill_cache(corpus.clips, extractions, most_seconds)
         # The journal has fixed the tasks, so one that the audio cannot support is an error, not something to drop.
         corpus = keep_usable(replace(corpus, tasks_are_defaults=False), cache.checks())
         for note in corpus.notes:
             self.journal.note(note)
-        return corpus, cache.features(corpus.clips["key"])
+        return corpus, Features(cache.features(corpus.clips["key"]), origin)
+
+    def extract(self, clips: pd.DataFrame, extractions: Sequence[Extraction]) -> Features:
+        """Further features of clips that `prepare` has found usable, such as altered views of some of them."""
+        cache, origin = self._fill_cache(clips, extractions, math.inf)
+        return Features(cache.features(clips["key"]), origin)
 
     def fits(
         self,
@@ -99,30 +90,38 @@ class Session:
         dropped_branches: dict[str, str],
         sample_clips: int | None,
     ) -> Fits:
-        """For the search's own corpus."""
+        """For the search's own corpus, once that and its encoders are found to be as the journal has them."""
         pin_corpus(self.journal, corpus, dropped_branches, sample_clips)
-        assert self._origin
-        fits = Fits(self.journal, Folds(corpus), plan, self.pool_opener(features))
-        in_doubt = check_unpinned_encoders(fits, plan, features.keys())
-        known = {name: identity for name, identity in self._origin.encoders.items() if name not in in_doubt}
-        pin_origin(self.journal, self._origin.model_copy(update={"encoders": known}))
+        fits = Fits(self.journal, Folds(corpus), features, plan, self._open_pool)
+        in_doubt = check_unpinned_encoders(fits, features.tables.keys())
+        known = {name: identity for name, identity in features.origin.encoders.items() if name not in in_doubt}
+        pin_origin(self.journal, features.origin.model_copy(update={"encoders": known}))
         return fits
 
-    def pool_opener(self, features: Features) -> Callable[[], WorkerPool]:
-        """One pool at a time has workers, since each would take every device."""
-        opened: list[WorkerPool] = []
+    def _fill_cache(
+        self, clips: pd.DataFrame, extractions: Sequence[Extraction], most_seconds: float
+    ) -> tuple[ClipCache, FeatureOrigin]:
+        try:
+            origin = origin_for(self.journal.record, extractions, lambda: self._cluster.devices.precision())
+            self.journal.doing(f"Checking {len(clips):,} clips against the cache")
+            cache = ClipCache(clips, extractions, self.home, origin)
+        except WeightsUnavailable as error:
+            raise PlatformError(str(error)) from error
+        if batches := cache.missing_batches():
+            # Preparation and training take turns with the devices. Workers start again when they are next needed.
+            if self._pool:
+                self._pool.close()
+            resources, started = self._cluster.devices.for_preparation(batches), time.monotonic()
+            fill(batches, self._cluster.files, self.journal.doing, resources, most_seconds)
+            decoded = counted(sum(batch.size for batch in batches), "clip")
+            self.journal.note(f"Decoded {decoded} into the cache in {time.monotonic() - started:.0f} s.")
+        return cache, origin
 
-        def open_pool() -> WorkerPool:
-            if not opened:
-                opened.append(WorkerPool(features, self._cluster.files, self._cluster.devices, self.journal))
-                self._pools += opened
-                self._cluster.callback(opened[0].close)
-            for other in self._pools:
-                if other is not opened[0]:
-                    other.close()
-            return opened[0]
-
-        return open_pool
+    def _open_pool(self) -> WorkerPool:
+        if self._pool is None:
+            self._pool = WorkerPool(self._cluster.files, self._cluster.devices, self.journal)
+            self._cluster.callback(self._pool.close)
+        return self._pool
 
 
 def _ending(error: BaseException) -> events.Event:

@@ -80,7 +80,7 @@ class SearchRuns:
             for name, value in self._comparable(trial, trial.curve[epoch]).items()
             if _is_charted(name, trial.objective)
         ]
-        tags = {"state": state, CAN_WIN_TAG: str(trial.start.whole).lower()}
+        tags = {"state": state, CAN_WIN_TAG: str(trial.start.is_full_fidelity).lower()}
         if trial.end:
             best = self._comparable(trial, trial.metrics)
             summary = {name: value for name, value in best.items() if name not in ("train_loss", "learning_rate")}
@@ -122,7 +122,7 @@ class SearchRuns:
 
     def _update_parent(self) -> None:
         record, settings = self._record, self._record.settings
-        kinds_of_trial = {trial.start.whole for trial in record.trials.values()}
+        kinds_of_trial = {trial.start.is_full_fidelity for trial in record.trials.values()}
         # The views change once there are both trials that can win and trials that cannot.
         state = (record.opened, record.prepared, record.closed, record.test_uses, len(kinds_of_trial) > 1)
         if self._parent_state == state:

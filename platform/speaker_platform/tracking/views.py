@@ -31,7 +31,7 @@ def save_views(client: MlflowClient, experiment: str, record: SearchRecord) -> N
     # Parallel coordinates drop a run that lacks one of the axes.
     axes = [name for name in shown if name not in settings or settings[name].notna().all()][:_MOST_AXES]
     own_trials = f"tags.kind = 'trial' and tags.search_id = '{record.created.id}'"
-    has_both_kinds = len({trial.start.whole for trial in record.trials.values()}) > 1
+    has_both_kinds = len({trial.start.is_full_fidelity for trial in record.trials.values()}) > 1
     trials = {
         "searchFilter": f"{own_trials} and tags.{CAN_WIN_TAG} = 'true'" if has_both_kinds else own_trials,
         "orderByKey": f"metrics.`{objective}`",

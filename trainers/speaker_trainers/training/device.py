@@ -29,6 +29,8 @@ class Trial:
     job: Job
     fold: Fold
     checkpoint: bytes | None = None
+    # Its features, if they are not the device's.
+    store: FrameStore | None = None
     # Has the device to itself, because it ran out of memory beside others.
     alone: bool = False
     # Both are set while it has a lane.
@@ -137,7 +139,7 @@ class Device:
         if trial.alone and self._is_cuda:
             gc.collect()
             torch.cuda.empty_cache()
-        trial.training = Training(trial.job, trial.fold, self.store, self._free_lanes.pop())
+        trial.training = Training(trial.job, trial.fold, trial.store or self.store, self._free_lanes.pop())
         trial.turns, trial.pause = trial.training.run(trial.checkpoint), Pause.UNTIL_IDLE
         self._running[key] = self._waiting.pop(key)
 

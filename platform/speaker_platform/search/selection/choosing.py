@@ -9,9 +9,10 @@ import numpy as np
 
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.record import events
+from speaker_platform.record.fits import FOLDS, Fit
 from speaker_platform.record.state import TrialRecord
 from speaker_platform.reports.predictions import prediction_table, write_table
-from speaker_platform.search.fits import FOLDS, Fit, Fits
+from speaker_platform.search.fits import Fits
 from speaker_platform.search.model_size import is_within
 from speaker_platform.search.selection.blending import HeldOut, Shares
 from speaker_platform.search.selection.finalists import (
@@ -22,7 +23,9 @@ from speaker_platform.search.selection.finalists import (
     TRIALS_PER_FINALIST,
     Finalists,
     affordable,
+    fold_fits,
     in_order_of_promise,
+    refit,
     refit_seconds,
 )
 from speaker_trainers.inference.calibration import calibrate
@@ -111,7 +114,7 @@ class Chooser:
 
     def _cross_validate(self, finalists: Sequence[TrialRecord]) -> HeldOut | None:
         parts = self._folds.cross_validation(FOLDS)
-        folds = {trial.number: [Fit(trial.number, f"fold{n}") for n in range(FOLDS)] for trial in finalists}
+        folds = {trial.number: fold_fits(trial.number) for trial in finalists}
         last_moment = self._end - max(map(refit_seconds, finalists))
         failures = self._fits.ensure(
             [fit for fits in folds.values() for fit in fits],
@@ -127,7 +130,7 @@ class Chooser:
         )
 
     def _validate(self, trials: Sequence[TrialRecord]) -> HeldOut:
-        fits = [Fit(trial.number) for trial in trials]
+        fits = [Fit(trial=trial.number) for trial in trials]
         self._fits.require(fits[:1], "Training the trial again")
         fits, rows = [fit for fit in fits if self._fits.weights(fit)], self._folds.validation
         outputs = self._fits.outputs([(fit, rows) for fit in fits])
@@ -145,7 +148,7 @@ class Chooser:
         Those of the ensemble get as many seeds as there is time and room for.
         """
         doing = "Training on all training and validation speakers"
-        fits = {trial: [Fit(trial, "all")] for trial in others + ensemble}
+        fits = {trial: [refit(trial)] for trial in others + ensemble}
         self._fits.require([each[0] for each in fits.values()], doing)
         members, left = list(ensemble), self._slot_seconds_left()
         seeds = min(MOST_SEEDS, math.ceil(AMPLE_MEMBERS / len(ensemble))) if math.isfinite(self._end) else 1
@@ -153,7 +156,7 @@ class Chooser:
         for repeat, trial in itertools.product(range(1, seeds), seeded):
             seconds = refit_seconds(self._record.trials[trial]) * _MARGIN
             if seconds * self._fits.pool.slots < left and self._has_room([*members, trial]):
-                fits[trial].append(Fit(trial, "all", repeat))
+                fits[trial].append(refit(trial, repeat))
                 members.append(trial)
                 left -= seconds
         failures = self._fits.ensure(
@@ -168,12 +171,11 @@ class Chooser:
         held_out: HeldOut,
         refits: dict[int, list[Fit]],
     ) -> events.Chosen:
-        members = [
-            events.Member(trial=trial, fit=fit.name, shares={task: share / len(fits) for task, share in parts.items()})
-            for trial, parts in shares.items()
-            for fits in [refits.get(trial, [Fit(trial)])]
-            for fit in fits
-        ]
+        members = []
+        for trial, parts in shares.items():
+            fits = refits.get(trial, [Fit(trial=trial)])
+            share_of_each = {task: share / len(fits) for task, share in parts.items()}
+            members += [events.Member.of(fit, share_of_each) for fit in fits]
         outputs, speakers = held_out.blended(shares), self._folds.speakers[held_out.rows]
         chosen = events.Chosen(
             model=f"{role}-{len(self._record.models) + 1}",

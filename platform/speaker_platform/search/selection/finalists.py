@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from speaker_platform.record.fits import FOLDS, Fit, FitData
 from speaker_platform.record.state import Family, SearchRecord, TrialRecord
-from speaker_platform.search.fits import FOLDS, Fit
 from speaker_trainers.tasks.objective import RELATIVE_ERROR
 
 MOST_FINALISTS = 24
@@ -35,6 +35,14 @@ class Finalists:
     seconds: float
 
 
+def fold_fits(trial: int) -> list[Fit]:
+    return [Fit(trial=trial, data=FitData.without_fold(number)) for number in range(FOLDS)]
+
+
+def refit(trial: int, repeat: int = 0) -> Fit:
+    return Fit(trial=trial, data=FitData.all_development(), repeat=repeat)
+
+
 def fit_seconds(trial: TrialRecord) -> float:
     return (trial.end.seconds if trial.end else 0.0) + _OVERHEAD_SECONDS
 
@@ -49,7 +57,7 @@ def in_order_of_promise(record: SearchRecord) -> list[TrialRecord]:
     They are: the best overall, the best at each task, the best of each family, and the rest of the second family.
     """
     trials = record.pareto_front() if len(record.settings.objectives) > 1 else record.contenders()
-    trials = [trial for trial in trials if trial.start.whole] or trials
+    trials = [trial for trial in trials if trial.start.is_full_fidelity] or trials
     families: dict[Family, list[TrialRecord]] = defaultdict(list)
     for trial in trials:
         families[trial.family].append(trial)
@@ -76,11 +84,11 @@ def affordable(
     costs = {}
     # Inherited weights have seen the rows that a fold would hold out.
     for trial in (trial for trial in candidates if trial.start.inherits is None):
-        folds = sum(not is_trained(Fit(trial.number, f"fold{n}")) for n in range(FOLDS))
+        folds = sum(not is_trained(fit) for fit in fold_fits(trial.number))
         costs[trial] = fit_seconds(trial) * folds
-        if not is_trained(Fit(trial.number, "all")):
+        if not is_trained(refit(trial.number)):
             costs[trial] += refit_seconds(trial)
-    begun = [trial for trial in costs if is_trained(Fit(trial.number, "fold0"))]
+    begun = [trial for trial in costs if is_trained(fold_fits(trial.number)[0])]
     if not begun and not (candidates and candidates[0] in costs and costs[candidates[0]] <= seconds):
         return Finalists([], 0.0)
     trials: list[TrialRecord] = []

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
+from speaker_platform.record.fits import Fit
 from speaker_platform.scratch import scratch_folder
-from speaker_platform.search.fits import Fit, Fits
+from speaker_platform.search.fits import Fits
 from speaker_platform.search.selection.testing import member_fits
 from speaker_platform.search.selection.verifying import refuse_unless_as_scored
 from speaker_platform.tracking.card import ModelCard

@@ -6,10 +6,10 @@ from itertools import islice
 import numpy as np
 
 from speaker_platform.errors import Refused
+from speaker_platform.record.fits import Fit
 from speaker_platform.record.state import TrialRecord, ranked
-from speaker_platform.search.fits import Fit, Fits
-from speaker_platform.spaces.plan import SearchPlan
-from speaker_trainers.config import Extraction, TrialConfig
+from speaker_platform.search.fits import Fits
+from speaker_trainers.config import Extraction
 from speaker_trainers.tasks.metrics import task_metrics
 
 # One trial alone may mislead: its weights may have been trained again since, on another device.
@@ -18,7 +18,7 @@ _TRIALS_CHECKED = 3
 _TOLERANCE = 0.02
 
 
-def check_unpinned_encoders(fits: Fits, plan: SearchPlan, prepared: Collection[Extraction]) -> set[str]:
+def check_unpinned_encoders(fits: Fits, prepared: Collection[Extraction]) -> set[str]:
     """Refuses an encoder with which stored weights no longer give the validation scores in the journal.
 
     Returns those that have stored weights, but none that reads the `prepared` features, and so are still in doubt.
@@ -28,13 +28,13 @@ def check_unpinned_encoders(fits: Fits, plan: SearchPlan, prepared: Collection[E
     in_doubt = set()
     for encoder in sorted({each.encoder for each in prepared if each.uses_encoder} - pinned.keys()):
         users = {
-            trial: TrialConfig.model_validate(trial.start.config)
+            trial: trial.config
             for trial in ranked(record.trials.values())
             if _uses(trial, encoder) and fits.journal.folder.fit(trial.number).weights.exists()
         }
         usable = (trial for trial, config in users.items() if set(config.extractions()) <= set(prepared))
-        checked = list(islice((trial for trial in usable if fits.weights(Fit(trial.number))), _TRIALS_CHECKED))
-        changes = [change for trial in checked if (change := _change_of_score(fits, plan, trial))]
+        checked = list(islice((trial for trial in usable if fits.weights(Fit(trial=trial.number))), _TRIALS_CHECKED))
+        changes = [change for trial in checked if (change := _change_of_score(fits, trial))]
         if len(changes) > len(checked) / 2:
             raise Refused(
                 f"the encoder {encoder} has changed since {record.name} began ({changes[0]}), "
@@ -51,10 +51,10 @@ def _uses(trial: TrialRecord, encoder: str) -> bool:
     return features.get("encoder") == encoder and features.get("normalize") != "speaker"
 
 
-def _change_of_score(fits: Fits, plan: SearchPlan, trial: TrialRecord) -> str:
+def _change_of_score(fits: Fits, trial: TrialRecord) -> str:
     """Empty if the trial scores as it did."""
-    fold = fits.folds.fold(*fits.folds.stage_rows(plan.stage(trial.start.stage).subset))
-    (outputs,) = fits.outputs([(Fit(trial.number), fold.validation)])
+    fold = fits.fold(Fit(trial=trial.number))
+    (outputs,) = fits.outputs([(Fit(trial=trial.number), fold.validation)])
     for task, values in outputs.items():
         target, truth = fold.targets[task], fold.labels[task][fold.validation]
         if target.classes:

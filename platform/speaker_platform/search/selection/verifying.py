@@ -12,7 +12,7 @@ from speaker_platform.errors import PlatformError, Unresumable
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.record import events
 from speaker_platform.scratch import scratch_folder
-from speaker_platform.search.fits import Fit, Fits
+from speaker_platform.search.fits import Fits
 from speaker_platform.search.workers.direct import run_on_worker
 from speaker_trainers.inference.ensemble import Ensemble, Outputs, blend
 from speaker_trainers.tasks.targets import Target
@@ -34,7 +34,7 @@ def refuse_unless_as_scored(fits: Fits, model: events.Chosen, folder: Path) -> N
     answers = run_on_worker(fits.pool, _predict_singly, folder, files, clips.to_dict("records"))
     if isinstance(answers, str):
         raise PlatformError(f"the model was not registered, because it fails as a user would load it: {answers}")
-    members = fits.outputs([(Fit.named(member.fit), rows) for member in model.members])
+    members = fits.outputs([(member.as_fit(), rows) for member in model.members])
     gaps = [gaps_between(answers, blend(members, [member.shares for member in model.members]), targets)]
     if fits.journal.record.test_of(model.model):
         table = pd.read_parquet(fits.journal.folder.predictions(model.model, "test")).set_index("utterance")
@@ -54,7 +54,7 @@ def refuse_unless_as_tested(fits: Fits, model: events.Chosen, other_corpus: str)
     """
     rows = _sample(fits)
     clips = fits.folds.recordings.iloc[rows]
-    members = fits.outputs([(Fit.named(member.fit), rows) for member in model.members])
+    members = fits.outputs([(member.as_fit(), rows) for member in model.members])
     answers = blend(members, [member.shares for member in model.members])
     targets = {task: target for task, target in fits.folds.targets(fits.folds.development).items() if task in answers}
     table = pd.read_parquet(fits.journal.folder.predictions(model.model, "test")).set_index("utterance")

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from speaker_platform.errors import Unresumable
 from speaker_platform.record import events
+from speaker_platform.record.fits import Fit
 from speaker_platform.record.state import OUT_OF_TIME, TrialRecord, ranked
-from speaker_platform.search.fits import Fit, Fits
+from speaker_platform.search.fits import Fits
 from speaker_platform.search.trials.allowance import Allowance, allowance
 from speaker_platform.search.trials.keeping import outranked_by_ending
 from speaker_platform.search.trials.stage import StageRun
@@ -73,7 +74,7 @@ class TrialDirector:
             now, deadline = self._journal.elapsed(), self._fair_deadline()
             trial = self._waiting.popleft() if self._waiting else self._new_trial()
             try:
-                assignment = self._fits.assignment(Fit(trial.number))
+                assignment = self._fits.assignment(Fit(trial=trial.number))
             except ValueError as error:
                 self._end(trial, state="failed", reason=f"invalid config: {error}")
                 continue
@@ -117,7 +118,7 @@ class TrialDirector:
 
     def _new_trial(self) -> TrialRecord:
         timed = math.isfinite(self._allowance().seconds)
-        is_subset = self._fits.is_subset(self._stage.stage.name)
+        is_subset = self._fits.is_subset(self._stage.data)
         started = self._stage.next_trial(elapsed=self._journal.elapsed() if timed else None, is_subset=is_subset)
         self._journal.append(started)
         self._stage.trials.append(self._record.trials[started.number])
@@ -148,7 +149,7 @@ class TrialDirector:
         self._stage = StageRun(self._space, self._space.plan.stages[index], self._record)
         if self._stage.lacks_parents:
             self._journal.note(f"Stage {self._stage.stage.name} is skipped: what it starts from has no result.")
-        self._fits.require([Fit(number) for number in self._stage.inherited], "Training again what was damaged")
+        self._fits.require([Fit(trial=number) for number in self._stage.inherited], "Training again what was damaged")
         first = self._stage.trials[0].start if self._stage.trials else None
         self._used = (
             Allowance(first.number, first.elapsed)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from speaker_platform.record import events
+from speaker_platform.record.fits import FitData
 from speaker_platform.record.state import SearchRecord, TaskSet, TrialRecord, ranked
 from speaker_platform.search.trials.sharing import Choices, TaskSets, deciding_tasks, owed_branch
 from speaker_platform.search.trials.study import Study
@@ -25,11 +26,19 @@ def derive_seed(*numbers: int) -> int:
     return int(np.random.SeedSequence(numbers).generate_state(1)[0])
 
 
+def stage_data(stage: Stage) -> FitData:
+    """What a stage's trials train on."""
+    if stage.subset is None:
+        return FitData()
+    return FitData(most_training_clips=stage.subset.train, most_validation_clips=stage.subset.validation)
+
+
 class StageRun:
     """The state of one stage, rebuilt from the record. The caller adds each trial that it starts to `trials`."""
 
     def __init__(self, space: Space, stage: Stage, record: SearchRecord) -> None:
         self.stage, self._record, self._trial_seed = stage, record, space.plan.trial_seed
+        self.data = stage_data(stage)
         self._scopes = [space.stage_scopes[stage.name]] if stage.start_from else space.lineages(stage)[0]
         self._parents = self._pick_parents()
         self._inheritance = {number: _settings_of(trial, space, record) for number, (trial, _) in self._parents.items()}
@@ -96,7 +105,8 @@ class StageRun:
             config=config,
             inherits=parent.number if parent and inherits else None,
             grid_points=None if self._grid is None else len(self.trials) + 1 + len(self._grid),
-            whole=not is_subset and len(config["tasks"]) == len(settings.tasks),
+            data=self.data,
+            is_full_fidelity=not is_subset and len(config["tasks"]) == len(settings.tasks),
         )
 
     def _pick_parents(self) -> dict[int, tuple[TrialRecord, bool]]:

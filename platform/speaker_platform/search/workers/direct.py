@@ -22,7 +22,11 @@ _ROWS_PER_HANG_LIMIT = 1000
 
 
 def train_all(
-    pool: WorkerPool, assignments: Sequence[Assignment], *, on_end: Callable[[int], None], give_up: Callable[[], bool]
+    pool: WorkerPool,
+    assignments: Sequence[Assignment],
+    *,
+    on_end: Callable[[int, Progress], None],
+    give_up: Callable[[], bool],
 ) -> dict[int, str]:
     """Trains in order until done or `give_up`. Returns why, by position, each one that did not complete."""
     waiting = deque(range(len(assignments)))
@@ -52,7 +56,7 @@ def train_all(
                     waiting.appendleft(position)
                 else:
                     failures |= {} if progress.end == "complete" else {position: progress.reason}
-                    on_end(len(assignments) - len(waiting) - len(running))
+                    on_end(position, progress)
     finally:
         threads.shutdown(wait=False)
     for position, placement, _, _ in running.values():
@@ -63,7 +67,7 @@ def train_all(
 
 def predict_all(pool: WorkerPool, requests: Sequence[tuple[Any, ...]]) -> list[dict[str, np.ndarray]]:
     """Each request holds the arguments of `DeviceWorker.predict`."""
-    rows = sum(len(request[2]) for request in requests)
+    rows = sum(len(scoring.rows) for scoring, _, _ in requests)
     return _ask_workers(pool, "predict", requests, pool.hang_seconds * (1 + rows / _ROWS_PER_HANG_LIMIT))
 
 

@@ -5,8 +5,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from speaker_platform.record.folder import FitFiles
+    from speaker_trainers.inference.description import ModelDescription
     from speaker_trainers.training.job import Job
+
+
+@dataclass(frozen=True)
+class FeaturesKey:
+    """Names the feature tables of one corpus. A worker fetches and opens them when it first needs them."""
+
+    # In Ray's object store: a FeatureIndex for each Extraction.
+    reference: Any
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """A request for a trained network's outputs for some rows."""
+
+    description: "ModelDescription"
+    rows: "np.ndarray"
 
 
 @dataclass(frozen=True)
@@ -16,8 +35,11 @@ class Assignment:
     job: "Job"
     # A reference to a Fold in Ray's object store.
     fold: Any
+    features: FeaturesKey
     files: "FitFiles"
     initial_weights: Path | None = None
+    # If set, these outputs are stored in place of the weights.
+    scoring: Scoring | None = None
 
 
 @dataclass(frozen=True)

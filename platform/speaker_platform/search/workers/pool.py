@@ -13,14 +13,12 @@ import ray
 from speaker_platform.corpora.text import counted
 from speaker_platform.errors import PlatformError, last_line
 from speaker_platform.preparation.head_files import HeadFiles
-from speaker_platform.preparation.shards import FeatureIndex
 from speaker_platform.record.folder import FitFiles
 from speaker_platform.record.journal import Journal
 from speaker_platform.search.workers.capacity import MOST_TRIALS_AT_ONCE, WorkerKind
 from speaker_platform.search.workers.devices import Devices
 from speaker_platform.search.workers.messages import Assignment, Progress
 from speaker_platform.search.workers.worker import DeviceWorker
-from speaker_trainers.config import Extraction
 from speaker_trainers.devices.verdict import LANES_PER_GPU
 
 _RESIZE_SECONDS = 2.0
@@ -55,16 +53,14 @@ class Placement:
 
 
 class WorkerPool:
-    """Workers that all read the features of one corpus. They start on demand and are replaced when they break.
+    """One command's workers, which train and score on any corpus. They start on demand, and are replaced if they break.
 
     The fits that were running on a worker when it broke become suspects, and run again one at a time. Only a suspect
     that breaks a worker alone, without having got any further, fails.
     """
 
-    def __init__(
-        self, features: dict[Extraction, FeatureIndex], files: HeadFiles, devices: Devices, journal: Journal
-    ) -> None:
-        self._features, self._files, self._devices, self._journal = ray.put(features), files, devices, journal
+    def __init__(self, files: HeadFiles, devices: Devices, journal: Journal) -> None:
+        self._files, self._devices, self._journal = files, devices, journal
         self.hang_seconds = float(os.environ.get("PLATFORM_HANG_SECONDS") or 600)
         self._workers: list[Worker] = []
         self._keys = itertools.count()
@@ -206,9 +202,7 @@ class WorkerPool:
             options = ray.remote(DeviceWorker).options(
                 name=name, num_cpus=kind.cores, num_gpus=int(is_gpu), max_concurrency=threads
             )
-            actor = options.remote(
-                self._features, self._files, self._capacity, devices.hardware.memory, devices.graphs_off_because
-            )
+            actor = options.remote(self._files, self._capacity, devices.hardware.memory, devices.graphs_off_because)
             self._workers.append(Worker(name, actor, kind, actor.introduce.remote()))
 
     def _welcome(self, worker: Worker) -> None:

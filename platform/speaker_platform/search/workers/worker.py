@@ -11,24 +11,24 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import ray
+import safetensors.numpy
 
 from speaker_platform.files import read_sealed, seal, write_atomically
 from speaker_platform.gpus import own_gpu_verdict
 from speaker_platform.machine import usable_memory
 from speaker_platform.preparation.head_files import HeadFiles
-from speaker_platform.search.workers.messages import Assignment, Progress
+from speaker_platform.search.workers.messages import Assignment, FeaturesKey, Progress, Scoring
 from speaker_trainers.devices.verdict import Level, Verdict
-from speaker_trainers.training.job import Failure, TooLarge
+from speaker_trainers.training.job import Diverged, Failure, TooLarge
 
 if TYPE_CHECKING:
-    from speaker_platform.preparation.shards import FeatureIndex
     from speaker_platform.search.workers.capacity import Capacity
-    from speaker_trainers.config import Extraction
-    from speaker_trainers.inference.description import ModelDescription
     from speaker_trainers.training.device import Device, Trial
+    from speaker_trainers.training.frames import FrameStore
 
 # A report through Tune costs milliseconds, as an epoch may: epochs are sent together, at most this often.
 _REPORT_SECONDS = 0.25
@@ -53,7 +53,6 @@ class DeviceWorker:
 
     def __init__(
         self,
-        features: "dict[Extraction, FeatureIndex]",
         files: HeadFiles,
         capacity: "Capacity",
         memory: int | None,
@@ -74,7 +73,9 @@ class DeviceWorker:
             if graphs_off_because:
                 self._verdict = self._verdict.without_graphs(graphs_off_because)
         if self._verdict is None or self._verdict.level != Level.CPU:
-            self._device = _open_device(features, files, capacity, memory, self._verdict)
+            self._device = _open_device(capacity, self._verdict)
+            usual = math.inf if self._verdict else usable_memory() * _USUAL_SHARE_OF_MEMORY
+            self._stores = _Stores(files, self._device, (memory or usual) / capacity.sharing)
             threading.Thread(target=self._drive, daemon=True).start()
 
     def introduce(self) -> tuple[str, str, Verdict | None]:
@@ -127,14 +128,10 @@ class DeviceWorker:
         pulse = fit.trial.turns_taken if fit and fit.trial and fit.trial.training else -self._device.turns_taken
         return replace(latest, first=seen, curve=latest.curve[seen:], pulse=pulse)
 
-    def predict(self, description: "ModelDescription", weights: Path, rows: np.ndarray) -> dict[str, np.ndarray]:
-        from speaker_trainers.inference.model import TrainedModel
-
-        def compute() -> dict[str, np.ndarray]:
-            model = TrainedModel(description, self._files.call(read_sealed, weights) or b"")
-            return model.outputs_rows(self._device.store, rows)
-
-        return self._on_device_thread(compute)
+    def predict(self, scoring: Scoring, weights: Path, features: FeaturesKey) -> dict[str, np.ndarray]:
+        return self._on_device_thread(
+            lambda: self._outputs(scoring, self._files.call(read_sealed, weights) or b"", features)
+        )
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self._on_device_thread(lambda: function(self._files, *arguments))
@@ -187,7 +184,7 @@ class DeviceWorker:
             job = replace(job, initial_weights=weights)
         # A damaged checkpoint reads as none, and the trial starts over.
         checkpoint = self._files.call(read_sealed, assignment.files.checkpoint)
-        fit.trial = Trial(job, ray.get(assignment.fold), checkpoint)
+        fit.trial = Trial(job, ray.get(assignment.fold), checkpoint, self._stores.for_training(assignment.features))
         self._device.add(key, fit.trial)
 
     def _record(self, key: int, fit: _Fit) -> None:
@@ -214,12 +211,32 @@ class DeviceWorker:
         training = fit.trial and fit.trial.training
         if training and training.curve:
             training.lane.wait()
-            self._store(fit.assignment.files.weights, weights := training.best_weights())
-            self._publish(fit, curve=list(training.curve), end=end, stored_bytes=len(weights))
+            try:
+                stored_bytes = self._store_result(fit.assignment, training.best_weights())
+            except Diverged as error:
+                self._publish(fit, curve=list(training.curve), end="failed", reason=str(Failure.of(error)))
+            else:
+                self._publish(fit, curve=list(training.curve), end=end, stored_bytes=stored_bytes)
         else:
             self._publish(fit, end=end)
         if end == "cut":
             self._device.remove(key)
+
+    def _store_result(self, assignment: Assignment, weights: bytes) -> int:
+        """Stores the weights, or the outputs that are wanted instead. Returns the size of the weights that it kept."""
+        if assignment.scoring is None:
+            self._store(assignment.files.weights, weights)
+            return len(weights)
+        outputs = self._outputs(assignment.scoring, weights, assignment.features)
+        contiguous = {task: np.ascontiguousarray(values) for task, values in outputs.items()}
+        self._store(assignment.files.outputs, safetensors.numpy.save(contiguous))
+        return 0
+
+    def _outputs(self, scoring: Scoring, weights: bytes, features: FeaturesKey) -> dict[str, np.ndarray]:
+        from speaker_trainers.inference.model import TrainedModel
+
+        model = TrainedModel(scoring.description, weights)
+        return model.outputs_rows(self._stores.for_scoring(features), scoring.rows)
 
     def _store(self, path: Path, content: bytes) -> None:
         self._files.call(write_atomically, path, seal(content))
@@ -230,13 +247,29 @@ class DeviceWorker:
             self._changed.notify_all()
 
 
-def _open_device(
-    features: "dict[Extraction, FeatureIndex]",
-    files: HeadFiles,
-    capacity: "Capacity",
-    memory: int | None,
-    verdict: Verdict | None,
-) -> "Device":
+class _Stores:
+    """The feature tables that a worker has open, by their keys."""
+
+    def __init__(self, files: HeadFiles, device: "Device", memory: float) -> None:
+        self._files, self._device, self._memory = files, device.store.device, memory
+        # Those of the latest fit stay open, and others only while a fit reads them, since each may fill the device.
+        self._open: WeakValueDictionary[FeaturesKey, FrameStore] = WeakValueDictionary()
+        self._latest: FrameStore | None = None
+
+    def for_training(self, key: FeaturesKey) -> "FrameStore":
+        self._latest = self._open[key] = self.for_scoring(key)
+        return self._latest
+
+    def for_scoring(self, key: FeaturesKey) -> "FrameStore":
+        from speaker_trainers.training.frames import FrameStore
+
+        if key in self._open:
+            return self._open[key]
+        tables = ray.get(key.reference)
+        return FrameStore(lambda extraction: tables[extraction].open(self._files), self._device, self._memory)
+
+
+def _open_device(capacity: "Capacity", verdict: Verdict | None) -> "Device":
     # Imported here, so that the driver, which only names the worker's class, never loads torch.
     import torch
 
@@ -244,7 +277,6 @@ def _open_device(
     from speaker_trainers.training.frames import FrameStore
 
     torch.set_num_threads(max(1, capacity.kind.cores))
-    usual = math.inf if verdict else usable_memory() * _USUAL_SHARE_OF_MEMORY
-    device = torch.device(capacity.kind.device)
-    store = FrameStore(lambda each: features[each].open(files), device, (memory or usual) / capacity.sharing)
+    no_features: dict[Any, Any] = {}
+    store = FrameStore(no_features.__getitem__, torch.device(capacity.kind.device))
     return Device(store, lanes=verdict.lanes, graphs=verdict.uses_graphs) if verdict else Device(store)

@@ -1,14 +1,15 @@
 """Work on a search's trials after the fact: registering one, and scoring some over several seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
+from speaker_platform.record.fits import Fit
 from speaker_platform.record.state import TrialRecord
 from speaker_platform.reports.predictions import prediction_table
 from speaker_platform.reports.scores import score_table
-from speaker_platform.search.fits import Fit, Fits
+from speaker_platform.search.fits import Fits
 from speaker_platform.search.planning import Plan
 from speaker_platform.search.selection.choosing import Chooser
 from speaker_platform.search.selection.registering import register_model
@@ -17,10 +18,17 @@ from speaker_platform.search.session import Session
 from speaker_trainers.config import TrialConfig
 
 
+def reopen_fits(plan: Plan, session: Session, configs: Iterable[TrialConfig]) -> tuple[Corpus, Fits]:
+    """The corpus of an existing search, and the means to train these configs on it."""
+    extractions = list({each: None for config in configs for each in config.all_extractions()})
+    corpus, features = session.prepare(plan.corpus, extractions)
+    return corpus, session.fits(corpus, features, plan.space.plan, {}, None)
+
+
 def register_trial(plan: Plan, session: Session, number: int) -> events.Chosen:
     record = session.journal.record
     picked = (model for model in record.models.values() if model.role == "picked" and model.members[0].trial == number)
-    corpus, fits = _reopen(plan, session, [record.trials[number]])
+    corpus, fits = _reopen_trials(plan, session, [record.trials[number]])
     model = next(picked, None) or Chooser(fits, corpus, None, finalists=0).choose_trial(record.trials[number])
     if record.test_of(model.model) is None:
         score_on_test(fits, model, corpus)
@@ -33,9 +41,9 @@ def evaluate_trials(plan: Plan, session: Session, numbers: Sequence[int], seeds:
     journal, record = session.journal, session.journal.record
     done = {each.trial: each for each in record.evaluations if len(each.scores) == seeds}
     if todo := [number for number in numbers if number not in done]:
-        corpus, fits = _reopen(plan, session, [record.trials[number] for number in todo])
+        corpus, fits = _reopen_trials(plan, session, [record.trials[number] for number in todo])
         # Seeds from 1 up: the trial's own weights were picked for their luck on validation.
-        repeats = {number: [Fit(number, repeat=seed) for seed in range(1, seeds + 1)] for number in todo}
+        repeats = {number: [Fit(trial=number, repeat=seed) for seed in range(1, seeds + 1)] for number in todo}
         fits.require([fit for each in repeats.values() for fit in each], "Training each row with each seed")
         rows, all_targets = fits.folds.test, fits.folds.targets(fits.folds.development)
         for number, each in repeats.items():
@@ -50,13 +58,11 @@ def evaluate_trials(plan: Plan, session: Session, numbers: Sequence[int], seeds:
     return [done[number] for number in numbers]
 
 
-def _reopen(plan: Plan, session: Session, trials: Sequence[TrialRecord]) -> tuple[Corpus, Fits]:
+def _reopen_trials(plan: Plan, session: Session, trials: Sequence[TrialRecord]) -> tuple[Corpus, Fits]:
     record, lineage = session.journal.record, list(trials)
     for trial in lineage:
         if trial.state in ("failed", "running"):
             raise PlatformError(f"trial {trial.number} of {record.name} has no result: it is {trial.state}")
-        lineage += [] if trial.start.inherits is None else [record.trials[trial.start.inherits]]
-    configs = (TrialConfig.model_validate(trial.start.config) for trial in lineage)
-    extractions = list({each: None for config in configs for each in config.all_extractions()})
-    corpus, features = session.prepare(plan.corpus, extractions)
-    return corpus, session.fits(corpus, features, plan.space.plan, {}, None)
+        if trial.start.inherits is not None:
+            lineage.append(record.trials[trial.start.inherits])
+    return reopen_fits(plan, session, [trial.config for trial in lineage])
