@@ -82,10 +82,11 @@ def test_a_package_holds_no_pickle_and_nothing_from_the_working_folder(hostile):
 
 def test_the_card_gives_the_journals_scores_and_its_limits(finished, package, hostile):
     card = (package / "MODEL_CARD.md").read_text()
-    assert f"| age | mae | {finished.result['test']['age']['mae']:.2f} |" in card
-    assert "synthetic voices" in card and "Gender means the corpus's label" in card and "gender: female" in card
+    assert f"| age MAE (years) | {finished.result['test']['age']['mae']:.2f} |" in card
+    assert "synthetic voices" in card and "Gender means the corpus's label" in card and "| female |" in card
     description = hostile.mlflow().get_model_version_by_alias("own", "champion").description
-    assert "&lt;script>" in description and "<script>" not in description
+    outside_code = [line for line in description.splitlines() if not line.startswith("    ")]
+    assert "&lt;script>" in description and not any("<script>" in line for line in outside_code)
 
 
 def test_a_copied_model_is_served_from_its_own_wheel_with_no_home_or_cache(package, model, clips, tmp_path):

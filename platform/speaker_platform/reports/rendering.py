@@ -1,14 +1,16 @@
-"""Fills the templates. Whatever is put into one is escaped for its format, so users' labels stay text."""
+"""How scores are worded, and the templates that show them. What is put into a template is escaped for its format."""
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
 
 import jinja2
 
 from speaker_platform.corpora.age_groups import DECADES
 from speaker_platform.corpora.text import counted, printable
-from speaker_platform.reports.scores import headline_metric
+
+_UNITS = {"age": "years", "height": "cm"}
 
 
 def format_metric(name: str, value: float) -> str:
@@ -17,10 +19,54 @@ def format_metric(name: str, value: float) -> str:
     return f"{value:.2f}" if name.endswith("mae") else f"{value:.3f}"
 
 
+def unit_of(name: str) -> str:
+    """Of a metric such as `age_mae`. Empty for a ratio, and for a column of the user's, whose unit is not known."""
+    task, _, metric = name.rpartition("_")
+    return _UNITS.get(task, "") if metric in ("mae", "rmse") else ""
+
+
+def format_with_unit(name: str, value: float) -> str:
+    """Such as `3.41 years` or `83.3%`."""
+    return f"{format_metric(name, value)} {unit_of(name)}".strip()
+
+
+def metric_label(name: str, *, unit: bool = True) -> str:
+    """A column's or an axis's title, such as `age MAE (years)` for `age_mae`."""
+    rest, _, last = name.rpartition("_")
+    if last in ("mae", "rmse", "f1"):
+        name_in_words = f"{rest} {last.upper()}"
+    elif last in ("accuracy", "precision", "recall"):
+        name_in_words = f"{rest} {last}"
+    else:
+        name_in_words = name
+    return f"{name_in_words} ({unit_of(name)})" if unit and unit_of(name) else name_in_words
+
+
 def in_order(groups: Iterable[str]) -> list[str]:
     """Decades from young to old, and other groups by name."""
     places = {name: place for place, name in enumerate(DECADES)}
     return sorted(groups, key=lambda name: (places.get(name, len(places)), name))
+
+
+def listed(words: Iterable[object]) -> str:
+    """Such as `age, gender and accent`."""
+    *others, last = map(str, words)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells that are ready to show, in HTML or Markdown. The first column names the row."""
+
+    columns: list[str]
+    rows: list[list[str]]
+    title: str = ""
+
+    def aligned(self) -> list[str]:
+        """As lines of plain text, for a fixed-width font."""
+        lines = [list(map(printable, row)) for row in (self.columns, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
 
 
 def render(template: str, **values: object) -> str:
@@ -37,15 +83,19 @@ def _environment(*, is_html: bool) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {
-        "shown": format_metric,
-        "headline": headline_metric,
-        "counted": counted,
-        "in_order": in_order,
-    }
+    environment.globals |= {"shown": format_metric, "label": metric_label, "counted": counted, "listed": listed}
+    environment.globals |= {"in_order": in_order, "headline": lambda scores: "mae" if "mae" in scores else "accuracy"}
+    environment.filters["verbatim"] = _Verbatim
     return environment
 
 
+class _Verbatim(str):
+    """Text for a Markdown code block, where nothing is markup and an escape would show."""
+
+
 def _as_markdown_text(value: object) -> str:
-    text = printable(str(value)).replace("&", "&amp;").replace("<", "&lt;")
+    text = printable(str(value))
+    if isinstance(value, _Verbatim):
+        return text
+    text = text.replace("&", "&amp;").replace("<", "&lt;")
     return re.sub(r"[\\`*\[\]|~$]|\b_|_\b|:(?=//)", r"\\\g<0>", text)

@@ -12,14 +12,18 @@ from speaker_platform.record import events
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.naming import describe
 from speaker_platform.record.state import SearchRecord
-from speaker_platform.reports.rendering import render
-from speaker_platform.reports.scores import score_table
+from speaker_platform.reports import score_tables
+from speaker_platform.reports.rendering import format_with_unit, render
+from speaker_platform.reports.scores import headline_metric, score_table
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.inference.ensemble import Ensemble
 from speaker_trainers.tasks.objective import CLASSIFICATION_METRICS, REGRESSION_METRICS
 from speaker_trainers.tasks.targets import Target
 
 CARD_FILE, CARD_TEXT_FILE = "card.json", "MODEL_CARD.md"
+# What MLflow's tables hold, and how a description ends that had to be cut to it.
+_LONGEST_DESCRIPTION = 5000
+THE_REST = f"\nThe rest is in the model's {CARD_TEXT_FILE}."
 # As each one's page on Hugging Face states it.
 _LICENCES = {
     **dict.fromkeys((f"openai/whisper-{size}" for size in ("tiny", "base", "small")), "Apache-2.0"),
@@ -103,12 +107,43 @@ class ModelCard(BaseModel):
 
     @property
     def measured_on(self) -> str:
+        voices = ", with synthetic voices" if self.synthetic else ""
+        if not self.tested:
+            return f"the speakers of {self.name} that chose the model, by {self.protocol}{voices}"
         speakers = "unseen speakers" if self.data.unseen_speakers else "speakers that training has SEEN"
-        part = "the test split" if self.tested else f"the data that chose the model ({self.protocol})"
-        return f"{part} of {self.name}: {speakers}{', with synthetic voices' if self.synthetic else ''}"
+        return f"the test split of {self.name}: {speakers}{voices}"
+
+    @property
+    def headlines(self) -> dict[str, str]:
+        """Each task's main score with its unit, by the metric's name."""
+        metrics = {task: headline_metric(scores) for task, scores in self.scores.items()}
+        return {
+            f"{task}_{metric}": format_with_unit(f"{task}_{metric}", self.scores[task][metric])
+            for task, metric in metrics.items()
+        }
 
     def markdown(self) -> str:
-        return render("model_card.md", card=self)
+        """The card as a file in the model's folder."""
+        return self._render("MODEL", plain_tables=False)
+
+    def description(self, version: str) -> str:
+        """The card as the description of a registered version.
+
+        MLflow's list of versions shows the first 32 characters of it, and its pages draw no space between table cells.
+        """
+        scores = ", ".join(f"{name.rpartition('_')[0]} {score}" for name, score in self.headlines.items())
+        kind = f"An ensemble of {len(self.networks)} trials" if len(self.networks) > 1 else "A single network"
+        summary = f"{'Test' if self.tested else 'Untested'}: {scores}. {kind}."
+        text = self._render(f"models:/{self.name}/{version}", plain_tables=True, summary=summary)
+        if len(text) <= _LONGEST_DESCRIPTION:
+            return text
+        whole_sections = text[: _LONGEST_DESCRIPTION - len(THE_REST)].rpartition("\n#")[0]
+        return whole_sections + THE_REST
+
+    def _render(self, model: str, *, plain_tables: bool, summary: str = "") -> str:
+        return render(
+            "model_card.md", card=self, tables=score_tables, model=model, plain_tables=plain_tables, summary=summary
+        )
 
 
 def baseline_warning(ensemble_folder: Path) -> str:
