@@ -6,6 +6,7 @@ Every operation really runs at once. A stream only pretends to lag behind, which
 import gc
 import random
 import threading
+import warnings
 import weakref
 from collections import Counter
 from contextlib import contextmanager
@@ -50,6 +51,7 @@ class Gpu:
         self.graphs = weakref.WeakSet()
         self.used_bytes = self.peak_bytes = 0
         self.is_broken = False
+        self.sync_debug_mode = 0
         # For tests: how often things happened, such as "replay" and "blocking wait".
         self.counts = Counter()
         # What a real GPU would have suffered in silence.
@@ -129,6 +131,8 @@ class Stream:
     def synchronize(self):
         self.gpu.raise_if_broken()
         self.gpu.refuse_in_capture("waiting for the GPU")
+        if self.gpu.sync_debug_mode == "warn":
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
         if self.done < self.queued:
             self.gpu.counts["blocking wait"] += 1
         self.done = self.queued

@@ -97,6 +97,11 @@ def _cuda_interface(gpu):
         "memory_reserved": lambda device=None: gpu.used_bytes,
         "empty_cache": lambda: gpu.refuse_in_capture("freeing memory"),
         "is_current_stream_capturing": lambda: gpu.thread.capture is not None,
+        "get_sync_debug_mode": lambda: gpu.sync_debug_mode,
+        "set_sync_debug_mode": lambda mode: setattr(gpu, "sync_debug_mode", mode),
+        # Its operations run on the CPU, so that is the generator that they share.
+        "get_rng_state": torch.get_rng_state,
+        "manual_seed": torch.default_generator.manual_seed,
         "synchronize": gpu.synchronize,
         "Stream": CudaStream,
         "stream": gpu.using,

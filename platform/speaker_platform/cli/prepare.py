@@ -1,9 +1,15 @@
 """Fill the feature cache ahead of a search. Running it again goes on where it stopped."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from speaker_platform.cli.corpus_options import add_corpus_arguments, corpus_request
 from speaker_platform.cli.search import add_hardware_arguments, hardware
+
+if TYPE_CHECKING:
+    from speaker_platform.home import Home
+    from speaker_platform.search.planning import Plan
+    from speaker_platform.search.workers.runtime import Hardware
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,22 +19,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from speaker_platform.home import Home
+    from speaker_platform.scratch import scratch_folder
+    from speaker_platform.search.planning import plan_search
+    from speaker_platform.search.request import SearchRequest
+
+    home = Home.from_environment()
+    plan = plan_search(SearchRequest(corpus_request(arguments), space=arguments.space, tasks=arguments.tasks), home)
+    # From a copy, so that editing a user's file meanwhile cannot put other numbers under its key in the cache.
+    with scratch_folder(home.scratch) as scratch, plan.user_files.copy_to(scratch).in_use():
+        _prepare(plan, home, hardware(arguments))
+
+
+def _prepare(plan: "Plan", home: "Home", limits: "Hardware") -> None:
     import uuid
 
     from speaker_platform.cli.streams import output_to
     from speaker_platform.corpora.usable import keep_usable
-    from speaker_platform.home import Home
     from speaker_platform.preparation.cache import ClipCache
     from speaker_platform.preparation.filling import fill
-    from speaker_platform.search.planning import plan_search
     from speaker_platform.search.pretrained import left_out_lines, unavailable_branches
-    from speaker_platform.search.request import SearchRequest
     from speaker_platform.search.workers.runtime import configure_ray
     from speaker_platform.spaces.checks import needed_extractions
     from speaker_trainers.features.extraction import origin_of
 
-    home, limits = Home.from_environment(), hardware(arguments)
-    plan = plan_search(SearchRequest(corpus_request(arguments), space=arguments.space, tasks=arguments.tasks), home)
     dropped = unavailable_branches(plan.space, plan.corpus.tasks)
     for line in left_out_lines(dropped):
         print(line)

@@ -18,6 +18,7 @@ from speaker_platform.record import events
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import Journal
 from speaker_platform.search.planning import Plan, refuse_changes
+from speaker_platform.search.user_files import store_files
 from speaker_platform.search.workers.runtime import cluster_address, configure_ray
 from speaker_platform.tracking.store import Store
 
@@ -39,7 +40,7 @@ def open_search(plan: Plan, started: float | None) -> Iterator[Journal]:
         if started is not None:
             test_on = [corpus.request.model_dump(mode="json") for corpus in plan.test_corpora]
             journal.append(events.Opened(budget=plan.budget, place=place, test_on=test_on, **asdict(plan.hardware)))
-        with _stoppable(plan.folder):
+        with store_files(plan.user_files, plan.folder).in_use(), _stoppable(plan.folder):
             yield journal
 
 

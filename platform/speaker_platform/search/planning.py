@@ -14,11 +14,13 @@ from speaker_platform.record.journal import JournalReader
 from speaker_platform.record.settings import Budget, SearchSettings
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.search.request import SearchRequest
+from speaker_platform.search.user_files import user_files_for
 from speaker_platform.search.workers.runtime import Hardware
 from speaker_platform.spaces.checks import is_single_point
 from speaker_platform.spaces.library import load_space, read_space, space_differences, space_for
 from speaker_platform.spaces.plan import Companion
 from speaker_platform.spaces.space import Space
+from speaker_trainers.parts import UserFiles
 from speaker_trainers.tasks.objective import CLASSIFICATION_METRICS, REGRESSION_METRICS, RELATIVE_ERROR
 
 if TYPE_CHECKING:
@@ -37,6 +39,7 @@ class Plan:
     settings: SearchSettings
     budget: Budget
     space: Space
+    user_files: UserFiles
     corpus: "Corpus"
     test_corpora: "list[Corpus]"
     hardware: Hardware
@@ -56,6 +59,7 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
     space = load_space(space_name, text, request.tasks, is_stored=record is not None)
     if companion := space.plan.companion:
         load_space(companion.space, read_space(companion.space))
+    user_files = user_files_for(request, space, folder if record else None)
 
     # Only now, so that a mistake in the space is reported without waiting for pandas.
     from speaker_platform.search.other_corpora import read_again, read_asked, with_distinct_names
@@ -92,6 +96,7 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
         settings=settings,
         budget=_budget(request, space, record),
         space=space,
+        user_files=user_files,
         corpus=corpus,
         test_corpora=with_distinct_names(test_corpora, record),
         hardware=Hardware(cpus, gpus, memory),

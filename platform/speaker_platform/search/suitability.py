@@ -28,7 +28,7 @@ def check_suits_corpus(space: Space, corpus: Corpus) -> None:
                 for loss in values:
                     if problem := loss_problem(loss, corpus.labels[task].dtype != float):
                         problems.add(field.line, path, f"for {task}, {problem}")
-    settings = [BRANCH, *parameter_names([*STANDARD_TASKS, *corpus.tasks])]
+    settings = [BRANCH, *parameter_names([*STANDARD_TASKS, *corpus.tasks], space.option_names())]
     for table in space.plan.tables:
         for row in (row for row in table.rows if row not in settings):
             problems.add(1, ["search", "tables", table.name], f"{row}: {unknown('setting', row, settings)}")

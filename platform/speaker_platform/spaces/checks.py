@@ -19,7 +19,17 @@ from speaker_platform.spaces.distributions import (
     count_values,
 )
 from speaker_platform.spaces.problems import Problems
-from speaker_platform.spaces.space import SECTIONS, Field, FieldPath, Point, Scope, Space, draw, enumerate_draws
+from speaker_platform.spaces.space import (
+    OPTIONS,
+    SECTIONS,
+    Field,
+    FieldPath,
+    Point,
+    Scope,
+    Space,
+    draw,
+    enumerate_draws,
+)
 from speaker_trainers.config import Extraction, TaskConfig, TrialConfig
 from speaker_trainers.config.section import FieldError
 from speaker_trainers.config.trial import CACHED_FIELDS
@@ -67,6 +77,15 @@ def needed_weights(space: Space, tasks: Sequence[str]) -> dict[str, bool]:
     return {name: name == config.features.encoder for config in configs for name in config.pretrained()}
 
 
+def boundary_configs(space: Space, tasks: Sequence[str]) -> Iterator[tuple[TrialConfig, Point]]:
+    """Configs of a valid space that between them have every choice and both ends of every range, as they were drawn."""
+    problems = Problems(space.source)
+    for scope in _branch_combinations(space, problems):
+        for point in _boundary_points(scope, tasks):
+            if config := _validate(point, problems):
+                yield config, point
+
+
 def _distinct_setups(space: Space, tasks: Sequence[str], problems: Problems) -> Iterator[TrialConfig]:
     """A config for each combination of the fields that decide what is cached or downloaded."""
     for scope in _branch_combinations(space, problems):
@@ -111,7 +130,7 @@ def _is_cached(path: FieldPath) -> bool:
 
 def _check_distributions(space: Space, problems: Problems) -> None:
     for path, each in space.walk():
-        if not isinstance(each, Range):
+        if not isinstance(each, Range) or path[:-1] == OPTIONS:
             continue
         declared = SECTIONS.get(path[0], TaskConfig).model_fields.get(path[-1])
         if _is_cached(path) and count_values(each) > MOST_CACHED_VARIANTS:

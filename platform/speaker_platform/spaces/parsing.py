@@ -9,7 +9,7 @@ from speaker_platform.spaces.distributions import DISTRIBUTIONS, Choice, Fixed, 
 from speaker_platform.spaces.document import EXTENDS, Block, line_of, read_document
 from speaker_platform.spaces.plan import SearchPlan, Stage
 from speaker_platform.spaces.problems import Problems, unknown
-from speaker_platform.spaces.space import ONLY_TASK, SECTIONS, Field, FieldPath, Fork, Scope, Space
+from speaker_platform.spaces.space import ONLY_TASK, OPTIONS, SECTIONS, Field, FieldPath, Fork, Scope, Space
 from speaker_trainers.config import TaskConfig
 
 _BRANCHES = "one_of"
@@ -79,8 +79,8 @@ def _parse_scope(block: Any, path: FieldPath, prefix: str, problems: Problems, l
             scope.forks[:0] = _parse_fork(value, path, name, line, problems)
         elif known is not None and key not in known:
             problems.add(line, here, unknown("field" if path else "section", key, known))
-        elif not path or (path == ("tasks",) and key != ONLY_TASK):
-            if path:
+        elif not path or here == OPTIONS or (path == ("tasks",) and key != ONLY_TASK):
+            if path == ("tasks",):
                 # Names the task even if it has no settings.
                 scope.fields[*here, ""] = Fixed(None, line)
             inner = _parse_scope(value, here, f"{name}.", problems, line)
@@ -96,6 +96,8 @@ def _known_keys(path: FieldPath) -> list[str] | None:
         return [*SECTIONS, "tasks"]
     if path[0] == "tasks":
         return None if len(path) == 1 else list(TaskConfig.model_fields)
+    if path == OPTIONS:
+        return None
     return list(SECTIONS[path[0]].model_fields)
 
 
@@ -114,7 +116,7 @@ def _parse_fork(value: Any, path: FieldPath, name: str, line: int, problems: Pro
 
 
 def _parse_field(value: Any, path: FieldPath, name: str, line: int, problems: Problems) -> Field | None:
-    if isinstance(value, list):
+    if isinstance(value, list) and path[:-1] != OPTIONS:
         problem = "a list is not a value; to search over it, write {choice: [...]}"
     elif not isinstance(value, dict):
         return Fixed(value, line)

@@ -18,6 +18,8 @@ Drawn = TypeVar("Drawn")
 # Keys under `tasks` that are not tasks: settings for every task, and the one task that a trial trains.
 EACH_TASK, ONLY_TASK = "each", "only"
 ALL_TASKS = "all"
+# Below this path, the keys are the user's own: the arguments of their network.
+OPTIONS = ("model", "options")
 SECTIONS: dict[str, type[Section]] = {
     name: info.annotation
     for name, info in TrialConfig.model_fields.items()
@@ -83,6 +85,10 @@ class Space:
         tasks = ((path[1], each.line) for path, each in self.walk() if path[0] == "tasks" and path[2:] == ("",))
         return dict(tasks)
 
+    def option_names(self) -> list[str]:
+        """Of the users' own networks."""
+        return list(dict.fromkeys(path[-1] for path, _ in self.walk() if path[:-1] == OPTIONS))
+
     def walk(self) -> Iterator[tuple[FieldPath, Field]]:
         for scope in (self.root, *self.stage_scopes.values()):
             yield from scope.walk()
@@ -127,12 +133,21 @@ def draw(scopes: Sequence[Scope], tasks: Sequence[str], choose: Choose) -> Point
         by_parent.setdefault(path[:-1], {})[path[-1]] = each
     origins: dict[FieldPath, Field] = {}
 
+    def draw_field(path: FieldPath, member: Field) -> Any:
+        origins[path] = member
+        return member.value if isinstance(member, Fixed) else choose(member)
+
     def draw_section(path: FieldPath, section: type[Section], members: Mapping[str, Field]) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for name in section.model_fields:
-            if name in members and name not in section.model_construct(**values).unused_fields():
-                origins[*path, name] = member = members[name]
-                values[name] = member.value if isinstance(member, Fixed) else choose(member)
+            is_given = (*path, name) in by_parent or name in members
+            if not is_given or name in section.model_construct(**values).unused_fields():
+                continue
+            if (*path, name) == OPTIONS:
+                options = by_parent.get(OPTIONS, {})
+                values[name] = {option: draw_field((*OPTIONS, option), each) for option, each in options.items()}
+            else:
+                values[name] = draw_field((*path, name), members[name])
         return values
 
     config = {name: draw_section((name,), section, by_parent.get((name,), {})) for name, section in SECTIONS.items()}

@@ -1,9 +1,11 @@
 """Settings of the network."""
 
-from typing import Literal, Self
+import keyword
+from typing import Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
+from speaker_trainers.config.references import is_function
 from speaker_trainers.config.section import FieldError, Section
 
 # Not on Hugging Face: `fetch` knows this one name.
@@ -27,7 +29,10 @@ Backbone = Literal[
 class ModelConfig(Section):
     """The network between the features and the heads."""
 
-    backbone: Backbone = "mlp"
+    # A built-in one, or `FILE.py:FUNCTION` for the user's own.
+    backbone: str = "mlp"
+    # What the user's function is called with, after the width of its input.
+    options: dict[str, JsonValue] = Field(default_factory=dict)
     # In cnn_lstm, `layers` counts the convolutions and `lstm_layers` the LSTMs after them. An mlp of 0 is linear.
     layers: int = Field(default=2, ge=0, le=8)
     width: int = Field(default=128, ge=4, le=4096)
@@ -46,6 +51,11 @@ class ModelConfig(Section):
     batch_norm: bool = True
     # Gives each classification a hidden layer of its own, this wide.
     head_width: int = Field(default=0, ge=0, le=4096)
+
+    @property
+    def is_users(self) -> bool:
+        """Whether the backbone is the user's own."""
+        return is_function(str(self.backbone))
 
     @property
     def reads_images(self) -> bool:
@@ -74,9 +84,28 @@ class ModelConfig(Section):
             unused |= dict.fromkeys(("layers", "width", "batch_norm"), "where backbone is not an ImageNet network")
         else:
             unused |= dict.fromkeys(("weights", "unfreeze", "image_size"), "where backbone is an ImageNet network")
+        if self.is_users:
+            of_built_ins = ("layers", "width", "pooling", "dropout", "batch_norm")
+            unused |= dict.fromkeys(of_built_ins, "to built-in backbones; give your own its settings under options")
+        else:
+            unused["options"] = "where backbone is your own, as in my_net.py:build"
         if self.backbone == "mlp" and self.layers == 0:
             unused |= dict.fromkeys(("width", "dropout", "batch_norm"), "where layers is at least 1")
         return unused
+
+    @field_validator("backbone")
+    @classmethod
+    def _check_backbone(cls, backbone: str) -> str:
+        if backbone not in get_args(Backbone) and not is_function(backbone):
+            raise ValueError(f"should be one of {', '.join(get_args(Backbone))}, or your own as FILE.py:FUNCTION")
+        return backbone
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        for name in self.options:
+            if not name.isidentifier() or keyword.iskeyword(name):
+                raise FieldError(f"options.{name}", "is not a name that a Python argument can have")
+        return self
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:

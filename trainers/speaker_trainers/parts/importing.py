@@ -95,7 +95,7 @@ class _Package:
         self.names_by_path = {str(root.absolute() / file): file for file in part.files}
         self._entry_path = root.absolute() / part.entry
         # As for a script, the modules beside the named file come first. Those beside the space follow.
-        self._own_modules = set()
+        self._own_modules: set[str] = set()
         for folder in (PurePosixPath(part.entry).parent, PurePosixPath()):
             files = (PurePosixPath(file) for file in part.files if file.endswith(".py"))
             inside = (file.relative_to(folder) for file in files if file.is_relative_to(folder))

@@ -88,7 +88,9 @@ def _onnx_files(entry: Path) -> set[Path]:
 
 def _python_files(entry: Path, root: Path) -> tuple[set[Path], set[str]]:
     """The files that the entry needs, and the top-level names of the other modules that they import."""
-    modules, data, outside, pending = {entry}, set(), set(), [entry]
+    modules, pending = {entry}, [entry]
+    data: set[Path] = set()
+    outside: set[str] = set()
     while pending:
         path = pending.pop()
         tree = _parse(path, root)

@@ -59,6 +59,7 @@ class DeviceWorker:
         graphs_off_because: str,
     ) -> None:
         self._files, self._verdict = files, None
+        files.use_user_files()
         self._fits: dict[int, _Fit] = {}
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._changed = threading.Condition()
