@@ -15,7 +15,7 @@ from speaker_platform.home import Home
 from speaker_platform.record.journal import holding
 from speaker_platform.tracking import deletion
 from speaker_platform.tracking.artifacts import folder_bytes
-from speaker_platform.tracking.registry import choice_digest
+from speaker_platform.tracking.lookup import choice_digest
 from speaker_platform.tracking.relocation import local_path
 from speaker_platform.tracking.server import serving
 from speaker_platform.tracking.store import Store
@@ -189,7 +189,10 @@ def test_the_users_own_scratch_folder_stays(stored, command):
 def test_one_bad_target_deletes_nothing(stored, command):
     for target, cause in [
         ("nothing", "no search named nothing"),
-        ("../heads", "not a valid search name"),
+        ("../heads", "not a model's folder"),
+        ("heads/0", "is a trial"),
+        ("demo", "names no version"),
+        ("demo/1", "write models:/demo/1"),
         ("models:/demo", "names no version"),
         ("models:/demo/9", "not found"),
     ]:

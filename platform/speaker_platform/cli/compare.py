@@ -4,8 +4,6 @@ import argparse
 import json
 from typing import TYPE_CHECKING, Any
 
-from speaker_platform.errors import PlatformError
-
 if TYPE_CHECKING:
     from speaker_platform.home import Home
     from speaker_platform.reports.comparison import Contender
@@ -13,7 +11,9 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in ("a", "b"):
-        parser.add_argument(name, metavar=name.upper(), help="a search's name, or a model such as models:/timit/3")
+        parser.add_argument(
+            name, metavar=name.upper(), help="a search, a model such as models:/timit/3, or a registered trial"
+        )
     parser.add_argument(
         "--unrelated-speaker-ids",
         action="store_true",
@@ -36,24 +36,11 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _contender(label: str, home: "Home") -> "Contender":
-    from speaker_platform.record.folder import SearchFolder
-    from speaker_platform.record.journal import JournalReader
     from speaker_platform.reports.comparison import Contender
+    from speaker_platform.tracking.resolving import resolve
 
-    if folder := next((each for each in SearchFolder.all(home) if each.name == label), None):
-        record = JournalReader(folder).read()
-        if (winner := record.winner()) is None:
-            raise PlatformError(f"the search {label} has no model yet; see `platform status {label}`")
-        return Contender(label, folder, record, winner)
-
-    from speaker_platform.tracking.store import Store
-    from speaker_platform.tracking.versions import origin
-
-    search, search_id, model = origin(Store(home), label)
-    folder = SearchFolder.named(home, search)
-    if not folder.journal.exists() or (record := JournalReader(folder).read()).created.id != search_id:
-        raise PlatformError(f"{label} came from the search {search}, whose predictions are not in {home.root}")
-    return Contender(label, folder, record, record.models[model])
+    reference = resolve(label, home, wanted="either")
+    return Contender(label, reference.folder, reference.record, reference.model())
 
 
 def _show(result: dict[str, Any]) -> None:

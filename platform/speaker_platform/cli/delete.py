@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("targets", nargs="+", metavar="NAME|MODEL", help="a search's name, or a version such as models:/timit/3")
+    add("targets", nargs="+", metavar="SEARCH|MODEL", help="a search's name, or a version such as models:/timit/3")
     add("--with-champion", action="store_true", help="do not spare the champion, or a version with any other alias")
     asking = parser.add_mutually_exclusive_group().add_argument
     asking("--yes", "-y", action="store_true", help="do not ask")

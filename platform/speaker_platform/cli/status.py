@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", metavar="NAME")
+    parser.add_argument("name", nargs="?", metavar="SEARCH", help="a search, or one of its trials or models")
     parser.add_argument("--json", action="store_true", help="print the state now, as JSON")
 
 
@@ -25,12 +25,13 @@ def run(arguments: argparse.Namespace) -> int:
     from speaker_platform.record.folder import SearchFolder
     from speaker_platform.record.journal import JournalReader
     from speaker_platform.reports.outcome import outcome
+    from speaker_platform.tracking.resolving import resolve
 
     home = Home.from_environment()
     if arguments.name is None:
         _list(SearchFolder.all(home), as_json=arguments.json)
         return 0
-    folder = SearchFolder.existing(home, arguments.name)
+    folder = resolve(arguments.name, home).folder
     if not arguments.json and folder.is_running():
 
         def wait_for_end(seconds: float) -> bool:

@@ -9,15 +9,15 @@ _PATIENCE_SECONDS = 60
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="SEARCH", help="a search, or one of its trials or models")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.home import Home
-    from speaker_platform.record.folder import SearchFolder
     from speaker_platform.record.journal import JournalReader
+    from speaker_platform.tracking.resolving import resolve
 
-    folder = SearchFolder.existing(Home.from_environment(), arguments.name)
+    folder = resolve(arguments.name, Home.from_environment()).folder
     if not folder.is_running():
         print(f"{folder.name} is not running.")
         return

@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("config", metavar="RUN|FILE", help="a trial's MLflow run ID, SEARCH/NUMBER, or a config in YAML or JSON")
+    add(
+        "config",
+        metavar="TRIAL|FILE",
+        help="a trial such as first/3, a search or model for its best trial, or a config",
+    )
     add("--name", help="names the search of one trial that this makes")
     add("--model-name", metavar="NAME", help="register the model under this name")
     add("--seed", type=at_least(0), metavar="N", help="default: the logged trial's own")
@@ -61,14 +65,13 @@ def _from_file(arguments: argparse.Namespace) -> "SearchRequest":
 def _from_trial(arguments: argparse.Namespace, home: "Home") -> "SearchRequest":
     from dataclasses import replace
 
-    from speaker_platform.record.folder import SearchFolder
-    from speaker_platform.search.references import find_trial
     from speaker_platform.search.repeating import repeat_request
     from speaker_platform.search.user_files import stored_files
+    from speaker_platform.tracking.resolving import resolve
 
-    record, trial = find_trial(arguments.config, home)
-    request = repeat_request(record, trial, same_seed=arguments.seed is None)
-    request = replace(request, user_files=stored_files(SearchFolder.named(home, record.name)))
+    reference = resolve(arguments.config, home, wanted="trial")
+    request = repeat_request(reference.record, reference.best_trial(), same_seed=arguments.seed is None)
+    request = replace(request, user_files=stored_files(reference.folder))
     if arguments.corpus is not None:
         request = replace(request, corpus=corpus_request(arguments), model_name=None)
     elif arguments.data:

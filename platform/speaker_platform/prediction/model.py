@@ -15,7 +15,7 @@ from speaker_platform.prediction.running import load_profiler, predict_clips
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.tracking.card import ModelCard
 from speaker_platform.tracking.fetching import model_folder
-from speaker_platform.tracking.store import Store
+from speaker_platform.tracking.resolving import resolve
 from speaker_trainers.inference.recordings import RecordingResult, mean_profile
 from speaker_trainers.inference.rows import column_types, flatten
 
@@ -30,7 +30,8 @@ class Model:
         self.name, self._home = name, home
         downloaded = ExitStack()
         weakref.finalize(self, downloaded.close)
-        self.folder = downloaded.enter_context(model_folder(name, Store(home)))
+        self.reference = resolve(name, home, wanted="model")
+        self.folder = downloaded.enter_context(model_folder(self.reference.model_location(), self.reference.store))
         self.profiler = load_profiler(self.folder, name)
         self.targets = self.profiler.ensemble.targets
 

@@ -8,7 +8,7 @@ from typing import Any
 from speaker_platform.home import Home
 from speaker_platform.record import events
 from speaker_platform.record.folder import SearchFolder
-from speaker_platform.tracking.registry import choice_digest
+from speaker_platform.tracking.lookup import choice_digest
 
 _ABOUT_MODELS = (b'"event":"chosen"', b'"event":"registered"', b'"event":"unregistered"')
 

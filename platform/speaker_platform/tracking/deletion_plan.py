@@ -15,9 +15,10 @@ from speaker_platform.tracking.artifacts import artifact_bytes, folder_bytes, in
 from speaker_platform.tracking.claims import Claims, folders_with_id, search_id_of
 from speaker_platform.tracking.dependants import Version, versions_that_need
 from speaker_platform.tracking.erasing import bytes_of_runs, trial_runs
-from speaker_platform.tracking.registry import find_model
+from speaker_platform.tracking.lookup import all_pages, find_model, search_id_of_version, version_uri
+from speaker_platform.tracking.references import ModelReference, Reference, TrialReference
+from speaker_platform.tracking.resolving import resolve
 from speaker_platform.tracking.store import Store
-from speaker_platform.tracking.versions import all_pages, find_version
 
 _BY_HAND = "it was registered by hand"
 _BY_A_COPY = "another copy of the search registered it"
@@ -57,19 +58,21 @@ class Deletion:
 def plan_deletions(
     store: Store, client: MlflowClient, targets: Sequence[str], *, with_champion: bool
 ) -> list[Deletion]:
-    """A target is a search's name, `models:/NAME/VERSION` or `models:/NAME@ALIAS`."""
+    """Each target names a search or a version."""
     deletions: dict[str, Deletion] = {}
     for target in dict.fromkeys(targets):
-        if target.startswith("models:/"):
-            version = _named_version(client, target)
-            search_id = version.tags["model_id"].partition("/")[0]
+        reference = resolve(target, store.home)
+        _refuse_to_convert(reference)
+        if isinstance(reference, ModelReference):
+            version = reference.version
+            search_id = search_id_of_version(version)
             new = Deletion(version.tags["search"], search_id, folders_with_id(store.home, search_id))
-            deletions.setdefault(search_id, new).named_versions.add(f"models:/{version.name}/{version.version}")
+            deletions.setdefault(search_id, new).named_versions.add(version_uri(version))
         else:
-            folder = SearchFolder.existing(store.home, target)
+            folder = reference.folder
             search_id = search_id_of(folder)
-            new = Deletion(target, search_id, folders_with_id(store.home, search_id) if search_id else [folder])
-            deletions.setdefault(search_id or target, new).named_folders.append(folder)
+            new = Deletion(folder.name, search_id, folders_with_id(store.home, search_id) if search_id else [folder])
+            deletions.setdefault(search_id or folder.name, new).named_folders.append(folder)
     for deletion in deletions.values():
         if deletion.is_whole_search or deletion.named_versions:
             _fill_in(deletion, store, client, with_champion)
@@ -84,10 +87,21 @@ def freed_bytes(store: Store, client: MlflowClient, deletion: Deletion) -> int:
     return freed
 
 
-def _named_version(client: MlflowClient, uri: str) -> Any:
-    if not {"@", "/"} & set(uri.removeprefix("models:/")):
-        raise PlatformError(f"{uri} names no version: write {uri}/VERSION; `platform models` lists them")
-    return find_version(client, uri)
+def _refuse_to_convert(reference: Reference) -> None:
+    """Other commands take a trial for its search, or a model's name for its champion. Deleting must not guess."""
+    text = reference.text
+    if isinstance(reference, TrialReference):
+        raise PlatformError(
+            f"{text} is a trial, which cannot be deleted alone. "
+            f"Name its whole search, {reference.name}, or a version as models:/NAME/VERSION."
+        )
+    if not isinstance(reference, ModelReference) or not reference.is_version:
+        return
+    uri = f"models:/{text.removeprefix('models:/')}"
+    if uri != reference.location:
+        raise PlatformError(f"{text} names no version: write {uri}/VERSION; `platform models` lists them")
+    if text != uri and "@" not in text:
+        raise PlatformError(f"{text} could be a trial. To delete the version, write {uri}")
 
 
 def _fill_in(deletion: Deletion, store: Store, client: MlflowClient, with_champion: bool) -> None:

@@ -7,9 +7,8 @@ from typing import Any
 from mlflow import MlflowClient
 
 from speaker_platform.tracking.artifacts import lies_in
-from speaker_platform.tracking.registry import standing_of
+from speaker_platform.tracking.lookup import all_pages, standing_of
 from speaker_platform.tracking.store import Store
-from speaker_platform.tracking.versions import all_pages
 
 
 @dataclass(frozen=True)

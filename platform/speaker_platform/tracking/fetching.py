@@ -1,4 +1,4 @@
-"""From what a user calls a model to its folder on this machine."""
+"""From a model's URI to its folder on this machine."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.scratch import scratch_folder
+from speaker_platform.tracking.lookup import version_at
 from speaker_platform.tracking.overwritten import refuse_if_overwritten
 from speaker_platform.tracking.relocation import local_path
 from speaker_platform.tracking.store import Store
@@ -16,18 +17,12 @@ INSIDE_PACKAGE = Path("data/ensemble")
 
 @contextmanager
 def model_folder(model: str, store: Store) -> Iterator[Path]:
-    """`model` is `models:/NAME@ALIAS`, `models:/NAME/VERSION`, a name (meaning its champion), or a folder."""
+    """`model` is a folder or a URI, as `Reference.model_location` gives it. Any download lasts as long as the block."""
     with ExitStack() as downloads:
         package = Path(model) if (Path(model) / "MLmodel").exists() else _fetch(model, store, downloads)
         if not (package / INSIDE_PACKAGE / ENSEMBLE_FILE).exists():
             raise PlatformError(f"{model} was not made by this platform: it has no {INSIDE_PACKAGE / ENSEMBLE_FILE}")
         yield package / INSIDE_PACKAGE
-
-
-def registry_uri(model: str) -> str:
-    uri = model if ":/" in model else f"models:/{model}"
-    is_bare_name = uri.startswith("models:/") and not {"@", "/"} & set(uri.removeprefix("models:/"))
-    return f"{uri}@champion" if is_bare_name else uri
 
 
 def local_copy(source: str, store: Store, downloads: ExitStack) -> Path:
@@ -42,21 +37,16 @@ def local_copy(source: str, store: Store, downloads: ExitStack) -> Path:
     return path
 
 
-def _fetch(model: str, store: Store, downloads: ExitStack) -> Path:
+def _fetch(uri: str, store: Store, downloads: ExitStack) -> Path:
     from mlflow import MlflowException
-    from mlflow.store.artifact.utils.models import get_model_name_and_version
 
-    if model.startswith((".", "/", "~")) or Path(model).is_file():
-        raise PlatformError(f"{model} is not a model's folder. The model comes first; `platform models` lists them.")
-    uri = registry_uri(model)
     client = store.connect(only_to_read=True)
     try:
         if not uri.startswith("models:/"):
             return local_copy(uri, store, downloads)
-        # MLflow would look the URI up in the process's global registry, whatever it is told.
-        name, number = get_model_name_and_version(client, uri)
-        package = local_copy(client.get_model_version_download_uri(name, number), store, downloads)
-        refuse_if_overwritten(client.get_model_version(name, number), package / INSIDE_PACKAGE, store.home)
+        version = version_at(client, uri)
+        package = local_copy(client.get_model_version_download_uri(version.name, version.version), store, downloads)
+        refuse_if_overwritten(version, package / INSIDE_PACKAGE, store.home)
         return package
     except (MlflowException, OSError, ImportError) as error:
         cause = store.without_secrets(str(error)).rstrip(".")[:300]

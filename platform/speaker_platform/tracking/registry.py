@@ -1,4 +1,4 @@
-"""Registering a model exactly once, and finding a registered one."""
+"""Registering a model exactly once, and deciding whether it becomes the champion."""
 
 import json
 import shutil
@@ -7,15 +7,13 @@ from typing import Any
 
 import filelock
 from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
-from pydantic import ValidationError
 
-from speaker_platform.files import digest
 from speaker_platform.record import events
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.tracking.card import ModelCard
 from speaker_platform.tracking.champion import Standing, challenge
 from speaker_platform.tracking.fetching import INSIDE_PACKAGE
+from speaker_platform.tracking.lookup import TRIALS_TAG, choice_digest, find_model, model_id, standing_of, versions_of
 from speaker_platform.tracking.misscored import is_misscored
 from speaker_platform.tracking.pinning import champion_of, is_pinned, pin, promote_for_search
 from speaker_platform.tracking.runs import SearchRuns
@@ -58,51 +56,16 @@ def registry_lock(store: Store) -> filelock.BaseFileLock:
     return store.lock("registry.lock")
 
 
-def versions_of(client: MlflowClient, record: SearchRecord, model: events.Chosen) -> list[Any]:
-    """The version that this store has of a chosen model, if any."""
-    query = f"name = '{record.settings.model_name}' AND tags.model_id = '{_model_id(record, model)}'"
-    own = choice_digest(model)
-    return [each for each in client.search_model_versions(query) if each.tags.get("choice", own) == own]
-
-
-def find_model(client: MlflowClient, name: str) -> Any:
-    try:
-        return client.get_registered_model(name)
-    except MlflowException as error:
-        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
-            return None
-        raise
-
-
-def standing_of(version: Any) -> Standing | None:
-    """None unless a search registered it. A shared registry holds other people's versions, with any tags."""
-    if not {"standing", "model_id", "search", "role"} <= version.tags.keys():
-        return None
-    try:
-        return Standing.model_validate_json(version.tags["standing"])
-    except ValidationError:
-        return None
-
-
-def _model_id(record: SearchRecord, model: events.Chosen) -> str:
-    return f"{record.created.id}/{model.model}"
-
-
-def choice_digest(model: events.Chosen) -> str:
-    """Tells apart the models to which two copies of one search, sharing a server, give the same name."""
-    content = [[member.fit for member in model.members], model.held_out]
-    return digest(json.dumps(content, sort_keys=True).encode())[:8]
-
-
 def _create_version(runs: SearchRuns, record: SearchRecord, model: events.Chosen, package: Path) -> Any:
     client, card, choice = runs.client, ModelCard.beside(package / INSIDE_PACKAGE), choice_digest(model)
     place = f"models/{model.model}-{choice}"
     client.log_artifacts(runs.parent_id, str(package), place)
     tags = {
-        "model_id": _model_id(record, model),
+        "model_id": model_id(record, model),
         "choice": choice,
         "search": record.name,
         "role": model.role,
+        TRIALS_TAG: ",".join(map(str, sorted({member.trial for member in model.members}))),
         "standing": _standing(record, model).model_dump_json(),
         "data": "synthetic" if card.synthetic else "real",
         UNPROVEN_TAG: json.dumps(card.unproven_tasks),

@@ -1,8 +1,6 @@
 """The registry as a user handles it: listing versions, and taking `champion` in hand or giving it back."""
 
 import json
-import re
-from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -14,9 +12,10 @@ from speaker_platform.record.folder import check_name
 from speaker_platform.tracking import pinning
 from speaker_platform.tracking.card import CARD_FILE, ModelCard
 from speaker_platform.tracking.champion import Standing
-from speaker_platform.tracking.fetching import INSIDE_PACKAGE, local_copy, registry_uri
+from speaker_platform.tracking.fetching import INSIDE_PACKAGE, local_copy
+from speaker_platform.tracking.lookup import all_pages, find_model, standing_of
 from speaker_platform.tracking.misscored import is_misscored
-from speaker_platform.tracking.registry import UNPROVEN_TAG, find_model, registry_lock, standing_of
+from speaker_platform.tracking.registry import UNPROVEN_TAG, registry_lock
 from speaker_platform.tracking.store import Store
 
 
@@ -53,33 +52,6 @@ def unpin(store: Store, name: str) -> str:
             raise PlatformError(f"no search made version {holder} of {name}, so none can be compared with it")
         pinning.unpin(client, name, holder)
     return holder
-
-
-def origin(store: Store, model: str) -> tuple[str, str, str]:
-    """The name and ID of the search that made a registered model, and what its journal calls the model."""
-    with store.connected(only_to_read=True) as client:
-        version = find_version(client, model)
-    search_id, _, own_name = version.tags["model_id"].partition("/")
-    return version.tags["search"], search_id, own_name
-
-
-def find_version(client: MlflowClient, model: str) -> Any:
-    """The version that a user names, which a search must have made."""
-    if not (parts := re.fullmatch(r"models:/([^@/]+)(?:@(.+)|/(\d+))", registry_uri(model))):
-        raise PlatformError(f"{model} is not a search's name, models:/NAME/VERSION or models:/NAME@ALIAS")
-    name, alias, number = parts.groups()
-    if find_model(client, name) is None:
-        raise PlatformError(f"no search or model is named {name}; see `platform status` and `platform models`")
-    version = client.get_model_version_by_alias(name, alias) if alias else client.get_model_version(name, number)
-    if standing_of(version) is None:
-        raise PlatformError(f"{model} was not made by a search")
-    return version
-
-
-def all_pages(search: Callable[..., Any]) -> Iterator[Any]:
-    yield from (page := search())
-    while page.token:
-        yield from (page := search(page_token=page.token))
 
 
 def _registered(client: MlflowClient, name: str) -> Any:
