@@ -61,7 +61,7 @@ def search(
 
 
 def load(model: str | Path | SearchResult) -> "Model":
-    """`models:/NAME@ALIAS`, `models:/NAME/VERSION`, a name for its champion, a model's folder or a search's result."""
+    """Loads a search's result, or a model named as for `platform predict`, such as `timit` or `models:/timit/3`."""
     from speaker_platform.prediction.model import Model
     from speaker_platform.tracking.card import baseline_warning
     from speaker_platform.tracking.misscored import score_warning

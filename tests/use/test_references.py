@@ -19,63 +19,62 @@ def run_id(stored, search, kind, trial=None):
 
 def test_each_spelling_gives_its_search_trial_and_model(stored, command):
     versions = {(each["search"], each["role"]): each for each in command.json("models")}
-    record, winner = stored.record("heads"), versions["heads", "winner"]
+    record, winner = stored.record("stored"), versions["stored", "winner"]
     single = next(model for model in record.models.values() if model.role == "single")
     best, member = record.contenders()[0].number, single.members[0].trial
     source = stored.mlflow().get_model_version(winner["name"], winner["version"]).source
     shutil.copytree(source.removeprefix("file://"), "downloaded")
 
-    for text in ("heads", "searches:/heads", run_id(stored, "heads", "search")):
+    for text in ("stored", "searches:/stored", run_id(stored, "stored", "search")):
         found = resolve(text, stored.home, wanted="either")
-        assert (found.folder.name, found.best_trial().number, found.version_uri()) == ("heads", best, winner["uri"])
-    for text in (f"searches:/heads/{member}", f"runs:/{run_id(stored, 'heads', 'trial', str(member))}"):
+        assert (found.folder.name, found.best_trial().number, found.version_uri()) == ("stored", best, winner["uri"])
+    for text in (f"searches:/stored/{member}", f"runs:/{run_id(stored, 'stored', 'trial', str(member))}"):
         found = resolve(text, stored.home, wanted="model")
-        assert (found.folder.name, found.best_trial().number) == ("heads", member)
-        assert found.version_uri() == versions["heads", "single"]["uri"]
+        assert (found.folder.name, found.best_trial().number) == ("stored", member)
+        assert found.version_uri() == versions["stored", "single"]["uri"]
     for text in (winner["uri"], winner["uri"].removeprefix("models:/"), "downloaded", Path.cwd() / "downloaded"):
         found = resolve(str(text), stored.home, wanted="trial")
-        assert (found.folder.name, found.model(), found.version_uri()) == ("heads", record.winner(), winner["uri"])
+        assert (found.folder.name, found.model(), found.version_uri()) == ("stored", record.winner(), winner["uri"])
         assert {trial.number for trial in found.trials()} == {each.trial for each in record.winner().members}
 
-    assert command.json("status", winner["uri"])["search"] == "heads"
-    assert command.json("predict", "heads", VOICE) == command.json("predict", winner["uri"], VOICE)
-    assert f"is version {winner['version']}" in command("models", "promote", "heads").out
+    assert command.json("status", winner["uri"])["search"] == "stored"
+    assert command.json("predict", "stored", VOICE) == command.json("predict", winner["uri"], VOICE)
+    assert f"is version {winner['version']}" in command("models", "promote", "stored").out
     for text in ("demo", "demo@champion", "models:/demo", "models:/demo@champion"):
         assert resolve(text, stored.home).model() == record.winner()
 
 
 def test_a_name_that_a_search_and_a_model_share(stored, command):
-    stored.search_folder("stored").path.rename(stored.search_folder("demo").path)
-    command("models", "promote", "heads")
-    assert resolve("demo", stored.home, wanted="model").folder.name == "heads"
+    shutil.move(stored.search_folder("heads").path, stored.search_folder("demo").path)
+    assert resolve("demo", stored.home, wanted="model").folder.name == "stored"
     assert resolve("demo", stored.home, wanted="either").folder.name == "demo"
-    assert resolve("demo/1", stored.home, wanted="trial").best_trial().number == 1
-    # Version 1 is found by its search's ID, although that search's folder has a new name.
-    assert resolve("models:/demo/1", stored.home).folder.name == "demo"
-    for words in (("compare", "demo/1", "heads"), ("predict", "demo/1", VOICE)):
+    assert resolve("demo/1", stored.home, wanted="trial").folder.name == "demo"
+    # A version is found by its search's ID, although that search's folder has a new name.
+    assert resolve("models:/heads/1", stored.home).folder.name == "demo"
+    for words in (("compare", "demo/1", "stored"), ("predict", "demo/1", VOICE)):
         refusal = command(*words, status=1).err
         assert "searches:/demo/1" in refusal and "models:/demo/1" in refusal
     assert "is a trial" in command("delete", "demo/1", "--yes", status=1).err
 
 
 def test_a_search_that_ran_elsewhere_gives_its_model_but_no_trial(stored, command, monkeypatch, tmp_path):
-    winner = command.json("status", "heads")["model"]
+    winner = command.json("status", "stored")["model"]
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{stored.home.mlflow}/mlflow.db")
     (laptop := Home(tmp_path / "laptop")).root.mkdir()
-    assert resolve("heads", laptop, wanted="model").version_uri() == winner
-    with pytest.raises(PlatformError, match="came from the search heads, whose journal is not in"):
+    assert resolve("stored", laptop, wanted="model").version_uri() == winner
+    with pytest.raises(PlatformError, match="came from the search stored, whose journal is not in"):
         resolve(winner, laptop, wanted="trial").best_trial()
 
 
 def test_what_cannot_be_found_says_what_to_do(stored, command):
-    record = stored.record("heads")
+    record = stored.record("stored")
     alone = [{member.trial for member in model.members} for model in record.models.values()]
     unregistered = next(number for number in record.trials if {number} not in alone)
     for text, cause in [
-        (f"heads/{unregistered}", f"platform register heads/{unregistered}"),
-        ("heads/99", "has no trial 99"),
-        ("heads/x", "named by its number"),
-        ("heads/" + "9" * 5000, "named by its number"),
+        (f"stored/{unregistered}", f"platform register stored/{unregistered}"),
+        ("stored/99", "has no trial 99"),
+        ("stored/x", "named by its number"),
+        ("stored/" + "9" * 5000, "named by its number"),
         ("searches:/", "not a valid search name"),
         ("nothing", "no search named nothing"),
         ("nothing/1", "no model nothing/1"),
@@ -84,4 +83,4 @@ def test_what_cannot_be_found_says_what_to_do(stored, command):
         ("~nobody-of-this-name/model", "not a model's folder"),
         ("x" * 5000, "not a valid search name"),
     ]:
-        assert cause in command("compare", text, "heads", status=1).err
+        assert cause in command("compare", text, "stored", status=1).err

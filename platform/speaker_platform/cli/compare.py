@@ -11,9 +11,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in ("a", "b"):
-        parser.add_argument(
-            name, metavar=name.upper(), help="a search, a model such as models:/timit/3, or a registered trial"
-        )
+        parser.add_argument(name, metavar=name.upper(), help="a search, or a model such as models:/timit/3")
     parser.add_argument(
         "--unrelated-speaker-ids",
         action="store_true",

@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING
 
 from speaker_platform.cli.search import add_hardware_arguments, hardware
 from speaker_platform.cli.values import at_least
-from speaker_platform.errors import PlatformError
 
 if TYPE_CHECKING:
-    from speaker_platform.record.state import SearchRecord
+    from speaker_platform.tracking.references import Reference
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("rows", nargs="+", metavar="NAME|RUN", help="a trial, or a search: its tables' rows, else its best trial")
+    add("rows", nargs="+", metavar="TRIAL", help="a trial, a model, or a search: its tables' rows, else its best trial")
     add("--seeds", type=at_least(1), default=5, metavar="N", help="default: 5")
     add("--out", type=Path, metavar="FOLDER", help="for evaluation.csv and evaluation.tex (default: NAME-evaluation)")
     add_hardware_arguments(parser)
@@ -32,12 +31,13 @@ def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.home import Home
     from speaker_platform.reports.seed_tables import headline_rows, latex, seed_table
     from speaker_platform.search.planning import reopen_search
-    from speaker_platform.search.references import find
+    from speaker_platform.tracking.resolving import resolve
 
     home, results = Home.from_environment(), []
     chosen: dict[str, dict[int, None]] = {}
-    for record, trial in (find(reference, home) for reference in arguments.rows):
-        chosen.setdefault(record.name, {}).update(dict.fromkeys([trial.number] if trial else _rows_of(record)))
+    for text in arguments.rows:
+        reference = resolve(text, home, wanted="trial")
+        chosen.setdefault(reference.folder.name, {}).update(dict.fromkeys(_trial_numbers(reference)))
     out = arguments.out or Path(f"{next(iter(chosen))}-evaluation")
     out.mkdir(parents=True, exist_ok=True)
     again = shlex.join(["platform", *sys.argv[1:]])
@@ -61,10 +61,13 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"Wrote {out / 'evaluation.csv'} and {out / 'evaluation.tex'}.")
 
 
-def _rows_of(record: "SearchRecord") -> list[int]:
+def _trial_numbers(reference: "Reference") -> list[int]:
+    """A search stands for the rows of its tables, if it has any. Anything else stands for its best trial."""
     from speaker_platform.reports.recipe_tables import comparisons
+    from speaker_platform.tracking.references import SearchReference
 
-    tabled = [number for table in comparisons(record) for number in table.rows["trial"]]
-    if numbers := tabled or [trial.number for trial in record.contenders()[:1]]:
-        return numbers
-    raise PlatformError(f"{record.name} has no finished trial to evaluate")
+    if type(reference) is SearchReference:
+        tabled = [number for table in comparisons(reference.record) for number in table.rows["trial"]]
+        if tabled:
+            return tabled
+    return [reference.best_trial().number]

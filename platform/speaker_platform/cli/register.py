@@ -7,7 +7,7 @@ from speaker_platform.cli.search import add_hardware_arguments, hardware
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("trial", metavar="RUN", help="a trial's MLflow run ID, or SEARCH/NUMBER")
+    parser.add_argument("trial", metavar="TRIAL", help="such as first/3 or a run ID, or a search for its best trial")
     add_hardware_arguments(parser)
 
 
@@ -17,14 +17,13 @@ def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.cli.summary import print_model
     from speaker_platform.home import Home
     from speaker_platform.search.planning import reopen_search
-    from speaker_platform.search.references import find_trial
+    from speaker_platform.tracking.resolving import resolve
 
     home = Home.from_environment()
-    record, trial = find_trial(arguments.trial, home)
-    plan, again = (
-        reopen_search(record.name, home, hardware(arguments)),
-        shlex.join(["platform", "register", arguments.trial]),
-    )
+    reference = resolve(arguments.trial, home, wanted="trial")
+    trial = reference.best_trial()
+    plan = reopen_search(reference.folder.name, home, hardware(arguments))
+    again = shlex.join(["platform", "register", arguments.trial])
     with working_on(plan, home, started=None, resume=again) as session:
         from speaker_platform.search.reopening import register_trial
 

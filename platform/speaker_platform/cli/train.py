@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "config",
         metavar="TRIAL|FILE",
-        help="a trial such as first/3, a search or model for its best trial, or a config",
+        help="such as first/3, a search or model for its best trial, or a config file",
     )
     add("--name", help="names the search of one trial that this makes")
     add("--model-name", metavar="NAME", help="register the model under this name")

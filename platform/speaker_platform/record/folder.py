@@ -14,8 +14,12 @@ from speaker_platform.home import Home
 _NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,99}", re.ASCII)
 
 
+def is_valid_name(name: str) -> bool:
+    return _NAME.fullmatch(name) is not None
+
+
 def check_name(kind: str, name: str) -> str:
-    if not _NAME.fullmatch(name):
+    if not is_valid_name(name):
         raise PlatformError(
             f"{name!r} is not a valid {kind}: use up to 100 letters, digits and . _ + -, the first a letter or digit"
         )

@@ -10,7 +10,7 @@ from typing import Literal
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
-from speaker_platform.record.folder import check_name
+from speaker_platform.record.folder import check_name, is_valid_name
 from speaker_platform.tracking import lookup
 from speaker_platform.tracking.references import ModelReference, Reference, SearchReference, TrialReference, has_journal
 from speaker_platform.tracking.store import Store
@@ -39,7 +39,7 @@ def resolve(text: str, home: Home, *, wanted: Wanted = "search") -> Reference:
         return ModelReference(text, store, _MODELS + text)
 
     name, _, number = text.partition("/")
-    is_search = _is_valid_name(name) and has_journal(home, name)
+    is_search = is_valid_name(name) and has_journal(home, name)
     if _is_model_folder(text) and (wanted == "model" or not is_search):
         return ModelReference(text, store, os.path.expanduser(text))  # noqa: PTH111
     if text.startswith((".", "/", "~")) or (number and not is_search and not number.isdecimal()):
@@ -98,19 +98,11 @@ def _search_or_trial(text: str, store: Store) -> SearchReference:
 def _from_run(text: str, store: Store) -> SearchReference:
     with store.connected(only_to_read=True) as client:
         tags = client.get_run(text.removeprefix("runs:/")).data.tags
-    if not {"search", "search_id"} <= tags.keys() or not _is_valid_name(tags["search"]):
+    if not {"search", "search_id"} <= tags.keys() or not is_valid_name(tags["search"]):
         raise PlatformError(f"run {text} was not made by a search")
     if "trial" in tags:
         return TrialReference(text, store, tags["search"], tags["search_id"], int(tags["trial"]))
     return SearchReference(text, store, tags["search"], tags["search_id"])
-
-
-def _is_valid_name(name: str) -> bool:
-    try:
-        check_name("search name", name)
-    except PlatformError:
-        return False
-    return True
 
 
 def _is_model_folder(text: str) -> bool:

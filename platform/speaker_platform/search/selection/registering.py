@@ -11,9 +11,10 @@ from speaker_platform.search.selection.testing import member_fits
 from speaker_platform.search.selection.verifying import refuse_unless_as_scored
 from speaker_platform.tracking.card import ModelCard
 from speaker_platform.tracking.fetching import INSIDE_PACKAGE
+from speaker_platform.tracking.lookup import versions_of
 from speaker_platform.tracking.mirror import Mirror
 from speaker_platform.tracking.packaging import package
-from speaker_platform.tracking.registry import register, versions_of
+from speaker_platform.tracking.registry import register
 from speaker_platform.tracking.store import Store
 from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.inference.ensemble import Ensemble
