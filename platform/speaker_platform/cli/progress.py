@@ -74,7 +74,8 @@ def leaderboard(record: SearchRecord, rows: int = 5) -> Table | Text:
     best, title = boards[0][:rows], "Validation scores"
     if not record.has_every_task(best[0]):
         title += f", {' and '.join(best[0].tasks)} only"
-    shown = [name for name in best[0].metrics if name == best[0].objective or name.endswith(("_mae", "_accuracy"))]
+    objective = best[0].objective.name
+    shown = [name for name in best[0].metrics if name == objective or name.endswith(("_mae", "_accuracy"))]
     table = Table("trial", "model", box=None, pad_edge=False, title=title, title_justify="left")
     for name in shown:
         table.add_column(name.replace("_", " "), justify="right")
@@ -125,5 +126,5 @@ def _leader(record: SearchRecord) -> str:
     if record.closed or not (contenders := record.contenders()):
         return ""
     best = contenders[0]
-    score = format_metric(best.objective, best.metrics[best.objective])
+    score = format_metric(best.objective.name, best.metrics[best.objective.name])
     return f" | best: trial {best.number} ({describe(best.start.config)}), {best.objective} {score}"

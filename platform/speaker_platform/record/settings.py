@@ -4,10 +4,12 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from speaker_trainers.tasks.objective import RELATIVE_ERROR
+from speaker_trainers.tasks.objective import Objective
 
 
 class SearchSettings(BaseModel):
+    """The corpus, space, tasks and objectives of a search. A resume may not change them."""
+
     model_config = ConfigDict(frozen=True)
 
     # A dumped CorpusRequest, kept as data so that reading a journal never depends on today's options.
@@ -15,15 +17,20 @@ class SearchSettings(BaseModel):
     space_name: str
     space_text: str
     tasks: list[str]
+    # By their names.
     objectives: list[str]
     seed: int
     model_name: str
     max_model_bytes: int | None = None
 
     @property
-    def objective(self) -> str:
+    def objective(self) -> Objective:
         """What ranks epochs and trials. Among several objectives' best trade-offs, that is the default one."""
-        return self.objectives[0] if len(self.objectives) == 1 else RELATIVE_ERROR
+        return self.all_objectives[0] if len(self.objectives) == 1 else Objective()
+
+    @property
+    def all_objectives(self) -> list[Objective]:
+        return [Objective.named(name) for name in self.objectives]
 
 
 class Budget(BaseModel):

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from speaker_platform.record import events
-from speaker_platform.record.settings import Budget, SearchSettings
-from speaker_trainers.config import TrialConfig
+from speaker_platform.record.settings import Budget
+from speaker_trainers.config import TrainingConfig, TrialConfig
 from speaker_trainers.features.origin import FeatureOrigin
-from speaker_trainers.tasks.objective import RELATIVE_ERROR, cost
+from speaker_trainers.tasks.objective import Objective
 
 OUT_OF_TIME = "out of time"
 # Tasks in alphabetical order. Only trials with the same tasks have scores that can be ranked.
@@ -35,7 +35,7 @@ class TrialRecord:
 
     start: events.TrialStarted
     # The search's, unless the trial lacks that one's task.
-    objective: str
+    objective: Objective
     curve: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int | None = None
     end: events.TrialEnded | None = None
@@ -48,6 +48,11 @@ class TrialRecord:
     def config(self) -> TrialConfig:
         """Raises ValueError for a trial that failed because its config is not valid."""
         return TrialConfig.model_validate(self.start.config)
+
+    @cached_property
+    def training(self) -> TrainingConfig:
+        """That section of `config`, unchecked, so that a journal opens even if today's rules would refuse a trial."""
+        return TrainingConfig.model_construct(**self.start.config["training"])
 
     @property
     def state(self) -> str:
@@ -65,7 +70,7 @@ class TrialRecord:
 
     @property
     def cost(self) -> float:
-        return cost(self.metrics, self.objective)
+        return self.objective.cost(self.metrics)
 
     @property
     def branches(self) -> list[str]:
@@ -83,18 +88,12 @@ class TrialRecord:
     def add_epochs(self, first: int, curve: list[dict[str, float]]) -> None:
         """Epochs repeated after a checkpoint replace the earlier attempt's."""
         self.curve[first:] = curve
-        if self.start.config["training"].get("keep") == "last":
+        if self.training.keep == "last":
             self.best_epoch = len(self.curve) - 1
             return
         unchanged_best = [self.best_epoch] if self.best_epoch is not None and self.best_epoch < first else range(first)
         epochs = [*unchanged_best, *range(first, len(self.curve))]
-        self.best_epoch = min(epochs, key=lambda epoch: cost(self.curve[epoch], self.objective), default=None)
-
-
-def objective_of(settings: SearchSettings, trained_tasks: Iterable[str]) -> str:
-    """A trial that leaves the objective's task out is judged on the tasks it has."""
-    has_task = settings.objective.rpartition("_")[0] in trained_tasks
-    return settings.objective if has_task else RELATIVE_ERROR
+        self.best_epoch = min(epochs, key=lambda epoch: self.objective.cost(self.curve[epoch]), default=None)
 
 
 def rankings(trials: Iterable[TrialRecord]) -> list[list[TrialRecord]]:
@@ -166,7 +165,7 @@ class SearchRecord:
                 self.feature_origin = event.origin
             case events.TrialStarted():
                 self._spent_budget = None
-                self.trials[event.number] = TrialRecord(event, objective_of(self.settings, event.config["tasks"]))
+                self.trials[event.number] = TrialRecord(event, self.settings.objective.for_tasks(event.config["tasks"]))
             case events.Epochs():
                 self.trials[event.number].add_epochs(event.first, event.curve)
             case events.TrialEnded():
@@ -218,7 +217,8 @@ class SearchRecord:
     def pareto_front(self) -> list[TrialRecord]:
         """The contenders that no other beats on every objective."""
         trials = self.contenders()
-        costs = {trial.number: [cost(trial.metrics, each) for each in self.settings.objectives] for trial in trials}
+        objectives = self.settings.all_objectives
+        costs = {trial.number: [each.cost(trial.metrics) for each in objectives] for trial in trials}
         front: list[list[float]] = []
         for own in sorted(costs.values()):
             if not any(other != own and all(a <= b for a, b in zip(other, own, strict=True)) for other in front):

@@ -9,7 +9,7 @@ import pandas as pd
 from speaker_platform.record.naming import describe, parameters
 from speaker_platform.record.state import SearchRecord, TrialRecord
 from speaker_platform.reports.charts import Axis, Chart, Series
-from speaker_trainers.tasks.objective import RELATIVE_ERROR, is_maximised
+from speaker_trainers.tasks.objective import RELATIVE_ERROR, Objective
 
 FEWEST_FOR_IMPORTANCE = 10
 _ALWAYS_CHARTED = ("backbone", "features", "encoder", "learning_rate", "mel_bins", "mfcc_count", "duration")
@@ -33,7 +33,7 @@ class Effects:
     """
 
     def __init__(self, record: SearchRecord) -> None:
-        self._record, self._objective = record, record.settings.objective
+        self._record, self._objective = record, record.settings.objective.name
         ended = [trial for trial in record.trials.values() if trial.state in ("complete", "pruned") and trial.curve]
         ended = [trial for trial in ended if record.has_every_task(trial)]
         self.trials = [trial for trial in ended if trial.start.is_full_fidelity] or ended
@@ -44,7 +44,7 @@ class Effects:
 
     def progress(self) -> Chart:
         minutes = np.array([trial.end.elapsed / 60 for trial in self.trials if trial.end])
-        order, better = minutes.argsort(), np.fmax if is_maximised(self._objective) else np.fmin
+        order, better = minutes.argsort(), np.fmax if self._record.settings.objective.is_maximised else np.fmin
         scores = self._metrics[self._objective].to_numpy()
         best = better.accumulate(scores[order])
         changes = np.r_[0, np.flatnonzero(np.diff(best)) + 1]
@@ -119,7 +119,7 @@ class Effects:
         return [*stopped, Series(x[complete], y[complete])]
 
     def _axis(self, metric: str) -> Axis:
-        return Axis(f"{metric} ({'higher' if is_maximised(metric) else 'lower'} is better)")
+        return Axis(f"{metric} ({'higher' if Objective.named(metric).is_maximised else 'lower'} is better)")
 
 
 def _is_range(values: pd.Series) -> bool:

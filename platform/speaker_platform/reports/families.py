@@ -92,4 +92,4 @@ def _on_all_clips(trials: list[TrialRecord]) -> list[TrialRecord]:
 
 
 def _score(trial: TrialRecord) -> float:
-    return trial.metrics[trial.objective]
+    return trial.metrics[trial.objective.name]

@@ -12,7 +12,7 @@ from speaker_platform.files import read_sealed
 from speaker_platform.record import events
 from speaker_platform.record.fits import Fit, FitData
 from speaker_platform.record.journal import Journal
-from speaker_platform.record.state import TrialRecord, objective_of
+from speaker_platform.record.state import TrialRecord
 from speaker_platform.search.features import Features
 from speaker_platform.search.folds import Folds
 from speaker_platform.search.model_size import encoder_bytes
@@ -98,7 +98,7 @@ class Fits:
         room = None if cap is None else cap - encoder_bytes(config.extractions())
         parent = self._parent(fit)
         return Assignment(
-            job=Job(config, seed, objective_of(settings, config.tasks), max_bytes=room),
+            job=Job(config, seed, settings.objective.for_tasks(config.tasks), max_bytes=room),
             fold=self._fold_references[data],
             features=features.key,
             files=folder.fit(fit.name),

@@ -27,6 +27,6 @@ def repeat_request(record: SearchRecord, trial: TrialRecord, *, same_seed: bool)
         space=reference,
         space_text=yaml.safe_dump({"search": plan, **start.config}, sort_keys=False),
         tasks=list(start.config["tasks"]),
-        objectives=[trial.objective],
+        objectives=[trial.objective.name],
         model_name=record.settings.model_name,
     )

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from speaker_platform.corpora.text import counted
 from speaker_platform.reports.rendering import format_metric
-from speaker_trainers.tasks.objective import is_maximised
+from speaker_trainers.tasks.objective import Objective
 
 
 class Standing(BaseModel):
@@ -47,7 +47,7 @@ def challenge(new: Standing, old: Standing, old_version: str) -> tuple[bool, str
     # Of a cross-validated model and another, only the validation speakers were held out from both.
     kind = "held-out" if new.protocol == old.protocol else "validation"
     ours, theirs = (each.held_out if kind == "held-out" else each.validation for each in (new, old))
-    wins = ours > theirs if is_maximised(new.objective) else ours < theirs
+    wins = ours > theirs if Objective.named(new.objective).is_maximised else ours < theirs
     shown = [format_metric(new.objective, score) for score in (ours, theirs)]
     if shown[0] == shown[1] and ours != theirs:
         shown = [repr(ours), repr(theirs)]

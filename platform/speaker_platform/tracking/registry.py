@@ -105,9 +105,8 @@ def _description(card: ModelCard) -> str:
 
 
 def _standing(record: SearchRecord, model: events.Chosen) -> Standing:
-    prepared, objective = record.prepared, record.settings.objective
+    prepared, objective = record.prepared, record.settings.objective.for_tasks(model.calibration).name
     assert prepared
-    objective = objective if objective in model.held_out else "relative_error"
     return Standing(
         data=prepared.data_fingerprint,
         tasks=list(model.calibration),

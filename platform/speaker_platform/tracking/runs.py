@@ -78,7 +78,7 @@ class SearchRuns:
             Metric(name if name == "train_loss" else f"val_{name}", value, started + epoch, epoch + 1)
             for epoch in range(copy.epochs, len(trial.curve))
             for name, value in self._comparable(trial, trial.curve[epoch]).items()
-            if _is_charted(name, trial.objective)
+            if _is_charted(name, trial.objective.name)
         ]
         tags = {"state": state, CAN_WIN_TAG: str(trial.start.is_full_fidelity).lower()}
         if trial.end:

@@ -8,7 +8,6 @@ from mlflow import MlflowClient
 
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.reports.effects import searched_settings
-from speaker_trainers.tasks.objective import is_maximised
 
 # On each trial's run: whether it trains every task on every training clip.
 CAN_WIN_TAG = "can_win"
@@ -24,7 +23,7 @@ def save_views(client: MlflowClient, experiment: str, record: SearchRecord) -> N
 
     Trials that cannot win were scored on other tasks or clips than the rest, so they get a view of their own, unranked.
     """
-    objective, classes = record.settings.objective, record.prepared.classes if record.prepared else {}
+    objective, classes = record.settings.objective.name, record.prepared.classes if record.prepared else {}
     headlines = [f"{task}_{'accuracy' if names else 'mae'}" for task, names in classes.items()]
     settings = searched_settings(list(record.trials.values()))
     shown = list(settings) or list(_BEFORE_ANY_TRIAL)
@@ -35,7 +34,7 @@ def save_views(client: MlflowClient, experiment: str, record: SearchRecord) -> N
     trials = {
         "searchFilter": f"{own_trials} and tags.{CAN_WIN_TAG} = 'true'" if has_both_kinds else own_trials,
         "orderByKey": f"metrics.`{objective}`",
-        "orderByAsc": not is_maximised(objective),
+        "orderByAsc": not record.settings.objective.is_maximised,
         **_columns(metrics=[objective, *headlines], params=shown[:_MOST_SETTINGS], tags=["state", "data"]),
         **_charts(objective, axes),
     }

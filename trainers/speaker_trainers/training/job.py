@@ -1,11 +1,11 @@
 """What a device is asked to train, and what it answers. No torch: the search's driver imports this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from speaker_trainers.config import TrialConfig
-from speaker_trainers.tasks.objective import RELATIVE_ERROR
+from speaker_trainers.tasks.objective import Objective
 from speaker_trainers.tasks.targets import Target
 
 
@@ -32,7 +32,7 @@ class Job:
 
     config: TrialConfig
     seed: int
-    objective: str = RELATIVE_ERROR
+    objective: Objective = field(default_factory=Objective)
     # A former trial's `best_weights()` to start from.
     initial_weights: bytes | None = None
     # The most that its `best_weights()` may take.

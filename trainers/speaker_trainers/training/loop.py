@@ -9,7 +9,6 @@ from torch import Tensor
 
 from speaker_trainers.models.network import Network
 from speaker_trainers.tasks.metrics import all_metrics
-from speaker_trainers.tasks.objective import cost
 from speaker_trainers.training.checkpoints import Checkpoint, serialize
 from speaker_trainers.training.evaluation import Evaluation
 from speaker_trainers.training.frames import FrameStore
@@ -108,7 +107,7 @@ class Training:
         return Inputs(self.job.config, self._network, self.store, rows, speakers, augmented=for_training)
 
     def _costs(self) -> list[float]:
-        return [cost(epoch, self.job.objective) if self._validates else epoch["train_loss"] for epoch in self.curve]
+        return [self.job.objective.cost(epoch) if self._validates else epoch["train_loss"] for epoch in self.curve]
 
     def _metrics(self, outputs: dict[str, np.ndarray]) -> dict[str, float]:
         targets = self.fold.targets

@@ -7,7 +7,7 @@ import numpy as np
 
 from speaker_trainers.inference.ensemble import Outputs, blend
 from speaker_trainers.tasks.metrics import all_metrics
-from speaker_trainers.tasks.objective import cost
+from speaker_trainers.tasks.objective import Objective
 from speaker_trainers.tasks.targets import Target
 
 # Per candidate, its part in each task.
@@ -31,9 +31,9 @@ class HeldOut:
         predicted = {task: self.targets[task].decide(outputs[kept]) for task, outputs in self.blended(shares).items()}
         return all_metrics(self.targets, {task: truth[kept] for task, truth in self.truth.items()}, predicted)
 
-    def best_single(self, objective: str) -> Shares:
+    def best_single(self, objective: Objective) -> Shares:
         singles = ({candidate: dict.fromkeys(self.targets, 1.0)} for candidate in self.outputs)
-        return min(singles, key=lambda shares: cost(self.metrics(shares), objective))
+        return min(singles, key=lambda shares: objective.cost(self.metrics(shares)))
 
     def best_ensemble(self, has_room: Callable[[Collection[int]], bool] = lambda candidates: True) -> Shares:
         """For each task, the plain mean of its best few. Fitting free weights would overfit few speakers."""

@@ -30,7 +30,6 @@ from speaker_platform.search.selection.finalists import (
 )
 from speaker_trainers.inference.calibration import calibrate
 from speaker_trainers.inference.ensemble import Outputs
-from speaker_trainers.tasks.objective import cost
 
 # Scoring, registering and shutting down.
 _CLOSING_SECONDS, _CLOSING_SHARE = 8.0, 0.015
@@ -74,7 +73,7 @@ class Chooser:
         single, ensemble = held_out.best_single(objective), held_out.best_ensemble(self._has_room)
         # A small validation set that already chose these trials would call any blend of them better.
         trusted = refits or self._folds.count_speakers(self._folds.validation) >= _FEWEST_SPEAKERS_FOR_BLENDING
-        if not (trusted and cost(held_out.metrics(ensemble), objective) < cost(held_out.metrics(single), objective)):
+        if not (trusted and objective.cost(held_out.metrics(ensemble)) < objective.cost(held_out.metrics(single))):
             ensemble = single
         fits = self._refit(list(ensemble), list(single)) if refits else {}
         is_recorded = any(

@@ -46,7 +46,7 @@ class StageRun:
         settings = record.settings
         self._fork = next((fork.choice for scope in self._scopes for fork in scope.forks), None)
         seed = derive_seed(settings.seed, len(record.trials), 1)
-        self.study = Study(stage, settings.objectives, seed, self._draw, self._fork.name if self._fork else None)
+        self.study = Study(stage, settings.all_objectives, seed, self._draw, self._fork.name if self._fork else None)
         for trial in self.trials:
             self.study.replay(trial)
         self._task_sets = TaskSets(self._draw_tasks)

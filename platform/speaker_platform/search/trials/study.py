@@ -13,7 +13,7 @@ from speaker_platform.search.trials.sampling import TASKS, BranchwiseTpe
 from speaker_platform.spaces.distributions import Choice, Distribution
 from speaker_platform.spaces.plan import Stage
 from speaker_platform.spaces.space import Choose, Point
-from speaker_trainers.tasks.objective import RELATIVE_ERROR, cost
+from speaker_trainers.tasks.objective import Objective
 
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
@@ -22,7 +22,7 @@ class Study:
     """Proposes a stage's trials and decides which to prune. Trials go by their numbers in the journal."""
 
     def __init__(
-        self, stage: Stage, objectives: list[str], seed: int, drawing: Callable[[Choose], Point], fork: str | None
+        self, stage: Stage, objectives: list[Objective], seed: int, drawing: Callable[[Choose], Point], fork: str | None
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._objectives, self._drawing = objectives, drawing
@@ -90,14 +90,13 @@ class Study:
         if trial.state != "complete":
             return _STATES[trial.state], None
         # A trial without an objective's task is only ever compared with others that lack it too.
-        names = [name if name in trial.metrics else RELATIVE_ERROR for name in self._objectives]
-        return TrialState.COMPLETE, [cost(trial.metrics, name) for name in names]
+        return TrialState.COMPLETE, [each.for_tasks(trial.tasks).cost(trial.metrics) for each in self._objectives]
 
     def _steps(self, trial: TrialRecord) -> dict[int, float]:
         if len(self._objectives) > 1:
             return {}
-        costs = [cost(epoch, trial.objective) for epoch in trial.curve]
-        return curve_steps(costs, trial.start.config["training"].get("epochs", 1))
+        costs = [trial.objective.cost(epoch) for epoch in trial.curve]
+        return curve_steps(costs, trial.training.most_epochs)
 
 
 def _to_optuna(distribution: Distribution) -> BaseDistribution:
