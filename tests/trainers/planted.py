@@ -113,3 +113,8 @@ def train(jobs, fold, store, *, checkpoint=None, graphs=True):
                 elif not trial.error:
                     results[key]["checkpoints"].append(training.checkpoint())
     return results
+
+
+def predictions_of(model, clips, rows):
+    outputs = model.outputs_rows(store_of(clips), rows)
+    return {task: model.description.targets[task].decide(values) for task, values in outputs.items()}

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from speaker_trainers.inference.description import ModelDescription
-from speaker_trainers.inference.model import TrainedModel
+from speaker_trainers.inference.trained import TrainedModel
 from speaker_trainers.tasks.metrics import all_metrics
-from trainers.planted import VARIANTS, fold_of, job_of, planted_corpus, store_of, train
+from trainers.planted import VARIANTS, fold_of, job_of, planted_corpus, predictions_of, store_of, train
 
 CLIPS, LABELS = planted_corpus()
 FOLD = fold_of(LABELS)
@@ -38,15 +38,15 @@ def test_learns_a_planted_signal(trained):
 
 def test_saved_model_repeats_its_best_epoch(trained, reloaded):
     truth = {task: labels[FOLD.validation] for task, labels in FOLD.labels.items()}
-    metrics = all_metrics(FOLD.targets, truth, reloaded.predict_rows(store_of(CLIPS), FOLD.validation))
+    metrics = all_metrics(FOLD.targets, truth, predictions_of(reloaded, CLIPS, FOLD.validation))
     assert metrics["relative_error"] == pytest.approx(min(epoch["relative_error"] for epoch in trained[1]["curve"]))
     for task, outputs in reloaded.outputs_rows(store_of(CLIPS), FOLD.validation).items():
         np.testing.assert_allclose(outputs, trained[1]["outputs"][task], atol=1e-4)
 
 
 def test_predicts_the_same_alone_and_in_a_batch(reloaded):
-    together = reloaded.predict_rows(store_of(CLIPS), FOLD.validation)["age"]
-    alone = [reloaded.predict_rows(store_of(CLIPS), np.array([row]))["age"][0] for row in FOLD.validation]
+    together = predictions_of(reloaded, CLIPS, FOLD.validation)["age"]
+    alone = [predictions_of(reloaded, CLIPS, np.array([row]))["age"][0] for row in FOLD.validation]
     np.testing.assert_allclose(alone, together, atol=0.01)
 
 

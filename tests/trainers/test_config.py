@@ -14,7 +14,8 @@ from pydantic import ValidationError
 from speaker_trainers.config import TaskConfig, TrialConfig
 from speaker_trainers.config.model import IMAGENET_WEIGHTS, Backbone
 from speaker_trainers.config.trial import CACHED_FIELDS
-from speaker_trainers.inference.model import TrainedModel
+from speaker_trainers.inference.model import SpeakerModel
+from speaker_trainers.inference.trained import TrainedModel
 from speaker_trainers.models.imagenet import LAYOUTS
 from speaker_trainers.models.network import BACKBONES
 from trainers.tiny_weights import ENCODER_FAMILIES, random_imagenet, tiny_encoder
@@ -91,7 +92,7 @@ def test_random_config_trains_and_its_stored_model_repeats_validation(seed, enco
         config["model"]["weights"] = random_imagenet(config["model"]["backbone"])
     description, result = take_steps(config)
     description.save(tmp_path, result["weights"])
-    outputs = TrainedModel.load(tmp_path).outputs([CLIPS[row] for row in VALIDATION])
+    outputs = SpeakerModel.of(TrainedModel.load(tmp_path))([CLIPS[row] for row in VALIDATION])
     for task in config["tasks"]:
         np.testing.assert_allclose(outputs[task], result["outputs"][task], atol=1e-3)
 

@@ -16,7 +16,8 @@ from speaker_trainers.features.extraction import extract, extract_all, identity,
 from speaker_trainers.features.front_end import EncoderOutputs
 from speaker_trainers.features.pretrained import WeightsUnavailable
 from speaker_trainers.inference.description import UnreadableModel
-from speaker_trainers.inference.model import TrainedModel
+from speaker_trainers.inference.model import SpeakerModel
+from speaker_trainers.inference.trained import TrainedModel
 from trainers.tiny_weights import ENCODER_FAMILIES, ENCODER_LAYERS, ENCODER_WIDTH, published, tiny_encoder
 from trainers.voices import CLIPS, VALIDATION, take_steps, voice
 
@@ -189,7 +190,7 @@ def test_stored_model_repeats_validation_without_the_original(encoder, tmp_path,
     description.save(tmp_path / "model", result["weights"])
     shutil.rmtree(original)
 
-    outputs = TrainedModel.load(tmp_path / "model").outputs([CLIPS[row] for row in VALIDATION])
+    outputs = SpeakerModel.of(TrainedModel.load(tmp_path / "model"))([CLIPS[row] for row in VALIDATION])
 
     for task, expected in result["outputs"].items():
         np.testing.assert_allclose(outputs[task], expected, atol=1e-3)

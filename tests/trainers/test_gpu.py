@@ -16,7 +16,8 @@ from speaker_trainers.features.encoder_inputs import EncoderSettings
 from speaker_trainers.features.extraction import extract, extract_all
 from speaker_trainers.features.ragged import Ragged
 from speaker_trainers.inference.description import ModelDescription
-from speaker_trainers.inference.model import TrainedModel
+from speaker_trainers.inference.model import SpeakerModel
+from speaker_trainers.inference.trained import TrainedModel
 from speaker_trainers.training.device import Device, Trial
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.job import Job
@@ -157,7 +158,7 @@ def test_tuned_encoder_trains_eagerly_beside_a_head_and_both_predict_from_audio(
     for job, result in zip(jobs, train(jobs, fold, voice_store("cuda")), strict=True):
         assert len(losses(result)) == 3
         model = TrainedModel(ModelDescription(config=job.config, targets=fold.targets), result["weights"])
-        found = model.outputs([VOICES[row] for row in VALIDATION])
+        found = SpeakerModel.of(model)([VOICES[row] for row in VALIDATION])
         np.testing.assert_allclose(found["gender"], result["outputs"]["gender"], atol=5e-3)
 
 

@@ -9,7 +9,7 @@ import torch
 from speaker_trainers.config import ModelConfig
 from speaker_trainers.features.pretrained import WeightsUnavailable, fetch
 from speaker_trainers.inference.description import ModelDescription
-from speaker_trainers.inference.model import TrainedModel
+from speaker_trainers.inference.trained import TrainedModel
 from speaker_trainers.models.imagenet import LAYOUTS, ImageNetwork
 from speaker_trainers.training import frames
 from speaker_trainers.training.checkpoints import Checkpoint

@@ -6,7 +6,7 @@ from sklearn.linear_model import Ridge
 
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.inference.description import ModelDescription
-from speaker_trainers.inference.model import TrainedModel
+from speaker_trainers.inference.trained import TrainedModel
 from speaker_trainers.tasks.targets import Target
 from speaker_trainers.training.job import Fold, Job
 from speaker_trainers.training.solvers import ridge

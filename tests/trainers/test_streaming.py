@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from speaker_trainers.features import frame_file
-from speaker_trainers.features.frame_file import FrameFile
-from speaker_trainers.features.ragged import Ragged
+from speaker_trainers.features import ragged as ragged_module
+from speaker_trainers.features.ragged import FrameFile, Ragged
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.inputs import Inputs
 from trainers.planted import BINS, ROWS, fold_of, job_of, planted_corpus, store_of, train
@@ -33,7 +32,7 @@ def test_training_from_files_equals_training_from_memory(backbone, tmp_path):
     assert streamed["curve"] == held["curve"] and streamed["weights"] == held["weights"]
 
 
-@pytest.mark.skipif(not frame_file._CAN_ADVISE, reason="needs posix_fadvise")
+@pytest.mark.skipif(not ragged_module._CAN_ADVISE, reason="needs posix_fadvise")
 def test_most_clips_are_asked_for_before_they_are_read(tmp_path, monkeypatch):
     asked, reads, pread = set(), [], os.pread
     monkeypatch.setattr(os, "posix_fadvise", lambda file, start, size, advice: asked.add((file, start, size)))
@@ -68,7 +67,7 @@ def test_threads_read_the_right_files_while_others_close_them(tmp_path, monkeypa
     ragged, pread = store_on_disk(tmp_path)[None].ragged, os.pread
 
     def read_after_an_eviction(*given):
-        frame_file._opened.cache_clear()
+        ragged_module._opened.cache_clear()
         return pread(*given)
 
     monkeypatch.setattr(os, "pread", read_after_an_eviction)

@@ -7,6 +7,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from torch.nn import functional
 
 from speaker_trainers.config import TrialConfig
+from speaker_trainers.models.heads import read_head
 from speaker_trainers.tasks.losses import TotalLoss
 from speaker_trainers.tasks.metrics import task_metrics
 from speaker_trainers.tasks.targets import Target, loss_problem
@@ -32,7 +33,7 @@ def loss_of(tasks, *, heads=HEADS, rows=(ROWS,), shares=(1.0,)):
 @pytest.mark.parametrize(("loss", "power"), [("auto", 1), ("l1", 1), ("mse", 2)])
 def test_regression_losses_on_each_scale_skip_missing_labels(loss, power):
     target = TARGETS["age"]
-    years, logged = (target.read(HEADS["age"].numpy(), scale)[:, 0] for scale in ("standard", "log"))
+    years, logged = (read_head(HEADS["age"], target, scale)[:, 0].numpy() for scale in ("standard", "log"))
     errors = {
         "raw": years - AGES,
         "standard": (years - AGES) / target.deviation,
@@ -47,7 +48,7 @@ def test_regression_losses_on_each_scale_skip_missing_labels(loss, power):
 def test_reading_a_head_undoes_the_scale_and_stays_within_the_training_range(scale):
     target = TARGETS["age"]
     heads = np.append(target.scaled(np.array([22.0, 65]), scale), [-1e9, 1e9])[:, None]
-    np.testing.assert_allclose(target.decide(target.read(heads, scale)), [22, 65, 20, 70])
+    np.testing.assert_allclose(target.decide(read_head(torch.tensor(heads), target, scale).numpy()), [22, 65, 20, 70])
 
 
 def test_cross_entropy_with_class_weights_or_smoothing_matches_torch():

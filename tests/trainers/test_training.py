@@ -8,11 +8,11 @@ import torch
 
 from speaker_trainers.config import TrainingConfig
 from speaker_trainers.inference.description import ModelDescription
-from speaker_trainers.inference.model import TrainedModel
+from speaker_trainers.inference.trained import TrainedModel
 from speaker_trainers.tasks.metrics import all_metrics
 from speaker_trainers.training.sampling import Sampler
 from speaker_trainers.training.schedules import learning_rates
-from trainers.planted import ROWS, fold_of, job_of, planted_corpus, store_of, train
+from trainers.planted import ROWS, fold_of, job_of, planted_corpus, predictions_of, store_of, train
 
 CLIPS, LABELS = planted_corpus()
 FOLD = fold_of(LABELS)
@@ -25,7 +25,7 @@ def run(job, fold=FOLD, clips=CLIPS, **options):
 def error_of(job, weights):
     model = TrainedModel(ModelDescription(config=job.config, targets=FOLD.targets), weights)
     truth = {task: labels[FOLD.validation] for task, labels in FOLD.labels.items()}
-    return all_metrics(FOLD.targets, truth, model.predict_rows(store_of(CLIPS), FOLD.validation))["relative_error"]
+    return all_metrics(FOLD.targets, truth, predictions_of(model, CLIPS, FOLD.validation))["relative_error"]
 
 
 def epoch_of(**sections):

@@ -16,7 +16,8 @@ from speaker_platform.search.workers.runtime import Hardware
 from speaker_trainers.audio.decoding import decode
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.inference.description import MODEL_FORMAT, ModelDescription
-from speaker_trainers.inference.model import TrainedModel
+from speaker_trainers.inference.model import SpeakerModel
+from speaker_trainers.inference.trained import TrainedModel
 from speaker_trainers.tasks.targets import Target
 from stored.samples import VOICE, assert_predicts_as_stored, expected, snapshot, unpack
 from trainers.tiny_weights import tiny_encoder
@@ -62,7 +63,7 @@ def test_each_trials_weights_still_give_its_validation_score(version, platform, 
         for trial in record.trials.values():
             description = ModelDescription(config=TrialConfig.model_validate(trial.start.config), targets=targets)
             model = TrainedModel(description, read_sealed(platform.search_folder(name).fit(trial.number).weights))
-            errors = np.abs(model.outputs(audio)["age"][:, 0] - validation["age"])
+            errors = np.abs(SpeakerModel.of(model)(audio)["age"][:, 0] - validation["age"])
             assert errors.mean() == pytest.approx(trial.metrics["age_mae"], abs=0.01)
 
 

@@ -16,7 +16,7 @@ from speaker_platform.preparation.shards import Table
 from speaker_trainers.audio.decoding import UnusableAudio, decode
 from speaker_trainers.config import Extraction
 from speaker_trainers.features.encoder_inputs import EncoderInput, EncoderSettings
-from speaker_trainers.features.extraction import begin_extraction
+from speaker_trainers.features.extraction import begin_extraction, preprocess_for
 
 # Features and waveforms are passed on when they reach these sizes, so long recordings do not pile up in memory.
 _MOST_FEATURE_BYTES = 256 << 20
@@ -84,7 +84,7 @@ class _Decoded:
             return
         if not clip.is_checked:
             self.checks.append((clip.key, audio.digest(), audio.seconds, ""))
-        features, inputs = begin_extraction(audio, clip.missing)
+        features, inputs = begin_extraction(preprocess_for(audio, clip.missing))
         self.features.append((clip.key, features))
         self.inputs += [(clip.key, each) for each in inputs]
         keeps_frames = any(each.uses_encoder and each.frames_per_second for each in clip.missing)

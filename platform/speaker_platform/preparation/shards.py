@@ -24,9 +24,8 @@ from speaker_platform.preparation.head_files import HeadFiles
 from speaker_trainers.audio.pieces import in_pieces
 from speaker_trainers.config import Extraction
 from speaker_trainers.features.extraction import EXTRACTION_VERSION, identity
-from speaker_trainers.features.frame_file import FrameFile
 from speaker_trainers.features.origin import FeatureOrigin
-from speaker_trainers.features.ragged import Ragged
+from speaker_trainers.features.ragged import FrameFile, Ragged
 
 CACHE_FORMAT = 1
 # In each table of features: its settings. Rewritten at each use, so its time is that of the last.

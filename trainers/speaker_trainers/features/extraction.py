@@ -1,8 +1,11 @@
-"""The cached part of features. The cache and a registered model both get theirs from here."""
+"""The two stages of a model that learn nothing: preprocessing, then frozen features.
+
+The cache holds what they give, and a registered model runs them again. Both get them from here.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +31,16 @@ EXTRACTORS: dict[str, Callable[[Signal, Extraction], np.ndarray]] = {
     "contrast": contrast,
 }
 
+# Of one clip: float16 [frames, width] for each extraction.
+ClipFeatures = dict[Extraction, np.ndarray]
+
+
+class Waveform(NamedTuple):
+    """A preprocessed clip, and the extractions that read it."""
+
+    samples: np.ndarray
+    extractions: Sequence[Extraction]
+
 
 def origin_of(extractions: Iterable[Extraction], precision: Precision) -> FeatureOrigin:
     """What would make these features now. Fetches each encoder's weights, to tell which they are."""
@@ -44,33 +57,48 @@ def identity(extraction: Extraction, origin: FeatureOrigin) -> dict[str, object]
     return facts
 
 
-def begin_extraction(
-    audio: Audio, extractions: Sequence[Extraction]
-) -> tuple[dict[Extraction, np.ndarray], list[EncoderInput]]:
-    """The part that needs no torch: the spectral features, and what `encode` must be given for the others."""
-    signal = cache(lambda config, alteration: Signal(preprocess(audio, config, alteration), config.sample_rate))
-    features: dict[Extraction, np.ndarray] = {}
-    sharing_a_run: dict[tuple[Signal, str], list[Extraction]] = defaultdict(list)
+def preprocess_for(audio: Audio, extractions: Sequence[Extraction]) -> list[Waveform]:
+    """The first stage: the clip as these extractions read it. Those that ask for the same samples share them."""
+    sharing: dict[object, list[Extraction]] = defaultdict(list)
     for each in extractions:
-        source = signal(each.audio, each.alteration)
-        if each.uses_encoder:
-            sharing_a_run[source, each.encoder].append(each)
-        else:
-            features[each] = np.ascontiguousarray(EXTRACTORS[each.kind](source, each), np.float16)
-    return features, [EncoderInput.of(source.samples, group) for (source, _), group in sharing_a_run.items()]
+        sharing[each.audio, each.alteration].append(each)
+    return [Waveform(preprocess(audio, group[0].audio, group[0].alteration), group) for group in sharing.values()]
+
+
+def begin_extraction(waveforms: Sequence[Waveform]) -> tuple[ClipFeatures, list[EncoderInput]]:
+    """What needs no torch of one clip's second stage: its spectral features, and what `encode` must be given."""
+    features: ClipFeatures = {}
+    inputs = []
+    for samples, extractions in waveforms:
+        signal = Signal(samples, extractions[0].audio.sample_rate)
+        by_encoder: dict[str, list[Extraction]] = defaultdict(list)
+        for each in extractions:
+            if each.uses_encoder:
+                by_encoder[each.encoder].append(each)
+            else:
+                features[each] = np.ascontiguousarray(EXTRACTORS[each.kind](signal, each), np.float16)
+        inputs += [EncoderInput.of(samples, group) for group in by_encoder.values()]
+    return features, inputs
+
+
+def frozen_features(clips: Iterable[Sequence[Waveform]], settings: EncoderSettings) -> list[ClipFeatures]:
+    """The second stage: spectra and frozen encoders' outputs, for each preprocessed clip."""
+    begun = [begin_extraction(waveforms) for waveforms in clips]
+    waiting = [(features, each) for features, inputs in begun for each in inputs]
+    if waiting:
+        from speaker_trainers.features.encoding import encode  # Spectral features do without torch.
+
+        for (features, _), encoded in zip(waiting, encode([each for _, each in waiting], settings), strict=True):
+            features.update(encoded)
+    return [features for features, _ in begun]
 
 
 def extract_all(
     clips: Sequence[Audio], extractions: Sequence[Extraction], settings: EncoderSettings
 ) -> list[list[np.ndarray]]:
-    """For each clip, one float16 [frames, width] array per extraction."""
-    begun = [begin_extraction(clip, extractions) for clip in clips]
-    if waiting := [(features, each) for features, inputs in begun for each in inputs]:
-        from speaker_trainers.features.encoding import encode  # Spectral features do without torch.
-
-        for (features, _), encoded in zip(waiting, encode([each for _, each in waiting], settings), strict=True):
-            features.update(encoded)
-    return [[features[each] for each in extractions] for features, _ in begun]
+    """Both stages. For each clip, one array per extraction."""
+    per_clip = frozen_features((preprocess_for(clip, extractions) for clip in clips), settings)
+    return [[features[each] for each in extractions] for features in per_clip]
 
 
 def extract(audio: Audio, extractions: Sequence[Extraction]) -> list[np.ndarray]:

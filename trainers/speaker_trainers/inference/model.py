@@ -1,100 +1,91 @@
-"""Predictions of a trained model, from cached features or from audio."""
+"""A whole model as one module, from waveforms to outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
-import safetensors.torch
 import torch
+from torch import nn
 
 from speaker_trainers.audio.decoding import Audio
-from speaker_trainers.devices.arithmetic import exact_arithmetic
+from speaker_trainers.config import Extraction
 from speaker_trainers.devices.checking import process_verdict
 from speaker_trainers.devices.verdict import Level, cpu_precision
-from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.encoder_inputs import EncoderSettings
-from speaker_trainers.features.extraction import extract_all
-from speaker_trainers.features.pretrained import WeightsUnavailable
+from speaker_trainers.features.extraction import ClipFeatures, Waveform, frozen_features, preprocess_for
 from speaker_trainers.features.ragged import Ragged
-from speaker_trainers.inference.description import WEIGHTS_FILE, ModelDescription, UnreadableModel
-from speaker_trainers.models.network import Network
-from speaker_trainers.training.evaluation import Evaluation
-from speaker_trainers.training.frames import FrameStore
-from speaker_trainers.training.inputs import Inputs
-
-# One name or number for each clip asked about. Only per-speaker normalisation reads it. None: all differ.
-Speakers = Sequence[str] | Sequence[int] | np.ndarray | None
+from speaker_trainers.inference.ensemble import Outputs, blend
+from speaker_trainers.inference.trained import Speakers, TrainedModel
+from speaker_trainers.models.windows import Frames, StreamedFrames
 
 
-class TrainedModel:
-    """One trained network with its front end."""
+class SpeakerModel(nn.Module):
+    """From waveforms to each task's outputs, in three stages.
 
-    def __init__(self, description: ModelDescription, weights: bytes, encoder: Path | None = None) -> None:
-        """`encoder` is a folder to use in place of the config's encoder."""
-        self.description = description
-        self._weights = safetensors.torch.load(weights)
-        self._network: Network | None = None
-        self._local_config = config = description.config
-        if encoder:
-            features = config.features.model_copy(update={"encoder": str(encoder)})
-            self._local_config = config.model_copy(update={"features": features})
+    1. `preprocess` resamples and cleans a clip.
+    2. `frozen` gives the features that nothing learns from: spectra and frozen encoders' outputs.
+    3. `trained` runs each member's network on them, and blends the members.
+
+    A search caches the first two and trains the third. Calling the model runs all three, and whatever several members
+    need is computed once.
+    """
+
+    def __init__(
+        self,
+        members: Sequence[TrainedModel],
+        shares: Sequence[Mapping[str, float]],
+        verdicts: Path | None = None,
+    ) -> None:
+        """`shares` has each member's part in each task. `verdicts` is where a GPU's self-check may be remembered."""
+        super().__init__()
+        self.members = cast(Sequence[TrainedModel], nn.ModuleList(members))
+        self.shares, self._verdicts = shares, verdicts
+        self._local: dict[Extraction, Extraction] = {}
+        for member in members:
+            self._local = member.local_extractions() | self._local
 
     @classmethod
-    def load(cls, folder: Path) -> "TrainedModel":
-        description = ModelDescription.load(folder)
-        try:
-            encoder = None
-            if description.encoder_folder:
-                encoder = EncoderFiles(str((folder / description.encoder_folder).resolve())).folder
-            return cls(description, (folder / WEIGHTS_FILE).read_bytes(), encoder)
-        except safetensors.SafetensorError as error:
-            raise UnreadableModel(f"{folder / WEIGHTS_FILE} is damaged: {error}") from error
-        except WeightsUnavailable as error:
-            raise UnreadableModel(f"{folder} is damaged: {error}") from error
+    def of(cls, member: TrainedModel) -> "SpeakerModel":
+        """One network by itself."""
+        return cls([member], [dict.fromkeys(member.description.config.tasks, 1.0)])
 
-    def features(self, clips: Sequence[Audio], verdicts: Path | None = None) -> FrameStore:
-        """One row per clip. Models with the same extractions can share it.
+    def forward(self, clips: Sequence[Audio], speakers: Speakers = None) -> Outputs:
+        return self.trained(self.frozen(self.preprocess(clip) for clip in clips), speakers)
 
-        An encoder runs on the GPU if that passes the self-check, whose verdict is remembered in the folder `verdicts`.
-        """
-        keys, extractions = self.description.config.extractions(), self._local_config.extractions()
-        settings = self._encoder_settings(verdicts) if extractions[0].uses_encoder else EncoderSettings()
-        per_clip = [dict(zip(keys, each, strict=True)) for each in extract_all(clips, extractions, settings)]
-        return FrameStore(lambda extraction: Ragged.of([each[extraction] for each in per_clip]), torch.device("cpu"))
+    def preprocess(self, clip: Audio) -> list[Waveform]:
+        return preprocess_for(clip, list(self._local.values()))
 
-    def _encoder_settings(self, verdicts: Path | None) -> EncoderSettings:
-        """In the precision that it was trained with if this device is fast in that, else in float32."""
+    def frozen(self, clips: Iterable[Sequence[Waveform]]) -> list[ClipFeatures]:
+        """For each preprocessed clip, its features by the extractions that the members' configs name."""
+        per_clip = frozen_features(clips, self._encoder_settings())
+        return [{named: features[local] for named, local in self._local.items()} for features in per_clip]
+
+    def trained(self, features: Sequence[ClipFeatures], speakers: Speakers = None) -> Outputs:
+        source, rows = FeaturesInMemory(features), np.arange(len(features))
+        return blend([member.outputs_rows(source, rows, speakers) for member in self.members], self.shares)
+
+    def _encoder_settings(self) -> EncoderSettings:
+        """On a GPU that passes the self-check. In training's precision if the device is fast in that, else float32."""
+        if not any(extraction.uses_encoder for extraction in self._local):
+            return EncoderSettings()
         device, fastest = "cpu", cpu_precision()
-        if torch.cuda.is_available() and (verdict := process_verdict(verdicts)).level != Level.CPU:
-            device, fastest = "cuda", verdict.precision
-        origin = self.description.feature_origin
-        return EncoderSettings(device, fastest if origin is None or origin.precision == fastest else "float32")
+        if torch.cuda.is_available():
+            verdict = process_verdict(self._verdicts)
+            if verdict.level != Level.CPU:
+                device, fastest = "cuda", verdict.precision
+        origins = [member.description.feature_origin for member in self.members]
+        is_as_trained = all(origin is None or origin.precision == fastest for origin in origins)
+        return EncoderSettings(device, fastest if is_as_trained else "float32")
 
-    def outputs_rows(self, store: FrameStore, rows: np.ndarray, speakers: Speakers = None) -> dict[str, np.ndarray]:
-        """Per task, [clips, outputs]: class probabilities, or one column in the label's units."""
-        config, targets = self.description.config, self.description.targets
-        if speakers is not None and len(speakers) != len(rows):
-            raise ValueError(f"{len(rows)} clips need as many speakers, not {len(speakers)}")
-        if not len(rows):
-            return {task: np.empty((0, targets[task].outputs)) for task in config.tasks}
-        if self._network is None:
-            widths = [store[extraction].width for extraction in config.extractions()]
-            network = Network(self._local_config, targets, widths, pretrained=False)
-            network.load_state_dict(self._weights)
-            self._network = network
-        names = None if speakers is None else np.asarray(speakers)
-        with exact_arithmetic(store.device):
-            return Evaluation(Inputs(config, self._network.to(store.device), store, rows, names), targets).outputs()
 
-    def outputs(self, clips: Sequence[Audio], speakers: Speakers = None) -> dict[str, np.ndarray]:
-        return self.outputs_rows(self.features(clips), np.arange(len(clips)), speakers)
+class FeaturesInMemory:
+    """The features of some clips as a `FrameSource`, with a row for each clip."""
 
-    def predict_rows(self, store: FrameStore, rows: np.ndarray, speakers: Speakers = None) -> dict[str, np.ndarray]:
-        """Encoded predictions per task."""
-        outputs = self.outputs_rows(store, rows, speakers)
-        return {task: self.description.targets[task].decide(values) for task, values in outputs.items()}
+    device = torch.device("cpu")
 
-    def predict(self, clips: Sequence[Audio], speakers: Speakers = None) -> dict[str, list[str] | list[float]]:
-        """Labels per task, one for each clip."""
-        predicted = self.predict_rows(self.features(clips), np.arange(len(clips)), speakers)
-        return {task: self.description.targets[task].decode(values) for task, values in predicted.items()}
+    def __init__(self, clips: Sequence[ClipFeatures]) -> None:
+        self._clips = clips
+
+    def __getitem__(self, extraction: Extraction) -> Frames:
+        return StreamedFrames(Ragged.of([clip[extraction] for clip in self._clips]))

@@ -9,9 +9,9 @@ import numpy as np
 
 from speaker_trainers.audio.decoding import Audio, decode_windows
 from speaker_trainers.audio.faults import NoSound, UnusableAudio, reason_for
+from speaker_trainers.errors import Diverged
 from speaker_trainers.inference.ensemble import Outputs
 from speaker_trainers.inference.profiler import Profiler
-from speaker_trainers.training.job import Diverged
 
 # A recording up to this long is read whole, exactly as evaluation reads a clip.
 WINDOW_SECONDS = 120.0

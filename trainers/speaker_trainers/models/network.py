@@ -1,21 +1,22 @@
 """Front end, backbone and one head per task."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from speaker_trainers.config import ModelConfig, TrialConfig
 from speaker_trainers.features.encoder_files import EncoderFiles
-from speaker_trainers.features.front_end import EncoderOutputs, SpectralParts
+from speaker_trainers.features.front_end import EncoderOutputs, SpectralParts, pad_with_silence
 from speaker_trainers.models.cnn import cnn
 from speaker_trainers.models.cnn2d import cnn2d
-from speaker_trainers.models.heads import Heads
+from speaker_trainers.models.heads import Heads, Readout
 from speaker_trainers.models.imagenet import LAYOUTS, ImageNetwork
 from speaker_trainers.models.layers import Dropout, LayerMix, Standardize
 from speaker_trainers.models.lstm import cnn_lstm, lstm
 from speaker_trainers.models.mlp import Mlp
+from speaker_trainers.models.moments import divisor, masked_moments
 from speaker_trainers.models.pooling import Pooling
 from speaker_trainers.models.spec_augment import SpecAugment
 from speaker_trainers.tasks.targets import Target
@@ -32,11 +33,18 @@ BACKBONES: dict[str, Callable[[ModelConfig, int], Any]] = {
 _LARGEST_HALF = torch.finfo(torch.float16).max
 
 
-class Network(nn.Module):
-    """One trial's model, from cached features to each task's outputs.
+class SpeakerMoments(NamedTuple):
+    """For each window, the mean and deviation of its speaker's features, as [windows, 1, width]."""
 
-    Features pass `front_end`, `summarise`, `apply_frozen_blocks` and `forward`. Only the last has anything to learn,
-    so training can keep what the others give.
+    mean: Tensor
+    deviation: Tensor
+
+
+class Network(nn.Module):
+    """One trial's network, from windows of cached features to each task's outputs.
+
+    `predict` is the whole way. Training calls its steps one by one: `prepare` and `apply_frozen_blocks` have nothing
+    to learn, so it keeps what they give, and its losses read the heads that `forward` returns.
     """
 
     def __init__(
@@ -44,7 +52,8 @@ class Network(nn.Module):
     ) -> None:
         """Unless `pretrained`, no weights are fetched, and the caller must load all of them."""
         super().__init__()
-        features = config.features
+        self.config, features = config, config.features
+        self.pads_with_silence = not config.length.mask_padding and not config.reads_statistics
         self.front_end = (
             EncoderOutputs(config, cached_widths[0])
             if features.kind == "encoder"
@@ -67,21 +76,46 @@ class Network(nn.Module):
             if pretrained:
                 self.backbone.load_pretrained()
         self.heads = Heads(config, targets, self.backbone.width)
+        self.readout = Readout(config, targets)
 
-    def summarise(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """Pools now, if no tuned layer needs the frames first. A summary is a sequence of one frame."""
-        return self._pool(x, mask) if self.tuned is None else (x, mask)
+    def predict(self, cached: Sequence[Tensor], mask: Tensor, speakers: SpeakerMoments | None) -> dict[str, Tensor]:
+        """Per task, [windows, outputs]: class probabilities, or one column in the label's units."""
+        x, mask = self.prepare(cached, mask, speakers)
+        x, mask = self.apply_frozen_blocks(x, mask)
+        return self.readout(self(x, mask, past_frozen_blocks=True))
+
+    def prepare(self, cached: Sequence[Tensor], mask: Tensor, speakers: SpeakerMoments | None) -> tuple[Tensor, Tensor]:
+        """Derives and normalises the features, and pools them over time if the backbone reads a summary."""
+        x, mask = self.derive_features(cached, mask)
+        normalize = self.config.features.normalize
+        if speakers is not None:
+            x = (x - speakers.mean) / speakers.deviation
+        elif normalize in ("clip", "clip_mean"):
+            mean, variance = masked_moments(x, mask)
+            x = (x - mean) / divisor(variance) if normalize == "clip" else x - mean
+        if self.tuned is not None:
+            # The tuned layers need the frames, so pooling waits for them.
+            return x, mask
+        return self._pool(x, mask)
+
+    def derive_features(self, cached: Sequence[Tensor], mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The cheap part of the features, such as MFCCs from cached Mel bins, as [windows, frames, width]."""
+        if self.pads_with_silence:
+            cached, mask = pad_with_silence(self.config, cached, mask), torch.ones_like(mask)
+        return self.front_end(cached, mask), mask
 
     def unstandardized(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """What `standardize` is given: the prepared features, after any tuned layers."""
         return (x, mask) if self.tuned is None else self._pool(self.tuned(x, mask), mask)
 
     def apply_frozen_blocks(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """Runs the frozen blocks that come before anything is learned. Their output is large, so it is halved."""
+        """Runs the frozen blocks that come before anything is learned. Their output is large, so it is float16."""
         if not self.has_frozen_start:
             return x, mask
         return self.backbone.start(*self._backbone_input(x, mask)).clamp(-_LARGEST_HALF, _LARGEST_HALF).half(), mask
 
     def forward(self, x: Tensor, mask: Tensor, *, past_frozen_blocks: bool = False) -> dict[str, Tensor]:
+        """Each task's head, for prepared features."""
         if past_frozen_blocks and self.has_frozen_start:
             return self.heads(self.backbone.finish(x.float(), mask))
         return self.heads(self.embed(x, mask))
@@ -105,6 +139,7 @@ class Network(nn.Module):
         return {name: tensor for name, tensor in self.state_dict().items() if name not in frozen}
 
     def _pool(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """A summary is a sequence of one frame."""
         return (x, mask) if self.summary is None else (self.summary(x, mask)[:, None], mask[:, :1])
 
     def _backbone_input(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

@@ -71,25 +71,9 @@ class Target:
             raise ValueError(f"scale log needs labels of 0 or more, not {self.lowest}")
         return (np.log1p(labels) - np.log1p(self.mean)) * (1 + self.mean) / self.deviation
 
-    def read(self, head: np.ndarray, scale: str) -> np.ndarray:
-        """From a head's [clips, outputs] to class probabilities, or to one column in the label's units."""
-        head = head.astype(float)
-        if self.classes:
-            return _softmax(head)
-        bins = self.bins(scale)
-        offsets = (
-            _softmax(head) @ bins[:, None] if head.shape[1] > 1 else head.clip(bins[0], bins[-1])
-        ) * self.deviation
-        return (1 + self.mean) * np.exp(offsets / (1 + self.mean)) - 1 if scale == "log" else self.mean + offsets
-
     def decide(self, outputs: np.ndarray) -> np.ndarray:
-        """From outputs as `read` gives them, or a mean of such, to one encoded label per clip."""
+        """From a network's outputs, or a mean of such, to one encoded label per clip."""
         return outputs.argmax(axis=1).astype(float) if self.classes else outputs[:, 0]
 
     def decode(self, encoded: np.ndarray) -> list[str] | list[float]:
         return [self.classes[int(number)] for number in encoded] if self.classes else encoded.tolist()
-
-
-def _softmax(logits: np.ndarray) -> np.ndarray:
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)

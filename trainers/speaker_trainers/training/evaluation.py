@@ -1,16 +1,14 @@
-"""A network's outputs for fixed rows, in float32 and evaluation mode. Validation and prediction share it."""
+"""A network's outputs for its validation rows, in float32 and evaluation mode."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from speaker_trainers.tasks.targets import Target
+from speaker_trainers.models.windows import evaluated, mean_of_windows
 from speaker_trainers.training.inputs import Inputs
-from speaker_trainers.training.job import Diverged
 from speaker_trainers.training.lanes import Pause
-from speaker_trainers.training.windows import evaluated
 
 _SUMMARIES_AT_ONCE = 4096
 
@@ -18,8 +16,8 @@ _SUMMARIES_AT_ONCE = 4096
 class Evaluation:
     """Runs a network over the rows of `inputs`. Its generators yield after each batch, to let others use the device."""
 
-    def __init__(self, inputs: Inputs, targets: Mapping[str, Target]) -> None:
-        self.inputs, self.targets = inputs, targets
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs = inputs
         self.windows, self.windows_per_row = evaluated(inputs.config, inputs.lengths, inputs.rows)
         self._kept: tuple[Tensor, Tensor] | None = None
 
@@ -32,26 +30,9 @@ class Evaluation:
         batches = []
         for x, mask in self._batches():
             with torch.no_grad():
-                batches.append(network(x, mask, past_frozen_blocks=True))
+                batches.append(network.readout(network(x, mask, past_frozen_blocks=True)))
             yield Pause.UNTIL_IDLE
-        outputs = {}
-        firsts = self.windows_per_row.cumsum() - self.windows_per_row
-        for task, config in self.inputs.config.tasks.items():
-            heads = torch.cat([batch[task] for batch in batches]).cpu().numpy()
-            if not np.isfinite(heads).all():
-                raise Diverged("the network's outputs are not finite")
-            sums = np.add.reduceat(self.targets[task].read(heads, config.scale), firsts)
-            outputs[task] = sums / self.windows_per_row[:, None]
-        return outputs
-
-    def outputs(self) -> dict[str, np.ndarray]:
-        """`run` without a pause."""
-        turns = self.run()
-        try:
-            while True:
-                next(turns)
-        except StopIteration as end:
-            return end.value
+        return mean_of_windows(batches, self.windows_per_row)
 
     def _batches(self) -> Iterable[tuple[Tensor, Tensor]]:
         if self._kept is None:

@@ -1,8 +1,7 @@
-"""Batches of cached frames. A batch is three index vectors: rows, first frames and frame counts."""
+"""The cached features that a device's fits share, held in its memory where they fit."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from speaker_trainers.config import Extraction
 from speaker_trainers.features.ragged import Ragged
+from speaker_trainers.models.windows import Frames, StreamedFrames
 
 _RESIDENT_SHARE_OF_FREE_MEMORY = 0.4
 # Frames are never evicted, so a search over many extractions must leave room to train.
@@ -19,35 +19,6 @@ _KEPT_SHARE_OF_GPU_MEMORY = 0.08
 _KEPT_SHARE_OF_GPU_CAP = 1 / 32
 _CPU_BYTES_KEPT = 2 << 30
 _UPLOAD_ROWS = 2048
-# CPU kernels are compiled per shape, so trimmed batches come in few lengths.
-_LENGTH_STEP = 32
-
-
-class Frames(Protocol):
-    """One extraction of a corpus, as a device reads it."""
-
-    width: int
-    lengths: np.ndarray
-
-    def gather(self, rows: Tensor, starts: Tensor, counts: Tensor, frames: int) -> Tensor:
-        """[rows, frames, width] on the device. What lies past a row's count is finite and meaningless."""
-
-    def read_ahead(self, windows: np.ndarray) -> None:
-        """Says which [3, clips] batch comes next."""
-
-
-class StreamedFrames:
-    """Reads each batch from the shards, so a corpus need not fit in memory and processes share the page cache."""
-
-    def __init__(self, ragged: Ragged) -> None:
-        self.ragged, self.width, self.lengths = ragged, ragged.width, ragged.length
-
-    def gather(self, rows: Tensor, starts: Tensor, counts: Tensor, frames: int) -> Tensor:
-        windows = torch.stack([rows, starts, counts]).cpu().numpy()
-        return torch.from_numpy(self.ragged.read(windows, frames)).to(rows.device)
-
-    def read_ahead(self, windows: np.ndarray) -> None:
-        self.ragged.read_ahead(windows)
 
 
 class ResidentFrames:
@@ -69,15 +40,6 @@ class ResidentFrames:
 
     def read_ahead(self, windows: np.ndarray) -> None:
         pass
-
-
-def gather_batch(sources: Sequence[Frames], batch: Tensor, frames: int, *, trim: bool) -> tuple[list[Tensor], Tensor]:
-    """The cached features and the mask for a [3, clips] batch. With `trim`, a CPU drops frames that no clip has."""
-    rows, starts, counts = batch
-    if trim and not batch.is_cuda:
-        frames = min(frames, -(-int(counts.max()) // _LENGTH_STEP) * _LENGTH_STEP)
-    mask = (torch.arange(frames, device=batch.device) < counts[:, None]).float()[:, :, None]
-    return [source.gather(rows, starts, counts, frames) for source in sources], mask
 
 
 class FrameStore:

@@ -47,10 +47,6 @@ class TooLarge(Exception):
     """The network's weights would take more than the job allows."""
 
 
-class Diverged(Exception):
-    """The loss or the outputs are no longer finite."""
-
-
 @dataclass(frozen=True)
 class Failure:
     """What ended a trial. The exception is not kept, since its traceback would keep the trial's tensors and graph."""

@@ -7,13 +7,14 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from speaker_trainers.errors import Diverged
 from speaker_trainers.models.network import Network
 from speaker_trainers.tasks.metrics import all_metrics
 from speaker_trainers.training.checkpoints import Checkpoint, serialize
 from speaker_trainers.training.evaluation import Evaluation
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.inputs import Inputs
-from speaker_trainers.training.job import Diverged, Epoch, Fold, Job, TooLarge
+from speaker_trainers.training.job import Epoch, Fold, Job, TooLarge
 from speaker_trainers.training.lanes import Lane, Pause
 from speaker_trainers.training.schedules import has_stalled
 from speaker_trainers.training.solvers import SOLVERS, Solver
@@ -38,7 +39,7 @@ class Training:
         config, fold = self.job.config, self.fold
         solver = self._start(checkpoint)
         if self._validates:
-            validation = Evaluation(self._inputs(fold.validation), fold.targets)
+            validation = Evaluation(self._inputs(fold.validation))
             yield from validation.prepare_for_repeats()
         while len(self.curve) < config.training.most_epochs:
             if self._validates and has_stalled(config.training, self._costs()):

@@ -21,13 +21,12 @@ from speaker_trainers.devices.checking import TRIAL_SIZE, UNNAMED_GPU, TrialSize
 from speaker_trainers.devices.verdict import LANES_PER_GPU, Level, Verdict, why_graphs_are_off
 from speaker_trainers.features.ragged import Ragged
 from speaker_trainers.models.network import Network
+from speaker_trainers.models.windows import StreamedFrames, WindowReader, cropped
 from speaker_trainers.tasks.targets import Target
 from speaker_trainers.training.device import Device, Trial
-from speaker_trainers.training.evaluation import Evaluation
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.job import Epoch, Fold, Job
-from speaker_trainers.training.windows import cropped
 
 _GPU, _CPU = torch.device("cuda"), torch.device("cpu")
 _BACKBONES = ("mlp", "cnn", "lstm")
@@ -129,8 +128,8 @@ class _Trials:
         rows, targets = self._fold.validation, self._fold.targets
         network = Network(job.config, targets, [_BINS], pretrained=False)
         network.load_state_dict(safetensors.torch.load(weights))
-        inputs = Inputs(job.config, network, FrameStore(lambda extraction: self._features, _CPU), rows, None)
-        predicted = targets["age"].decide(Evaluation(inputs, targets).outputs()["age"])
+        reader = WindowReader(network.eval(), [StreamedFrames(self._features)], _CPU, rows, None)
+        predicted = targets["age"].decide(reader.outputs()["age"])
         return float(np.abs(predicted - self._fold.labels["age"][rows]).mean())
 
 

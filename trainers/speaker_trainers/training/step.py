@@ -8,15 +8,14 @@ from torch import Tensor
 
 from speaker_trainers.devices.arithmetic import fastest_precision, tf32_in_cudnn
 from speaker_trainers.models.layers import RandomLayer
+from speaker_trainers.models.windows import StreamedFrames, cropped
 from speaker_trainers.tasks.losses import TotalLoss
 from speaker_trainers.training.feeding import FedFrames
-from speaker_trainers.training.frames import StreamedFrames
 from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.job import Fold
 from speaker_trainers.training.lanes import Pause
 from speaker_trainers.training.optimizer import Optimizer
 from speaker_trainers.training.sampling import Sampler
-from speaker_trainers.training.windows import cropped
 
 _SMALL_MLP_WEIGHTS = 400_000
 

@@ -23,7 +23,8 @@ from speaker_platform.machine import usable_memory
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.search.workers.messages import Assignment, FeaturesKey, Progress, Scoring
 from speaker_trainers.devices.verdict import Level, Verdict
-from speaker_trainers.training.job import Diverged, Failure, TooLarge
+from speaker_trainers.errors import Diverged
+from speaker_trainers.training.job import Failure, TooLarge
 
 if TYPE_CHECKING:
     from speaker_platform.search.workers.capacity import Capacity
@@ -234,7 +235,7 @@ class DeviceWorker:
         return 0
 
     def _outputs(self, scoring: Scoring, weights: bytes, features: FeaturesKey) -> dict[str, np.ndarray]:
-        from speaker_trainers.inference.model import TrainedModel
+        from speaker_trainers.inference.trained import TrainedModel
 
         model = TrainedModel(scoring.description, weights)
         return model.outputs_rows(self._stores.for_scoring(features), scoring.rows)

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from speaker_trainers.models.windows import cropped
 from speaker_trainers.tasks.losses import TaskLoss, TotalLoss
 from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.job import Epoch, Fold
 from speaker_trainers.training.lanes import Lane, Pause
 from speaker_trainers.training.solvers.solver import Solver
-from speaker_trainers.training.windows import cropped
 
 # A class is fitted as 0, or as this times the number of classes. That is linear discriminant analysis's scale for a
 # fit that explains half of the variance, so the outputs can serve as logits.
