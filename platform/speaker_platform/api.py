@@ -60,20 +60,26 @@ def search(
     return SearchResult(*fields, details=result)  # type: ignore[misc]
 
 
-def load(model: str | Path | SearchResult) -> "Model":
-    """Loads a search's result, or a model named as for `platform predict`, such as `timit` or `models:/timit/3`."""
+def load(model: str | Path | SearchResult, *, trust_code: bool = False) -> "Model":
+    """Loads a search's result, or a model named as for `platform predict`, such as `timit` or `models:/timit/3`.
+
+    A model that holds someone else's Python code is refused unless you `trust_code`.
+    """
     from speaker_platform.prediction.model import Model
     from speaker_platform.tracking.card import baseline_warning
     from speaker_platform.tracking.misscored import score_warning
 
-    loaded = Model(model.model if isinstance(model, SearchResult) else str(model), Home.from_environment())
+    name = model.model if isinstance(model, SearchResult) else str(model)
+    loaded = Model(name, Home.from_environment(), trust_code=trust_code)
     for warning in filter(None, [score_warning(loaded.folder), baseline_warning(loaded.folder)]):
         logging.getLogger(__name__).warning(warning)
     return loaded
 
 
-def predict(model: str | Path | SearchResult, paths: "Paths", *, per_speaker: bool = False) -> "pd.DataFrame":
-    return load(model).predict(paths, per_speaker=per_speaker)
+def predict(
+    model: str | Path | SearchResult, paths: "Paths", *, per_speaker: bool = False, trust_code: bool = False
+) -> "pd.DataFrame":
+    return load(model, trust_code=trust_code).predict(paths, per_speaker=per_speaker)
 
 
 def _arguments(option: str, value: object) -> list[str]:

@@ -31,6 +31,7 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help="such as timit (its champion), models:/timit/3, or a model's folder")
     add("paths", nargs="+", metavar="PATH", help="audio files, folders, or tables with a path column")
     add("--per-speaker", action="store_true", help="by a table's speaker column, or by the folder that a file lies in")
+    add("--trust-code", action="store_true", help="let the model run someone else's Python code that it holds")
     add("--ray", action=argparse.BooleanOptionalAction, help=f"use Ray Data (default: from {_CLIPS_WORTH_RAY} files)")
 
 
@@ -77,7 +78,7 @@ def predicted_rows(arguments: argparse.Namespace, *, for_audit: bool = False) ->
     from speaker_platform.prediction.running import predict_with_ray
     from speaker_platform.tracking.misscored import score_warning
 
-    model = Model(arguments.model, home)
+    model = Model(arguments.model, home, trust_code=arguments.trust_code)
     if warning := score_warning(model.folder):
         print(warning, file=sys.stderr)
     if for_audit:

@@ -26,13 +26,14 @@ Paths = str | Path | Sequence[str | Path]
 class Model:
     """A registered model, loaded and ready to predict."""
 
-    def __init__(self, name: str, home: Home) -> None:
+    def __init__(self, name: str, home: Home, *, trust_code: bool = False) -> None:
+        """`trust_code` lets the model run Python code that none of this home's searches has run."""
         self.name, self._home = name, home
         downloaded = ExitStack()
         weakref.finalize(self, downloaded.close)
         self.reference = resolve(name, home, wanted="model")
         self.folder = downloaded.enter_context(model_folder(self.reference.model_location(), self.reference.store))
-        self.profiler = load_profiler(self.folder, name)
+        self.profiler = load_profiler(self.folder, name, trust_code=trust_code)
         self.targets = self.profiler.ensemble.targets
 
     @property

@@ -19,6 +19,7 @@ from speaker_platform.gpus import verdicts_folder
 from speaker_platform.prediction.inputs import Clip
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.search.workers.runtime import Hardware, configure_ray, ray_session
+from speaker_trainers.errors import UserPartError
 from speaker_trainers.inference.description import UnreadableModel
 from speaker_trainers.inference.profiler import Profiler
 from speaker_trainers.inference.recordings import Recording, RecordingResult, predict_recordings
@@ -28,10 +29,10 @@ _CLIPS_PER_TASK = 200
 _FEWEST_TASKS = 64
 
 
-def load_profiler(folder: Path, name: str) -> Profiler:
+def load_profiler(folder: Path, name: str, *, trust_code: bool = False) -> Profiler:
     try:
-        return Profiler(folder, verdicts_folder())
-    except UnreadableModel as error:
+        return Profiler(folder, verdicts_folder(), trust_code=trust_code)
+    except (UnreadableModel, UserPartError) as error:
         raise PlatformError(f"{name}: {error}") from error
 
 
@@ -114,5 +115,5 @@ def _unpacked(archive: Path, files: HeadFiles) -> Path:
 
 @lru_cache(maxsize=1)
 def _profiler(folder: Path) -> Profiler:
-    """Ray reuses its processes, so each loads the model once."""
-    return load_profiler(folder, "the model")
+    """Ray reuses its processes, so each loads the model once. The driver has already asked for any consent."""
+    return load_profiler(folder, "the model", trust_code=True)
