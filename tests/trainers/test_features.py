@@ -14,7 +14,7 @@ from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.audio.preprocessing import preprocess
 from speaker_trainers.config import Alteration, AudioConfig, TrialConfig
 from speaker_trainers.features.extraction import extract
-from speaker_trainers.features.front_end import SpectralParts
+from speaker_trainers.features.front_end import JoinedParts
 from speaker_trainers.features.spectral import mel_filters
 from trainers.voices import voice
 
@@ -29,7 +29,7 @@ def features_of(clip, *, padding=0, **features):
     frames = len(cached[0])
     padded = [torch.from_numpy(np.pad(each, ((0, padding), (0, 0)), constant_values=7))[None] for each in cached]
     mask = (torch.arange(frames + padding) < frames).float()[None, :, None]
-    return SpectralParts(config.features, [each.shape[1] for each in cached])(padded, mask)[0, :frames].T.numpy()
+    return JoinedParts(config.features, [each.shape[1] for each in cached])(padded, mask)[0, :frames].T.numpy()
 
 
 def framing(clip, fft_size, window=None):

@@ -5,17 +5,15 @@ from functools import cache
 
 from speaker_platform.record.state import TrialRecord
 from speaker_trainers.config import Extraction, TrialConfig
-from speaker_trainers.features.encoder_files import EncoderFiles
+from speaker_trainers.features.extraction import stored_bytes
+
+# Asked for each trial, and opening an encoder's files takes milliseconds.
+_stored_bytes = cache(stored_bytes)
 
 
 def encoder_bytes(extractions: Iterable[Extraction]) -> int:
     """Networks that read the same features share one copy of their encoder."""
-    return sum(_stored_bytes(each) for each in set(extractions) if each.uses_encoder)
-
-
-@cache
-def _stored_bytes(extraction: Extraction) -> int:
-    return EncoderFiles(extraction.encoder).bytes_for(extraction)
+    return sum(_stored_bytes(each) for each in set(extractions))
 
 
 def is_within(cap: int | None, members: Iterable[TrialRecord]) -> bool:

@@ -4,51 +4,27 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from speaker_trainers.config.audio import Alteration, AudioConfig
+from speaker_trainers.config.extraction import FilterBanks
+from speaker_trainers.config.feature_kinds import FRAME_KINDS, FeatureKind, kind_of
+from speaker_trainers.config.references import is_function
 from speaker_trainers.config.section import FieldError, Section
-
-# Each can be joined with the others by `+`.
-SPECTRAL_KINDS = ("spectrogram", "mel", "mfcc", "chroma", "tonnetz", "contrast")
-ENCODER_RATE = 16_000
-# One row per clip: for each layer of an encoder, its mean and then its deviation over time.
-ENCODER_STATISTICS = "encoder_statistics"
-ENCODER_FRAMES = "encoder_frames"
-
-
-class Extraction(Section):
-    """The costly part of one feature, and so one entry of the cache."""
-
-    audio: AudioConfig
-    kind: str
-    mel_bins: int = 64
-    encoder: str = ""
-    # None is every layer, side by side. Otherwise the output of the layer `tuned_layers` below this one.
-    layer: int | None = None
-    tuned_layers: int = 0
-    # With every layer: how many the encoder is cut to. 0 is all of them.
-    depth: int = 0
-    alteration: Alteration | None = None
-
-    @property
-    def uses_encoder(self) -> bool:
-        return bool(self.encoder)
-
-    @property
-    def frames_per_second(self) -> int:
-        """0 where a clip is one row, whatever its length."""
-        return {ENCODER_STATISTICS: 0, ENCODER_FRAMES: 50}.get(self.kind, 100)
 
 
 class FeatureConfig(Section):
-    """Which features a network reads: spectral ones, or the layers of a pretrained encoder."""
+    """Which features a network reads.
+
+    Its fields are flat, so that a space can draw each by name. `source` is the kind of features that they describe,
+    which says which of them apply.
+    """
 
     kind: str = "mfcc"
     mel_bins: int = Field(default=64, ge=8, le=256)
     mfcc_count: int = Field(default=40, ge=1, le=256)
     # 1 adds the MFCCs' deltas, 2 their delta-deltas too.
     deltas: int = Field(default=0, ge=0, le=2)
-    # A Hugging Face name, with an optional `@revision`, or a folder.
+    # A Hugging Face name, with an optional `@revision`, a folder, or an ONNX file.
     encoder: str = Field(default="openai/whisper-tiny", min_length=1)
+    filter_banks: FilterBanks = "auto"
     # Cuts the encoder after this many layers. 0 keeps them all.
     depth: int = Field(default=0, ge=0, le=64)
     layer_use: Literal["one", "mix", "all"] = "one"
@@ -69,27 +45,21 @@ class FeatureConfig(Section):
     def layer_within_depth(self) -> int:
         return min(self.layer, self.depth or self.layer)
 
+    @property
+    def source(self) -> FeatureKind:
+        return kind_of(self)
+
     def unused_fields(self) -> dict[str, str]:
-        unused = {}
-        if not {"mel", "mfcc"} & set(self.parts):
-            unused["mel_bins"] = "where kind has mel or mfcc"
-        if "mfcc" not in self.parts:
-            unused |= dict.fromkeys(("mfcc_count", "deltas"), "where kind is mfcc or has it")
-        if self.kind != "encoder":
-            of_encoders = ("encoder", "depth", "layer_use", "first_layer", "layer", "tuned_layers")
-            unused |= dict.fromkeys(of_encoders, "where kind is encoder")
-        elif self.layer_use == "one":
-            unused["first_layer"] = "where layer_use is mix or all"
-        else:
-            unused |= dict.fromkeys(("layer", "tuned_layers"), "where layer_use is one")
-        return unused
+        return self.source.unused_fields()
 
     @field_validator("kind")
     @classmethod
     def _check_kind(cls, kind: str) -> str:
         parts = kind.split("+")
-        if kind != "encoder" and len(set(parts) & set(SPECTRAL_KINDS)) < len(parts):
-            raise ValueError(f"should be encoder, or any of {', '.join(SPECTRAL_KINDS)} joined by + without repeats")
+        known = {part for part in parts if part in FRAME_KINDS or is_function(part)}
+        if kind != "encoder" and len(known) < len(parts):
+            frames = ", ".join(FRAME_KINDS)
+            raise ValueError(f"should be encoder, or any of {frames} and FILE.py:FUNCTION, joined by + without repeats")
         return kind
 
     @model_validator(mode="after")
@@ -103,7 +73,7 @@ class FeatureConfig(Section):
         return self
 
     def cached_kinds(self) -> list[str]:
-        """Of the spectral parts. MFCCs are derived from the Mel bins."""
+        """Of the parts that `+` joins. MFCCs are derived from the Mel bins."""
         return list(dict.fromkeys("mel" if part == "mfcc" else part for part in self.parts))
 
 

@@ -5,14 +5,8 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from speaker_trainers.config.audio import AudioConfig, AugmentationConfig
-from speaker_trainers.config.features import (
-    ENCODER_FRAMES,
-    ENCODER_RATE,
-    ENCODER_STATISTICS,
-    Extraction,
-    FeatureConfig,
-    LengthConfig,
-)
+from speaker_trainers.config.extraction import Extraction
+from speaker_trainers.config.features import FeatureConfig, LengthConfig
 from speaker_trainers.config.model import ModelConfig
 from speaker_trainers.config.section import FieldError, Section
 from speaker_trainers.config.training import TaskConfig, TrainingConfig
@@ -23,6 +17,7 @@ CACHED_FIELDS = (
     "features.kind",
     "features.mel_bins",
     "features.encoder",
+    "features.filter_banks",
     "features.depth",
     "features.layer_use",
     "features.layer",
@@ -57,14 +52,14 @@ class TrialConfig(Section):
     @property
     def summary(self) -> str | None:
         """The pooling that makes one frame of a clip before the backbone reads it, if any."""
-        if self.features.averaged:
+        if self.features.averaged or self.features.source.is_embedding:
             return "mean"
         return self.model.pooling if self.model.pools_first else None
 
     @property
     def reads_statistics(self) -> bool:
         """Whether the cache already holds that summary, taken over the whole clip. `length` then has no effect."""
-        return self.features.kind == "encoder" and not self.features.tuned_layers and self.summary is not None
+        return self.features.source.caches_one_row(pooled=self.summary is not None)
 
     @property
     def window_frames(self) -> int:
@@ -72,15 +67,7 @@ class TrialConfig(Section):
 
     def extractions(self) -> tuple[Extraction, ...]:
         """What the network reads. All have the same frames."""
-        audio, features = self.audio, self.features
-        if self.reads_statistics:
-            return (Extraction(audio=audio, kind=ENCODER_STATISTICS, encoder=features.encoder, depth=features.depth),)
-        if features.kind == "encoder":
-            one = {"layer": features.layer_within_depth, "tuned_layers": features.tuned_layers}
-            frames = Extraction(audio=audio, kind=ENCODER_FRAMES, encoder=features.encoder)
-            return (frames.model_copy(update=one if features.layer_use == "one" else {"depth": features.depth}),)
-        mel = Extraction(audio=audio, kind="mel", mel_bins=features.mel_bins)
-        return tuple(mel if kind == "mel" else Extraction(audio=audio, kind=kind) for kind in features.cached_kinds())
+        return self.features.source.extractions(self.audio, pooled=self.summary is not None)
 
     def copies(self, extraction: Extraction) -> tuple[Extraction, ...]:
         """The extraction, then the same of each altered copy of the audio."""
@@ -93,18 +80,12 @@ class TrialConfig(Section):
 
     def pretrained(self) -> tuple[str, ...]:
         """The hub names or folders of the weights that training starts from."""
-        encoder = (self.features.encoder,) if self.features.kind == "encoder" else ()
+        encoder = self.features.source.pretrained()
         return (*encoder, self.model.imagenet_weights) if self.model.reads_images else encoder
 
     @model_validator(mode="after")
-    def _check_encoder(self) -> Self:
-        if self.features.kind != "encoder":
-            return self
-        if self.audio.sample_rate != ENCODER_RATE:
-            raise FieldError("audio.sample_rate", f"an encoder needs {ENCODER_RATE}, not {self.audio.sample_rate}")
-        if self.features.normalize not in ("global", "none") and (self.reads_statistics or self.features.tuned_layers):
-            message = "needs a frozen encoder's frames, so a sequence backbone or attention pooling"
-            raise FieldError("features.normalize", f"{self.features.normalize} {message}")
+    def _check_features(self) -> Self:
+        self.features.source.check(self.audio, pooled=self.summary is not None)
         return self
 
     @model_validator(mode="after")
@@ -124,7 +105,7 @@ class TrialConfig(Section):
         if model.layers or model.head_width or not model.pools_first or features.tuned_layers:
             message = "ridge fits a linear model: an mlp of 0 layers, without attention, head_width or tuned_layers"
             raise FieldError("training.optimizer", message)
-        if features.kind == "encoder" and features.layer_use == "mix":
+        if features.layer_use == "mix":
             raise FieldError("features.layer_use", "ridge cannot learn a mix: use one or all")
         if model.input_dropout or self.augmentation.mixup or self.augmentation.alterations():
             raise FieldError("training.optimizer", "ridge sees each clip once, so takes no augmentation or dropout")
@@ -138,6 +119,8 @@ class TrialConfig(Section):
     def _check_need_for_frames(self) -> Self:
         if self.features.averaged and self.model.reads_images:
             raise FieldError("features.averaged", f"leaves no image for {self.model.backbone} to read")
+        if self.features.source.is_embedding and self.model.reads_images:
+            raise FieldError("model.backbone", f"{self.model.backbone} reads an image, and an embedding is one row")
         for field in ("time_mask", "frequency_mask"):
             if self.summary and getattr(self.augmentation, field):
                 raise FieldError(f"augmentation.{field}", "needs frames, so a sequence backbone or attention pooling")

@@ -1,6 +1,7 @@
 """What a speech encoder's folder holds, read without torch."""
 
 import json
+import math
 import re
 import shutil
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ FAMILIES = {
     "wavlm": Family("wav2vec2:WavLM"),
     "hubert": Family("wav2vec2:Wav2Vec2"),
 }
+_MOST_HEADER_BYTES = 100
 _LAYER = re.compile(r"(?:encoder\.)?layers\.(\d+)\.")
 
 
@@ -51,15 +53,16 @@ class EncoderFiles:
             self.depth: int = self.config[self.family.depth_setting]
             with safetensors.safe_open(self.folder / TENSOR_FILE, "np") as file:
                 keys = file.keys()
-                types = {file.get_slice(key).get_dtype() for key in keys}
-            if "BF16" in types:
+                layouts = {key: (file.get_slice(key).get_dtype(), file.get_slice(key).get_shape()) for key in keys}
+            if any(dtype == "BF16" for dtype, _ in layouts.values()):
                 raise ValueError("its weights are in bfloat16; save them in float32 or float16")
             landmark = self.family.landmark
             self._prefix = next(key for key in keys if key.endswith(landmark)).removesuffix(landmark)
         except (OSError, ValueError, KeyError, StopIteration, safetensors.SafetensorError) as error:
             reason = str(error) or "its weights are of another model"
             raise WeightsUnavailable(f"{name} is not a usable speech encoder: {reason}") from error
-        names = (key.removeprefix(self._prefix) for key in keys if key.startswith(self._prefix))
+        names = [key.removeprefix(self._prefix) for key in keys if key.startswith(self._prefix)]
+        self._bytes_of_name = {name: _tensor_bytes(name, *layouts[self._prefix + name]) for name in names}
         self._layer_of_name = {name: int(found[1]) + 1 if (found := _LAYER.match(name)) else 0 for name in names}
 
     @property
@@ -87,14 +90,20 @@ class EncoderFiles:
             return {name: file.get_tensor(self._prefix + name) for name in needed}
 
     def bytes_for(self, extraction: Extraction) -> int:
-        return len(self._weights_for(extraction))
-
-    def _weights_for(self, extraction: Extraction) -> bytes:
-        return safetensors.numpy.save(self.tensors(self.cached_layers(extraction)[-1], "np"))
+        """The size of the weights that the extraction needs."""
+        deepest = self.cached_layers(extraction)[-1]
+        return sum(self._bytes_of_name[name] for name, layer in self._layer_of_name.items() if layer <= deepest)
 
     def copy_for(self, extraction: Extraction, folder: Path) -> None:
         """Writes an encoder's folder with no more than the extraction needs."""
         folder.mkdir(exist_ok=True)
-        (folder / TENSOR_FILE).write_bytes(self._weights_for(extraction))
+        tensors = self.tensors(self.cached_layers(extraction)[-1], "np")
+        (folder / TENSOR_FILE).write_bytes(safetensors.numpy.save(tensors))
         (folder / PREPROCESSOR_FILE).write_text(json.dumps({"do_normalize": self.normalizes_samples}))
         shutil.copyfile(self.folder / CONFIG_FILE, folder / CONFIG_FILE)
+
+
+def _tensor_bytes(name: str, dtype: str, shape: list[int]) -> int:
+    """With its entry in the file's header. safetensors names a type by its bits, as in F16."""
+    bits = re.search(r"\d+", dtype)
+    return math.prod(shape) * (int(bits[0]) // 8 if bits else 1) + len(name) + _MOST_HEADER_BYTES

@@ -7,7 +7,7 @@ import numpy as np
 
 from speaker_trainers.audio.pieces import release
 from speaker_trainers.config import Extraction
-from speaker_trainers.config.features import ENCODER_RATE, ENCODER_STATISTICS
+from speaker_trainers.config.extraction import ENCODER_RATE
 from speaker_trainers.devices.verdict import Precision
 from speaker_trainers.features.pretrained import with_fingerprint
 
@@ -55,7 +55,7 @@ class EncoderInput:
         sampled = set(np.linspace(0, len(pieces) - 1, _WINDOWS_FOR_STATISTICS).round().tolist())
         windows = []
         for number, piece in enumerate(pieces):
-            if wanted := tuple(each for each in extractions if each.kind != ENCODER_STATISTICS or number in sampled):
+            if wanted := tuple(each for each in extractions if each.frames_per_second or number in sampled):
                 # A copy, so that a few windows do not keep a long clip in memory.
                 windows.append(Window(piece.copy(), wanted))
         release(samples)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from speaker_trainers.config import Extraction
-from speaker_trainers.config.features import ENCODER_RATE, ENCODER_STATISTICS
+from speaker_trainers.config.extraction import ENCODER_RATE, ENCODER_STATISTICS
 from speaker_trainers.devices.arithmetic import exact_arithmetic
 from speaker_trainers.devices.memory import is_out_of_memory
 from speaker_trainers.devices.verdict import Precision
@@ -17,10 +17,10 @@ from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.encoder_inputs import EncoderInput, EncoderSettings, Window
 from speaker_trainers.features.encoders import open_encoder
 from speaker_trainers.features.pretrained import WeightsUnavailable, fingerprint
+from speaker_trainers.features.spectral import LARGEST_CACHED
 
 # A batch is padded to a multiple of this, so that a GPU's libraries plan for only a few shapes.
 _BUCKET_SAMPLES = ENCODER_RATE // 2
-_LARGEST = float(np.finfo(np.float16).max)
 
 # For each of a window's extractions: its frames, or [layers, mean and variance, width].
 _Outputs = dict[Extraction, np.ndarray]
@@ -127,7 +127,7 @@ def _moments(x: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def _halved(x: Tensor) -> Tensor:
-    return x.float().clamp(-_LARGEST, _LARGEST).half()
+    return x.float().clamp(-LARGEST_CACHED, LARGEST_CACHED).half()
 
 
 @lru_cache(maxsize=4)
@@ -163,4 +163,4 @@ def _statistics(windows: Sequence[np.ndarray]) -> np.ndarray:
     means, variances = np.moveaxis(np.stack(windows), 2, 0)
     mean = means.mean(axis=0)
     deviation = np.sqrt((variances + (means - mean) ** 2).mean(axis=0))
-    return np.hstack([mean, deviation]).reshape(1, -1).clip(-_LARGEST, _LARGEST).astype(np.float16)
+    return np.hstack([mean, deviation]).reshape(1, -1).clip(-LARGEST_CACHED, LARGEST_CACHED).astype(np.float16)

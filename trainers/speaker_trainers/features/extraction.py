@@ -12,13 +12,19 @@ import numpy as np
 from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.audio.preprocessing import preprocess
 from speaker_trainers.config import Extraction
+from speaker_trainers.config.extraction import ONNX_EMBEDDING
+from speaker_trainers.config.references import is_function
 from speaker_trainers.devices.verdict import Precision
 from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.encoder_inputs import EncoderInput, EncoderSettings
+from speaker_trainers.features.onnx_encoder import onnx_embedding
 from speaker_trainers.features.origin import FeatureOrigin
+from speaker_trainers.features.pitch import pitch
 from speaker_trainers.features.pretrained import fingerprint
 from speaker_trainers.features.spectral import Signal, log_mel, log_spectrogram
 from speaker_trainers.features.tonal import chroma, contrast, tonnetz
+from speaker_trainers.features.user_feature import user_feature
+from speaker_trainers.parts import user_digest, user_path
 
 # Part of every cache key: raise it when decoding or extraction gives other numbers for the same settings.
 EXTRACTION_VERSION = 2
@@ -29,6 +35,8 @@ EXTRACTORS: dict[str, Callable[[Signal, Extraction], np.ndarray]] = {
     "chroma": chroma,
     "tonnetz": tonnetz,
     "contrast": contrast,
+    "pitch": pitch,
+    ONNX_EMBEDDING: onnx_embedding,
 }
 
 # Of one clip: float16 [frames, width] for each extraction.
@@ -54,7 +62,20 @@ def identity(extraction: Extraction, origin: FeatureOrigin) -> dict[str, object]
     if extraction.uses_encoder:
         facts["encoder"] = origin.encoders[extraction.encoder]
         facts["precision"] = EncoderFiles(extraction.encoder).precision_given(origin.precision)
+    elif extraction.kind == ONNX_EMBEDDING:
+        facts["encoder"] = user_digest(extraction.encoder)
+    elif is_function(extraction.kind):
+        facts["kind"] = user_digest(extraction.kind)
     return facts
+
+
+def stored_bytes(extraction: Extraction) -> int:
+    """The size of the encoder that a model must carry to make this extraction."""
+    if extraction.uses_encoder:
+        return EncoderFiles(extraction.encoder).bytes_for(extraction)
+    if extraction.kind == ONNX_EMBEDDING:
+        return user_path(extraction.encoder).stat().st_size
+    return 0
 
 
 def preprocess_for(audio: Audio, extractions: Sequence[Extraction]) -> list[Waveform]:
@@ -66,7 +87,7 @@ def preprocess_for(audio: Audio, extractions: Sequence[Extraction]) -> list[Wave
 
 
 def begin_extraction(waveforms: Sequence[Waveform]) -> tuple[ClipFeatures, list[EncoderInput]]:
-    """What needs no torch of one clip's second stage: its spectral features, and what `encode` must be given."""
+    """What needs no torch of one clip's second stage: its frame features, and what `encode` must be given."""
     features: ClipFeatures = {}
     inputs = []
     for samples, extractions in waveforms:
@@ -76,7 +97,8 @@ def begin_extraction(waveforms: Sequence[Waveform]) -> tuple[ClipFeatures, list[
             if each.uses_encoder:
                 by_encoder[each.encoder].append(each)
             else:
-                features[each] = np.ascontiguousarray(EXTRACTORS[each.kind](signal, each), np.float16)
+                extractor = user_feature if is_function(each.kind) else EXTRACTORS[each.kind]
+                features[each] = np.ascontiguousarray(extractor(signal, each), np.float16)
         inputs += [EncoderInput.of(samples, group) for group in by_encoder.values()]
     return features, inputs
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from speaker_trainers.config import FeatureConfig, TrialConfig
+from speaker_trainers.config.feature_kinds import LayeredEncoder
 from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.spectral import decibels
 
@@ -46,8 +47,8 @@ class Mfcc(nn.Module):
         return torch.cat([mfcc, *deltas.unbind(dim=3)], dim=2)
 
 
-class SpectralParts(nn.Module):
-    """The spectral features that a config joins with `+`, side by side in each frame."""
+class JoinedParts(nn.Module):
+    """The features that a config joins with `+`, side by side in each frame. An embedding is one such part."""
 
     def __init__(self, config: FeatureConfig, cached_widths: Sequence[int]) -> None:
         super().__init__()
@@ -80,6 +81,12 @@ class EncoderOutputs(nn.Module):
 
     def forward(self, cached: Sequence[Tensor], mask: Tensor) -> Tensor:
         return cached[0].unflatten(2, self.layout)[:, :, *self.chosen].flatten(2).float()
+
+
+def front_end_for(config: TrialConfig, cached_widths: Sequence[int]) -> EncoderOutputs | JoinedParts:
+    if isinstance(config.features.source, LayeredEncoder):
+        return EncoderOutputs(config, cached_widths[0])
+    return JoinedParts(config.features, cached_widths)
 
 
 def pad_with_silence(config: TrialConfig, cached: Sequence[Tensor], mask: Tensor) -> list[Tensor]:

@@ -12,6 +12,7 @@ from speaker_trainers.config import Extraction
 WINDOW_SECONDS = 0.025
 HOP_SECONDS = 0.010
 POWER_FLOOR = 1e-10
+LARGEST_CACHED = float(np.finfo(np.float16).max)
 _FRAMES_AT_ONCE = 128
 # More than the two minutes that a model hears at a time.
 _FRAMES_OF_A_PIECE = 12_800
@@ -41,7 +42,11 @@ def power_spectrogram(
 
 
 def _all_frames(samples: np.ndarray, rate: int) -> range:
-    return range(len(samples) // int(rate * HOP_SECONDS) + 1)
+    return range(frame_count(len(samples), rate))
+
+
+def frame_count(samples: int, rate: int) -> int:
+    return samples // int(rate * HOP_SECONDS) + 1
 
 
 def smallest_fft_size(rate: int) -> int:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from speaker_trainers.config import ModelConfig, TrialConfig
 from speaker_trainers.features.encoder_files import EncoderFiles
-from speaker_trainers.features.front_end import EncoderOutputs, SpectralParts, pad_with_silence
+from speaker_trainers.features.front_end import EncoderOutputs, front_end_for, pad_with_silence
 from speaker_trainers.models.cnn import cnn
 from speaker_trainers.models.cnn2d import cnn2d
 from speaker_trainers.models.heads import Heads, Readout
@@ -19,6 +19,7 @@ from speaker_trainers.models.mlp import Mlp
 from speaker_trainers.models.moments import divisor, masked_moments
 from speaker_trainers.models.pooling import Pooling
 from speaker_trainers.models.spec_augment import SpecAugment
+from speaker_trainers.models.user_backbone import UserBackbone
 from speaker_trainers.tasks.targets import Target
 
 # Each makes a module that maps (sequence, mask) to [clips, module.width].
@@ -54,11 +55,7 @@ class Network(nn.Module):
         super().__init__()
         self.config, features = config, config.features
         self.pads_with_silence = not config.length.mask_padding and not config.reads_statistics
-        self.front_end = (
-            EncoderOutputs(config, cached_widths[0])
-            if features.kind == "encoder"
-            else SpectralParts(features, cached_widths)
-        )
+        self.front_end = front_end_for(config, cached_widths)
         self.tuned = _tuned_layers(config, pretrained) if features.tuned_layers else None
         width = self.front_end.width
         self.summary = Pooling(config.summary, width) if config.summary and not config.reads_statistics else None
@@ -69,7 +66,7 @@ class Network(nn.Module):
             self.mix, width = LayerMix(self.front_end.layers), width // self.front_end.layers
         self.spec_augment = SpecAugment(config.augmentation)
         self.input_dropout = Dropout(config.model.input_dropout)
-        self.backbone = BACKBONES[config.model.backbone](config.model, width)
+        self.backbone = _backbone(config, width)
         self.has_frozen_start = False
         if isinstance(self.backbone, ImageNetwork):
             self.has_frozen_start = bool(self.backbone.frozen_blocks) and self.tuned is None and self.mix is None
@@ -146,6 +143,12 @@ class Network(nn.Module):
         x, mask = self.unstandardized(x, mask)
         x = self.standardize(x)
         return self.input_dropout(self.spec_augment(self.mix(x) if self.mix else x, mask)), mask
+
+
+def _backbone(config: TrialConfig, width: int) -> Any:
+    if config.model.is_users:
+        return UserBackbone(config, width)
+    return BACKBONES[config.model.backbone](config.model, width)
 
 
 def _tuned_layers(config: TrialConfig, pretrained: bool) -> nn.Module:

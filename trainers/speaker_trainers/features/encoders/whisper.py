@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
-from speaker_trainers.config.features import ENCODER_RATE
+from speaker_trainers.config.extraction import ENCODER_RATE
 from speaker_trainers.features.encoders.encoder import Encoder, Layers, Stem, real_frames
 
 _WINDOW, _HOP = 400, 160
