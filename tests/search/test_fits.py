@@ -1,6 +1,10 @@
 """Descriptions of fits, the rows that they stand for, and workers that train and score them."""
 
 import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -64,3 +68,11 @@ def test_format_1_lines_are_read_as_todays(platform):
     started = next(line for line in lines if line["event"] == "trial_started")
     for whole in (True, False):
         assert events.EVENT.validate_json(json.dumps(started | {"whole": whole})).is_full_fidelity == whole
+
+
+@pytest.mark.slow
+def test_any_config_trains_on_a_fold_resumably_and_one_pool_scores_any_table(finished, platform):
+    shutil.copytree(finished.home.root, platform.home.root)
+    script = Path(__file__).with_name("further_fits.py")
+    result = subprocess.run([sys.executable, "-P", script], env=platform.environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

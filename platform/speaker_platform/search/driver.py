@@ -9,13 +9,15 @@ from speaker_platform.search.fits import Fits
 from speaker_platform.search.other_corpora import NothingUnseen, unheard_part
 from speaker_platform.search.planning import Plan
 from speaker_platform.search.publishing import publish_tables
+from speaker_platform.search.scheduler import Scheduler
 from speaker_platform.search.scope import prepare_within_budget
 from speaker_platform.search.selection.choosing import Chooser
 from speaker_platform.search.selection.registering import register_model
 from speaker_platform.search.selection.testing import score_on_test
 from speaker_platform.search.session import Session
 from speaker_platform.search.snapshot import data_fingerprint
-from speaker_platform.search.trials.director import TrialDirector, all_failed
+from speaker_platform.search.trials.budget import TrialBudget
+from speaker_platform.search.trials.source import TrialSource, all_failed
 from speaker_platform.tracking.publishing import publish_report
 
 
@@ -25,11 +27,12 @@ def drive(plan: Plan, session: Session) -> None:
     chooser = Chooser(fits, corpus, plan.budget.seconds, finalists=space.plan.finalists)
 
     if record.wants_trials(plan.budget):
-        from speaker_platform.search.trials.tuning import run_trials
+        from speaker_platform.search.trials.tuning import run_under_tune
 
-        director = TrialDirector(space, fits, plan.budget.trials or math.inf, chooser.trial_deadline)
-        if not director.is_done:
-            run_trials(director)
+        budget = TrialBudget(plan.budget.trials or math.inf, chooser.trial_deadline, journal.elapsed)
+        scheduler = Scheduler(fits.pool, TrialSource(space, fits, budget), fits.assignment, journal.elapsed)
+        if not scheduler.is_done:
+            run_under_tune(scheduler)
         elif record.winner():
             journal.note("This budget leaves no room for another trial, so the model stays as it was.")
         journal.append(events.TrialsDone(budget=plan.budget))

@@ -1,6 +1,8 @@
 """The one way to train: a config on described data, for trials, cross-validation folds and refits alike."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +14,13 @@ from speaker_platform.files import read_sealed
 from speaker_platform.record import events
 from speaker_platform.record.fits import Fit, FitData
 from speaker_platform.record.journal import Journal
-from speaker_platform.record.state import TrialRecord
+from speaker_platform.record.state import OUT_OF_TIME, TrialRecord
 from speaker_platform.search.features import Features
 from speaker_platform.search.folds import Folds
 from speaker_platform.search.model_size import encoder_bytes
+from speaker_platform.search.scheduler import Ending, FitSource, Scheduler
 from speaker_platform.search.trials.stage import derive_seed, stage_data
-from speaker_platform.search.workers.direct import predict_all, train_all
-from speaker_platform.search.workers.messages import Assignment, Progress, Scoring
+from speaker_platform.search.workers.messages import Assignment, Scoring
 from speaker_platform.search.workers.pool import WorkerPool
 from speaker_platform.spaces.plan import SearchPlan
 from speaker_trainers.config import TrialConfig
@@ -142,7 +144,7 @@ class Fits:
             tables = features or self._corpus_of(fit)[1]
             weights = self.journal.folder.fit(fit.name).weights
             questions.append((Scoring(self.description(fit), rows), weights, tables.key))
-        return predict_all(pool, questions)
+        return pool.predict(questions)
 
     def _corpus_of(self, fit: Fit) -> tuple[Folds, Features]:
         data = self.data(fit)
@@ -159,19 +161,42 @@ class Fits:
         if not fits:
             return {}
         self.ensure([parent for fit in fits if (parent := self._parent(fit))], doing)
-        ended: list[Fit] = []
+        source = _ListedFits(fits, self.journal, doing)
+        assignment = partial(self.assignment, keeps_weights=keeps_weights)
+        Scheduler(self.pool, source, assignment, self.journal.elapsed).run(give_up)
+        return source.failures
 
-        def record_end(position: int, progress: Progress) -> None:
-            ended.append(fits[position])
-            failure = "" if progress.end == "complete" else progress.reason
-            self.journal.append(events.FitEnded(fit=ended[-1], failure=failure, seconds=round(progress.seconds, 3)))
-            self.journal.doing(f"{doing}: {len(ended)} of {len(fits)}")
 
-        self.journal.doing(f"{doing}: 0 of {len(fits)}")
-        pool = self.pool
-        assignments = [self.assignment(fit, keeps_weights=keeps_weights) for fit in fits]
-        failures = train_all(pool, assignments, on_end=record_end, give_up=give_up)
-        return {fits[position]: reason for position, reason in failures.items()}
+class _ListedFits(FitSource):
+    """Fits that are known beforehand, trained in order. The journal gets each one's end, and a count for the user."""
+
+    def __init__(self, fits: Sequence[Fit], journal: Journal, doing: str) -> None:
+        self._waiting, self._journal, self._doing = deque(fits), journal, doing
+        self._ended, self._total = 0, len(fits)
+        # Why each is not complete. For one that never ends, the scheduler was told to give up.
+        self.failures = dict.fromkeys(fits, OUT_OF_TIME)
+        self._show_count()
+
+    def fits_left(self) -> int:
+        return len(self._waiting)
+
+    def has_next(self) -> bool:
+        return bool(self._waiting)
+
+    def next_fit(self) -> Fit:
+        return self._waiting.popleft()
+
+    def on_end(self, fit: Fit, ending: Ending) -> None:
+        if ending.state == "complete":
+            del self.failures[fit]
+        else:
+            self.failures[fit] = ending.reason
+        self._journal.append(events.FitEnded(fit=fit, failure=ending.reason, seconds=ending.seconds))
+        self._ended += 1
+        self._show_count()
+
+    def _show_count(self) -> None:
+        self._journal.doing(f"{self._doing}: {self._ended} of {self._total}")
 
 
 def _without_validation(trial: TrialRecord) -> TrialConfig:

@@ -108,10 +108,10 @@ class Session:
         except WeightsUnavailable as error:
             raise PlatformError(str(error)) from error
         if batches := cache.missing_batches():
+            resources, started = self._cluster.devices.for_preparation(batches), time.monotonic()
             # Preparation and training take turns with the devices. Workers start again when they are next needed.
             if self._pool:
-                self._pool.close()
-            resources, started = self._cluster.devices.for_preparation(batches), time.monotonic()
+                self._pool.make_way(on_gpus=resources.gpus > 0)
             fill(batches, self._cluster.files, self.journal.doing, resources, most_seconds)
             decoded = counted(sum(batch.size for batch in batches), "clip")
             self.journal.note(f"Decoded {decoded} into the cache in {time.monotonic() - started:.0f} s.")

@@ -13,7 +13,6 @@ from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.record import events
 from speaker_platform.scratch import scratch_folder
 from speaker_platform.search.fits import Fits
-from speaker_platform.search.workers.direct import run_on_worker
 from speaker_trainers.inference.ensemble import Ensemble, Outputs, blend
 from speaker_trainers.tasks.targets import Target
 
@@ -31,7 +30,7 @@ def refuse_unless_as_scored(fits: Fits, model: events.Chosen, folder: Path) -> N
     clips = fits.folds.recordings.iloc[rows]
     files = [file.relative_to(folder) for file in folder.rglob("*") if file.is_file()]
     # In a worker, because it has torch loaded already.
-    answers = run_on_worker(fits.pool, _predict_singly, folder, files, clips.to_dict("records"))
+    answers = fits.pool.run(_predict_singly, folder, files, clips.to_dict("records"))
     if isinstance(answers, str):
         raise PlatformError(f"the model was not registered, because it fails as a user would load it: {answers}")
     members = fits.outputs([(member.as_fit(), rows) for member in model.members])

@@ -4,10 +4,13 @@ import itertools
 import os
 import time
 import uuid
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import ray
 
 from speaker_platform.corpora.text import counted
@@ -17,12 +20,15 @@ from speaker_platform.record.folder import FitFiles
 from speaker_platform.record.journal import Journal
 from speaker_platform.search.workers.capacity import MOST_TRIALS_AT_ONCE, WorkerKind
 from speaker_platform.search.workers.devices import Devices
-from speaker_platform.search.workers.messages import Assignment, Progress
+from speaker_platform.search.workers.messages import Assignment, FeaturesKey, Progress, Scoring
 from speaker_platform.search.workers.worker import DeviceWorker
 from speaker_trainers.devices.verdict import LANES_PER_GPU
 
 _RESIZE_SECONDS = 2.0
+_TICK_SECONDS = 0.05
 _MOST_FAILED_STARTS = 4
+_PREDICTION_ATTEMPTS = 3
+_ROWS_PER_HANG_LIMIT = 1000
 
 
 @dataclass(eq=False)
@@ -132,25 +138,35 @@ class WorkerPool:
             self._capture_failures.append(answer)
         self._send_waiting_fits(worker)
 
-    def settle(self, placement: Placement, progress: Progress, epochs: int) -> Progress:
-        """For a fit that ended. A `lost` one stays so, to be placed again, unless it is found to be the culprit."""
-        if progress.end == "fatal":
-            raise PlatformError(f"a worker cannot use the search's files: {progress.reason}")
-        if progress.end != "lost":
-            self.release(placement)
-            return progress
+    def is_culprit(self, placement: Placement, loss: Progress, epochs: int) -> bool:
+        """Dismisses the worker that a fit was lost on, and returns whether that fit broke it and so has failed."""
         worker, files = placement.worker, placement.assignment.files
         was_running = _was_started(worker.receipts.get(placement.key))
         self.dismiss(worker)
-        if progress.blames_graphs:
-            self._devices.graphs_off_because = f"a capture failed, with {progress.reason}"
-            return progress
+        if loss.blames_graphs:
+            self._devices.graphs_off_because = f"a capture failed, with {loss.reason}"
+            return False
         if not was_running or not any(node["NodeID"] == worker.node_id and node["Alive"] for node in ray.nodes()):
-            return progress
-        if self._suspects.get(files, -1) >= epochs:
-            return replace(progress, end="failed", reason=f"twice, {progress.reason}")
+            return False
+        if files in self._suspects and epochs <= self._suspects[files]:
+            return True
         self._suspects[files] = epochs
-        return progress
+        return False
+
+    def predict(self, requests: Sequence[tuple[Scoring, Path, FeaturesKey]]) -> list[dict[str, np.ndarray]]:
+        """Each request holds the arguments of `DeviceWorker.predict`."""
+        rows = sum(len(scoring.rows) for scoring, _, _ in requests)
+        return self._ask("predict", requests, self.hang_seconds * (1 + rows / _ROWS_PER_HANG_LIMIT))
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls `function(files, *arguments)` in a worker, where torch is already loaded."""
+        return self._ask("run", [(function, *arguments)], self.hang_seconds)[0]
+
+    def make_way(self, *, on_gpus: bool) -> None:
+        """Stops the idle workers that hold what preparation needs: cores, and GPUs only if it runs on those."""
+        for worker in list(self._workers):
+            if on_gpus or worker.kind.device != "cuda":
+                self.dismiss(worker)
 
     def dismiss(self, worker: Worker) -> None:
         if worker in self._workers:
@@ -162,6 +178,20 @@ class WorkerPool:
         self._note_capture_failures(patience=1)
         for worker in list(self._workers):
             self.dismiss(worker)
+
+    def _ask(self, method: str, requests: Sequence[tuple[Any, ...]], seconds: float) -> list[Any]:
+        """Deals the requests out. If a worker is lost, they are all asked again, of new workers."""
+        for _ in range(_PREDICTION_ATTEMPTS):
+            while not self.ready:
+                self.tend(len(requests))
+                time.sleep(_TICK_SECONDS)
+            methods = itertools.cycle(getattr(worker.actor, method) for worker in self.ready)
+            try:
+                return ray.get([next(methods).remote(*request) for request in requests], timeout=seconds)
+            except ray.exceptions.RayError as error:
+                cause = last_line(error)
+                self.close()
+        raise PlatformError(f"the model cannot be scored: {cause}")
 
     def _wanted_workers(self) -> list[Worker]:
         return [worker for worker in self.ready if worker.kind == self._capacity.kind][: self._capacity.workers]
