@@ -79,7 +79,7 @@ class Fits:
         if fit.config is not None:
             return TrialConfig.model_validate(fit.config)
         trial = self._trials[fit.trial]
-        return trial.config if self.data(fit).speakers == "training" else _without_validation(trial)
+        return trial.config if self.data(fit).speakers == "training" else without_validation(trial)
 
     def description(self, fit: Fit) -> ModelDescription:
         config, targets = self.config(fit), self.fold(fit).targets
@@ -199,7 +199,7 @@ class _ListedFits(FitSource):
         self._journal.doing(f"{self._doing}: {self._ended} of {self._total}")
 
 
-def _without_validation(trial: TrialRecord) -> TrialConfig:
+def without_validation(trial: TrialRecord) -> TrialConfig:
     """With no rows to choose an epoch on, a repeat trains as long as served the trial."""
     config = trial.config
     epochs = len(trial.curve) if config.training.schedule == "one_cycle" else (trial.best_epoch or 0) + 1

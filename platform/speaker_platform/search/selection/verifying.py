@@ -115,7 +115,7 @@ def _predict_singly(head: HeadFiles, folder: Path, files: list[Path], clips: lis
                 for file in files:
                     (folder / file).parent.mkdir(parents=True, exist_ok=True)
                     (folder / file).write_bytes(head.call(Path.read_bytes, original / file))
-            answers = list(_answers(Profiler(folder), head, clips))
+            answers = list(_answers(Profiler(folder, trust_code=True), head, clips))
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return {task: np.stack([answer[task] for answer in answers]) for task in answers[0]}
