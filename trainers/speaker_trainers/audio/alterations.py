@@ -26,3 +26,4 @@ def alter(samples: np.ndarray, rate: int, alteration: Alteration) -> np.ndarray:
         case "noise":
             random = np.random.default_rng(xxhash.xxh3_64_intdigest(samples.tobytes()))
             return samples + random.standard_normal(len(samples), np.float32) * samples.std() * 10 ** (-amount / 20)
+    raise ValueError(f"{alteration.kind} is a view, which is made of the whole clip by make_view")

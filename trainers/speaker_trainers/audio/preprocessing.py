@@ -1,22 +1,44 @@
 """From decoded audio to the samples that features are made from, a piece at a time."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
 from speaker_trainers.audio.alterations import alter
 from speaker_trainers.audio.decoding import Audio
-from speaker_trainers.audio.pieces import collect, in_pieces, resample
+from speaker_trainers.audio.pieces import collect, in_pieces, release, resample
+from speaker_trainers.audio.speech import Speech
+from speaker_trainers.audio.views import make_view
 from speaker_trainers.config import Alteration, AudioConfig
 
 _LOW_PASS_ORDER = 10
+# The deviation that `normalize_level` gives: -26 dB of full scale, the usual level of recorded speech.
+_LEVEL = 0.05
+# A quiet recording's rounding errors grow with it, and log spectra show them wherever there is no other sound. Noise
+# this far below the speech covers them, and digital silence and the empty band of a telephone recording too.
+_FLOOR_DB = -40
+_FLOOR_SAMPLES = 1 << 18
 
 
 def preprocess(audio: Audio, config: AudioConfig, alteration: Alteration | None = None) -> np.ndarray:
+    """The clip, or a view or altered copy of it, through the front end. Training and prediction both call this."""
     rate = config.sample_rate
-    samples = resample(audio.samples, audio.rate, rate)
+    if alteration and alteration.is_view:
+        # A view is treated as a recording of its own, so it meets the speech detector as a real one would.
+        audio, alteration = make_view(audio, _speech_or_all(audio), alteration.kind, rate), None
+    samples = audio.samples
+    if config.speech_only:
+        samples = collect(_within(audio, _speech_or_all(audio)))
+    if config.normalize_level:
+        # Before resampling, which would make a click of an offset at each end.
+        mean, deviation = _mean_and_deviation(samples)
+        samples = collect((piece - mean) * (_LEVEL / (deviation or 1.0)) for piece in in_pieces(samples))
+    samples = resample(samples, audio.rate, rate)
     if alteration:
         samples = collect(alter(piece, rate, alteration) for piece in in_pieces(samples))
+    if config.normalize_level:
+        samples = collect(piece + np.resize(_noise_floor(), len(piece)) for piece in in_pieces(samples))
     if config.silence_threshold:
         mean, deviation = _mean_and_deviation(samples)
         least = config.silence_threshold * deviation
@@ -31,6 +53,24 @@ def preprocess(audio: Audio, config: AudioConfig, alteration: Alteration | None 
     if samples.dtype != np.float32:
         samples = collect(piece.astype(np.float32) for piece in in_pieces(samples))
     return samples
+
+
+def _speech_or_all(audio: Audio) -> Speech:
+    """A corpus vouches for its clips, and prediction has refused one without speech before it gets here."""
+    return audio.speech if audio.speech.seconds else Speech.throughout(audio.seconds)
+
+
+def _within(audio: Audio, speech: Speech) -> Iterator[np.ndarray]:
+    for start, end in speech.stretches.tolist():
+        yield from in_pieces(audio.samples[round(start * audio.rate) : round(end * audio.rate)])
+        release(audio.samples)
+
+
+@cache
+def _noise_floor() -> np.ndarray:
+    """Always the same. NumPy promises that of its legacy generator alone, and stored models rely on it."""
+    noise = np.random.RandomState(0).standard_normal(_FLOOR_SAMPLES)
+    return (noise * _LEVEL * 10 ** (_FLOOR_DB / 20)).astype(np.float32)
 
 
 def _emphasized(samples: np.ndarray, amount: float) -> Iterator[np.ndarray]:

@@ -45,6 +45,11 @@ class Speech:
     # The highest probability of speech in any frame.
     peak: float
 
+    @classmethod
+    def throughout(cls, seconds: float) -> "Speech":
+        """All of a recording, taken for speech on other grounds than the detector's."""
+        return cls(np.array([[0.0, seconds]]), 1.0)
+
     @property
     def seconds(self) -> float:
         """0 where there is no speech."""
