@@ -91,7 +91,7 @@ def test_a_speaker_gets_the_mean_of_their_usable_clips(model, clips, platform):
 def test_a_tables_segments_are_honoured(model, clips, platform):
     path = clips["path"].iloc[0]
     rows = model.predict(platform.write("list.csv", f"file,start,end\n{path},0.5,1.25\n{path},2,1\n{path},0,99\n"))
-    (expected,) = model.profiler.read(model.profiler.outputs([decode(Path(path), start=0.5, end=1.25)]))
+    (expected,) = model.profiler.ensemble.read(model.profiler.outputs([decode(Path(path), start=0.5, end=1.25)]))
     assert rows["age"][0] == pytest.approx(expected["age"], abs=1e-3)
     assert [error.split()[0] for error in rows["error"][1:]] == ["impossible", "truncated"]
 
@@ -168,7 +168,7 @@ def test_two_minutes_are_read_whole_and_more_in_windows_without_the_silence(mode
     for name, samples in parts.items():
         _write(tmp_path / f"{name}.wav", samples)
     rows = model.predict([tmp_path / f"{name}.wav" for name in parts])
-    (whole,) = model.profiler.read(model.profiler.outputs([decode(tmp_path / "first.wav")]))
+    (whole,) = model.profiler.ensemble.read(model.profiler.outputs([decode(tmp_path / "first.wav")]))
     assert rows["age"][0] == pytest.approx(whole["age"], abs=1e-3)
     assert rows["age"][2] == pytest.approx((2 * rows["age"][0] + rows["age"][1]) / 3, abs=1e-3)
     assert rows["seconds"].tolist() == [120, 60, 180]

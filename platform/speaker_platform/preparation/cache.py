@@ -18,16 +18,22 @@ from speaker_trainers.features.origin import FeatureOrigin
 _SMALLEST_BATCH, _LARGEST_BATCH = 16, 512
 _BATCHES_WANTED = 24
 _BATCHES_TO_GROW = 12
+_INDEX_COLUMNS = ["shard", "offset", "length", "width"]
 
 
 class ClipCache:
-    """The cache as one corpus sees it: what it lacks, and once that is made, each clip's check and features."""
+    """The cache as one corpus sees it: what it lacks, and once that is made, each clip's check and features.
+
+    Views and altered copies serve training, so none are made of clips whose `split` is test. Their rows are empty.
+    """
 
     def __init__(
         self, clips: pd.DataFrame, extractions: Sequence[Extraction], home: Home, origin: FeatureOrigin
     ) -> None:
         self._settings = EncoderSettings(precision=origin.precision, fingerprints=origin.encoders)
         self._clips = clips[["path", "start", "end", "channel"]].join(identify(clips, home))
+        trained_on = clips["split"] != "test" if "split" in clips else slice(None)
+        self._keys_to_alter = self._clips["key"][trained_on]
         self._checks = Table.of_checks(home)
         self._features = {extraction: Table.of_features(home, extraction, origin) for extraction in extractions}
         self._found: dict[Extraction, pd.DataFrame] = {}
@@ -38,7 +44,9 @@ class ClipCache:
         checked = keys.isin(checks.index).to_numpy()
         unusable = keys.isin(checks.index[checks["problem"] != ""] if len(checks) else []).to_numpy()
         self._found = {extraction: table.find(keys) for extraction, table in self._features.items()}
-        lacks = {extraction: ~keys.isin(rows.index).to_numpy() & ~unusable for extraction, rows in self._found.items()}
+        lacks = {
+            extraction: self._lacking(extraction, keys, rows) & ~unusable for extraction, rows in self._found.items()
+        }
 
         todo = np.flatnonzero(np.any([~checked, *lacks.values()], axis=0))
         size = int(np.clip(len(todo) / _BATCHES_WANTED, _SMALLEST_BATCH, _LARGEST_BATCH))
@@ -61,7 +69,7 @@ class ClipCache:
         found = self._checks.find(clips["key"]).reindex(clips["key"], columns=["sound", "seconds", "problem"])
         checks = found.reset_index().set_axis(clips.index)
         checks["problem"] = checks["problem"].astype(object).where(clips["problem"] == "", clips["problem"])
-        self._refuse_gaps(self._checks, checks["problem"])
+        self._refuse_gaps(self._checks, checks["problem"].isna())
         return checks.fillna({"sound": "", "seconds": 0.0}).astype({"problem": str})
 
     def features(self, keys: pd.Series) -> dict[Extraction, FeatureIndex]:
@@ -69,14 +77,17 @@ class ClipCache:
         indexes = {}
         for extraction, table in self._features.items():
             rows = self._found[extraction]
-            if not keys.isin(rows.index).all():
+            if self._lacking(extraction, keys, rows).any():
                 rows = table.find(keys)
-            rows = rows.reindex(keys, columns=["shard", "offset", "length", "width"])
-            self._refuse_gaps(table, rows["shard"])
-            indexes[extraction] = FeatureIndex.of(table, rows)
+            self._refuse_gaps(table, self._lacking(extraction, keys, rows))
+            indexes[extraction] = FeatureIndex.of(table, rows.reindex(keys, columns=_INDEX_COLUMNS))
         return indexes
 
+    def _lacking(self, extraction: Extraction, keys: pd.Series, found: pd.DataFrame) -> np.ndarray:
+        is_absent = ~keys.isin(found.index).to_numpy()
+        return is_absent & keys.isin(self._keys_to_alter).to_numpy() if extraction.alteration else is_absent
+
     @staticmethod
-    def _refuse_gaps(table: Table, column: pd.Series) -> None:
-        if column.isna().any():
+    def _refuse_gaps(table: Table, is_missing: np.ndarray | pd.Series) -> None:
+        if is_missing.any():
             raise PlatformError(f"files in {table.folder} vanished during preparation; run the command again")

@@ -128,9 +128,11 @@ class FeatureIndex:
 
     @classmethod
     def of(cls, table: Table, rows: pd.DataFrame) -> "FeatureIndex":
+        """A row that is in no shard has no frames."""
         shard, names = pd.factorize(rows["shard"])
         paths = [table.folder / name for name in names]
-        return cls(paths, shard, rows["offset"].to_numpy(), rows["length"].to_numpy(), int(rows["width"].iloc[0]))
+        offset, length, width = (rows[name].fillna(0).to_numpy(np.int64) for name in ("offset", "length", "width"))
+        return cls(paths, shard.clip(min=0), offset, length, int(width.max()))
 
     def open(self, files: HeadFiles) -> Ragged:
         blocks = [FrameFile(files.fetched(path), self.width) for path in self.shards]

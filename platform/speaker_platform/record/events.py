@@ -174,6 +174,18 @@ class Member(BaseModel):
         return {**stored, "data": FitData.all_development() if is_refit else None, "repeat": int(repeat or 0)}
 
 
+class ConditionScores(BaseModel):
+    """A model's scores on its held-out speakers' clips as they were recorded, or on one view of each."""
+
+    condition: str
+    clips: int
+    # The median of the clips.
+    speech_seconds: float
+    metrics: dict[str, float]
+    # For each numeric task, the share of labels within the 90% interval.
+    coverage: dict[str, float]
+
+
 class Chosen(_Event):
     """A model, settled on held-out speakers before any look at test."""
 
@@ -191,6 +203,8 @@ class Chosen(_Event):
     # The same on the validation speakers alone, which every protocol holds out.
     validation: dict[str, float]
     calibration: dict[str, dict[str, Any]]
+    # Empty unless the model learned from views.
+    conditions: list[ConditionScores] = []
 
 
 class Tested(_Event):

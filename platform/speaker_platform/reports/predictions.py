@@ -20,15 +20,19 @@ def prediction_table(
     outputs: Mapping[str, np.ndarray],
     targets: Mapping[str, Target],
     calibration: Mapping[str, Calibration] | None = None,
+    seconds: np.ndarray | None = None,
 ) -> pd.DataFrame:
-    """Beside each clip's groups: `TASK_true`, `TASK_predicted`, and if calibrated its probability or interval."""
+    """Beside each clip's groups: `TASK_true`, `TASK_predicted`, and if calibrated its probability or interval.
+
+    Those depend on each row's `seconds` of speech, where they are given.
+    """
     table = corpus.clips.iloc[rows][["utterance", "speaker", *GROUPS]].reset_index(drop=True)
     for task, target in targets.items():
         table[f"{task}_true"] = corpus.labels[task].iloc[rows].reset_index(drop=True)
         table[f"{task}_predicted"] = target.decode(target.decide(outputs[task]))
         if calibration is None:
             continue
-        reading = interpret(target, calibration[task], outputs[task])
+        reading = interpret(target, calibration[task], outputs[task], seconds)
         if target.classes:
             table[f"{task}_probability"] = reading.detail.max(axis=1)
         else:

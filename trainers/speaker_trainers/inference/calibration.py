@@ -11,31 +11,80 @@ from speaker_trainers.tasks.targets import Target
 
 COVERAGE = 0.9
 # `temperature` for classes. For numbers, how far the interval reaches `below` and `above` the predictions in `at`.
+# With `by_length`, both grow for less speech than a usual clip has: see `_widening`.
 Calibration = Mapping[str, Any]
 _SPEAKERS_PER_BAND, _MOST_BANDS = 30, 5
 _TEMPERATURES = np.geomspace(0.02, 20, 70)
+_GROWTHS = np.concatenate([[0], np.geomspace(0.05, 50, 60)])
+_LEAST_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
 class Reading:
+    """What some clips' outputs say about one task."""
+
     labels: list[str] | list[float]
     # Per clip, each class's probability, or the low and high end of the interval.
     detail: np.ndarray
 
 
 def calibrate(target: Target, outputs: np.ndarray, truth: np.ndarray, speakers: np.ndarray) -> dict[str, Any]:
-    known = ~np.isnan(truth) & (truth < len(target.classes) if target.classes else True)
+    """From the outputs and encoded labels of whole clips of held-out speakers."""
+    known = _known(target, truth)
     outputs, truth, count = outputs[known].astype(float), truth[known], len(np.unique(speakers[known]))
     if target.classes:
-        # As if one more speaker had been a guess, so that a perfect score on a few does not become certainty.
-        doubt = 1 / (count + 1)
-
-        def loss(temperature: float) -> float:
-            logs = _log_probabilities(outputs, temperature)
-            return -(1 - doubt) * logs[np.arange(len(truth)), truth.astype(int)].mean() - doubt * logs.mean()
-
-        return {"temperature": float(min(_TEMPERATURES, key=loss)) if count else 1.0}
+        if not count:
+            return {"temperature": 1.0}
+        best = min(_TEMPERATURES, key=lambda each: _log_loss(_log_probabilities(outputs, each), truth, count))
+        return {"temperature": float(best)}
     return _reach(outputs[:, 0], truth - outputs[:, 0], count)
+
+
+def with_lengths(
+    target: Target,
+    calibration: Calibration,
+    outputs: np.ndarray,
+    truth: np.ndarray,
+    speakers: np.ndarray,
+    *,
+    seconds: np.ndarray,
+    usual_seconds: float,
+) -> dict[str, Any]:
+    """Adds how doubt grows below `usual_seconds` of speech, from held-out short views that last `seconds`.
+
+    Intervals grow just enough to cover those views as they cover whole clips. Probabilities soften as fits best.
+    """
+    known = _known(target, truth)
+    outputs, truth, seconds, count = outputs[known], truth[known], seconds[known], len(np.unique(speakers[known]))
+    if not count:
+        return dict(calibration)
+    candidates = [
+        {**calibration, "by_length": {"usual_seconds": usual_seconds, "growth": float(growth)}} for growth in _GROWTHS
+    ]
+    details = [interpret(target, each, outputs, seconds).detail for each in candidates]
+    if target.classes:
+        return candidates[int(np.argmin([_log_loss(_log_probabilities(each, 1), truth, count) for each in details]))]
+    # A view that is about as long as a usual clip can hardly be widened, so it must not decide the growth.
+    is_short = seconds <= min(np.median(seconds), usual_seconds / 2)
+    is_short = is_short if is_short.sum() >= _SPEAKERS_PER_BAND else seconds <= np.median(seconds)
+    covered = np.array([coverage(each[is_short], truth[is_short]) for each in details])
+    return candidates[int(np.argmax(covered >= min(COVERAGE * (1 + 1 / count), covered.max())))]
+
+
+def coverage(intervals: np.ndarray, truth: np.ndarray) -> float:
+    """The share of the known labels that lie within their [clips, 2] intervals."""
+    is_within = (intervals[:, 0] <= truth) & (truth <= intervals[:, 1])
+    return float(is_within.sum() / max(np.count_nonzero(~np.isnan(truth)), 1))
+
+
+def _known(target: Target, truth: np.ndarray) -> np.ndarray:
+    return ~np.isnan(truth) & (truth < len(target.classes) if target.classes else True)
+
+
+def _log_loss(logs: np.ndarray, truth: np.ndarray, speakers: int) -> float:
+    # As if one more speaker had been a guess, so that a perfect score on a few does not become certainty.
+    doubt = 1 / (speakers + 1)
+    return float(-(1 - doubt) * logs[np.arange(len(truth)), truth.astype(int)].mean() - doubt * logs.mean())
 
 
 def _reach(predicted: np.ndarray, misses: np.ndarray, speakers: int) -> dict[str, list[float]]:
@@ -53,14 +102,29 @@ def _reach(predicted: np.ndarray, misses: np.ndarray, speakers: int) -> dict[str
     return {"at": at.tolist(), "below": below.tolist(), "above": above.tolist()}
 
 
-def interpret(target: Target, calibration: Calibration, outputs: np.ndarray) -> Reading:
-    decided = target.decide(outputs)
+def interpret(
+    target: Target, calibration: Calibration, outputs: np.ndarray, seconds: np.ndarray | None = None
+) -> Reading:
+    """`seconds` is how much speech each row had. Without it, each counts as a usual clip."""
+    decided, widening = target.decide(outputs), _widening(calibration, seconds, len(outputs))
     if target.classes:
-        return Reading(target.decode(decided), np.exp(_log_probabilities(outputs, calibration["temperature"])))
-    below, above = (np.interp(decided, calibration["at"], calibration[side]) for side in ("below", "above"))
+        temperatures = calibration["temperature"] * widening[:, None]
+        return Reading(target.decode(decided), np.exp(_log_probabilities(outputs, temperatures)))
+    below, above = (np.interp(decided, calibration["at"], calibration[side]) * widening for side in ("below", "above"))
     low = (decided - below).clip(min=0 if target.lowest >= 0 else None)
     return Reading(target.decode(decided), np.stack([low, decided + above], axis=1))
 
 
-def _log_probabilities(probabilities: np.ndarray, temperature: float) -> np.ndarray:
+def _widening(calibration: Calibration, seconds: np.ndarray | None, rows: int) -> np.ndarray:
+    """An average over frames has a variance that falls as one over its length, and the errors inherit that term.
+
+    Never below 1: nothing was measured that would let a long recording be surer than a usual clip.
+    """
+    if seconds is None or "by_length" not in calibration:
+        return np.ones(rows)
+    usual, growth = calibration["by_length"]["usual_seconds"], calibration["by_length"]["growth"]
+    return np.sqrt(1 + growth * (1 / np.clip(seconds, min(_LEAST_SECONDS, usual), usual) - 1 / usual))
+
+
+def _log_probabilities(probabilities: np.ndarray, temperature: float | np.ndarray) -> np.ndarray:
     return scipy.special.log_softmax(np.log(probabilities.astype(float).clip(min=1e-12)) / temperature, axis=1)

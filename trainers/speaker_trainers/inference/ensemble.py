@@ -11,12 +11,17 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from speaker_trainers.audio.decoding import Audio
+from speaker_trainers.audio.speech import Speech
 from speaker_trainers.config.references import references_in
+from speaker_trainers.inference.calibration import interpret
 from speaker_trainers.inference.description import MODEL_FORMAT, ModelDescription, read_versioned
 from speaker_trainers.parts.files import PARTS_FOLDER, files_of
 from speaker_trainers.tasks.targets import Target
 
 ENSEMBLE_FILE = "ensemble.json"
+# The detector was made for real voices. It is unsure of many generated ones, but far surer that noise is no voice.
+_LEAST_PEAK_OF_SYNTHETIC_VOICE = 0.2
 
 # Per task, [clips, outputs]: class probabilities, or one column in the label's units.
 Outputs = dict[str, np.ndarray]
@@ -26,6 +31,8 @@ UNFAMILIARITY = "_unfamiliarity"
 
 
 class Ensemble(BaseModel):
+    """What `ensemble.json` holds: the tasks, each member's share in them, and how to read their outputs."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format: int = MODEL_FORMAT
@@ -34,6 +41,35 @@ class Ensemble(BaseModel):
     calibration: dict[str, dict[str, Any]]
     # Whether it was trained on generated voices, and so says nothing about real ones.
     synthetic: bool
+    # False if the speech detector missed many of its training clips, and so cannot judge what the model is given.
+    needs_speech: bool = True
+
+    def speech_in(self, audio: Audio) -> Speech:
+        """What this model takes for speech in a recording. Where that lasts 0 seconds, it must not answer."""
+        speech = audio.speech
+        may_be_synthetic_voice = self.synthetic and speech.peak >= _LEAST_PEAK_OF_SYNTHETIC_VOICE
+        if not speech.seconds and (may_be_synthetic_voice or not self.needs_speech):
+            return Speech.throughout(audio.seconds)
+        return speech
+
+    def read(
+        self, outputs: Outputs, speech_seconds: Sequence[float] | np.ndarray | None = None
+    ) -> list[dict[str, Any]]:
+        """Per row, each task's label, with `TASK_probabilities` by class or the 90% `TASK_interval`.
+
+        Both are less sure for a row with few `speech_seconds`. Without those, each row counts as a usual clip.
+        """
+        seconds = None if speech_seconds is None else np.asarray(speech_seconds, float)
+        profiles: list[dict[str, Any]] = [{} for _ in next(iter(outputs.values()))]
+        for task, target in self.targets.items():
+            reading = interpret(target, self.calibration[task], outputs[task], seconds)
+            for profile, label, detail in zip(profiles, reading.labels, reading.detail.tolist(), strict=True):
+                profile[task] = label
+                if target.classes:
+                    profile[f"{task}_probabilities"] = dict(zip(target.classes, detail, strict=True))
+                else:
+                    profile[f"{task}_interval"] = detail
+        return profiles
 
     @staticmethod
     def member_folder(folder: Path, number: int) -> Path:

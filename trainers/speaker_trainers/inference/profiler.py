@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.features.extraction import ClipFeatures
-from speaker_trainers.inference.calibration import interpret
 from speaker_trainers.inference.ensemble import Ensemble, Outputs
 from speaker_trainers.inference.model import SpeakerModel
 from speaker_trainers.inference.trained import Speakers, TrainedModel
@@ -35,16 +33,3 @@ class Profiler:
     def outputs_from(self, features: Sequence[ClipFeatures], speakers: Speakers = None) -> Outputs:
         with self.user_files.in_use():
             return self.model.trained(features, speakers)
-
-    def read(self, outputs: Outputs) -> list[dict[str, Any]]:
-        """Per row, each task's label, with `TASK_probabilities` by class or the 90% `TASK_interval`."""
-        profiles: list[dict[str, Any]] = [{} for _ in next(iter(outputs.values()))]
-        for task, target in self.ensemble.targets.items():
-            reading = interpret(target, self.ensemble.calibration[task], outputs[task])
-            for profile, label, detail in zip(profiles, reading.labels, reading.detail.tolist(), strict=True):
-                profile[task] = label
-                if target.classes:
-                    profile[f"{task}_probabilities"] = dict(zip(target.classes, detail, strict=True))
-                else:
-                    profile[f"{task}_interval"] = detail
-        return profiles

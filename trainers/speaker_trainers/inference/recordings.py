@@ -117,4 +117,6 @@ def predict_recordings(profiler: Profiler, recordings: Sequence[Recording]) -> l
 def mean_profile(profiler: Profiler, results: Sequence[RecordingResult]) -> dict[str, Any]:
     """Of usable recordings, each counting once."""
     tasks = profiler.ensemble.targets
-    return profiler.read({task: np.mean([each.outputs[task] for each in results], axis=0)[None] for task in tasks})[0]
+    return profiler.ensemble.read(
+        {task: np.mean([each.outputs[task] for each in results], axis=0)[None] for task in tasks}
+    )[0]
