@@ -5,14 +5,16 @@ from collections import OrderedDict
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
+from speaker_trainers.features.encoder_files import FAMILIES
 from speaker_trainers.features.pretrained import WeightsUnavailable, fetch
 from speaker_trainers.models.imagenet import LAYOUTS, build
 
-ENCODER_FAMILIES = ("whisper", "wav2vec2", "wavlm", "hubert")
+ENCODER_FAMILIES = tuple(FAMILIES)
 ENCODER_LAYERS, ENCODER_WIDTH = 3, 16
 _SCRATCH = tempfile.TemporaryDirectory()
 
@@ -46,6 +48,37 @@ def tiny_encoder(folder, family, *, seed=0):
         model = transformers.AutoModelForCTC.from_config(config)
     model.save_pretrained(folder)
     return model.eval()
+
+
+def tiny_onnx(path, shape=("batch", "frames", 80), *, name="feats", outputs=("embs",), pooled=True, seed=0):
+    """Saves a network that projects each frame and averages over time, and returns the projection.
+
+    The named axes of `shape` are free, and the last of them is time.
+    """
+    from onnx import TensorProto, helper, numpy_helper, save
+
+    time = max((axis for axis, size in enumerate(shape) if isinstance(size, str) and axis), default=1)
+    bins = 1 if len(shape) == 2 else shape[3 - time]
+    weights = np.random.default_rng(seed).normal(size=(bins, ENCODER_WIDTH)).astype(np.float32)
+    constants = [numpy_helper.from_array(weights, "weights")]
+    if len(shape) == 2:
+        constants.append(numpy_helper.from_array(np.array([2]), "last"))
+        frames = helper.make_node("Unsqueeze", [name, "last"], ["frames"])
+    else:
+        frames = helper.make_node("Transpose", [name], ["frames"], perm=[0, time, 3 - time])
+    nodes = [frames, helper.make_node("MatMul", ["frames", "weights"], ["x"]), helper.make_node("Relu", ["x"], ["y"])]
+    for output in outputs:
+        mean = helper.make_node("ReduceMean", ["y"], [output], axes=[1], keepdims=0)
+        nodes.append(mean if pooled else helper.make_node("Identity", ["y"], [output]))
+    graph = helper.make_graph(
+        nodes,
+        "tiny",
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)],
+        [helper.make_tensor_value_info(output, TensorProto.FLOAT, None) for output in outputs],
+        constants,
+    )
+    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=8), path)
+    return weights
 
 
 def published(name):
