@@ -14,8 +14,7 @@ from speaker_platform.home import Home
 from speaker_platform.machine import network_file_system, usable_cores, usable_memory
 from speaker_platform.spaces.checks import needed_weights
 from speaker_platform.spaces.library import load_space, read_space
-from speaker_platform.tracking.health import store_problem
-from speaker_platform.tracking.store import Store
+from speaker_platform.tracking.store import Store, store_problem
 from speaker_trainers.devices.checking import check_gpu, installed_gpus, visible_among
 from speaker_trainers.devices.verdict import Level, Verdict, cpu_precision
 from speaker_trainers.features.pretrained import is_cached

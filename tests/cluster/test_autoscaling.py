@@ -11,8 +11,7 @@ import pytest
 
 from commands import quiet_port
 from speaker_platform import autoscaling
-from speaker_platform.autoscaler_logs import AutoscalerLogs, SetupFailure
-from speaker_platform.autoscaler_reports import Report
+from speaker_platform.autoscaler_reports import AutoscalerLogs, Report, SetupFailure
 from speaker_platform.errors import PlatformError
 
 TESTS = Path(__file__).parents[1]

@@ -18,7 +18,7 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from speaker_platform.cluster import started
 from speaker_platform.cluster.aws import role
 from speaker_platform.cluster.aws.provider import Provider
-from speaker_platform.cluster.launched import head_environment
+from speaker_platform.cluster.layout import head_environment
 
 REGION, MY_ADDRESS = "us-west-2", "203.0.113.7/32"
 BUCKET = f"speaker-platform-123456789012-{REGION}"

@@ -12,13 +12,12 @@ import pytest
 import soundfile
 
 from speaker_platform.cli.main import COMMANDS, parse
-from speaker_platform.cli.placing import run_in_place
-from speaker_platform.cli.routes import ROUTES, OnHead
+from speaker_platform.cli.routes import ROUTES, OnHead, run_in_place
 from speaker_platform.cluster import users_store
 from speaker_platform.cluster.health import cluster_health
 from speaker_platform.cluster.layout import LAUNCHED_CONFIG, NODE_SCRIPT, SAVE_PROBLEM, UPLOADS
 from speaker_platform.cluster.started import Cluster
-from speaker_platform.corpora.audio_paths import MIRROR_MARKER
+from speaker_platform.corpora.folders import MIRROR_MARKER
 from speaker_platform.files import write_atomically
 
 SSH = """#!/bin/sh

@@ -5,7 +5,7 @@ import os
 import numpy as np
 
 from speaker_platform.corpora.folders import audio_files, describe_passed_over, find_audio
-from speaker_platform.corpora.readers.kaldi_pipes import resolve_entry
+from speaker_platform.corpora.readers.kaldi import resolve_entry
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.request import CorpusRequest
 from trainers.audio_files import by_ffmpeg, by_sndfile, compressed_call, sweep

@@ -14,9 +14,9 @@ import pytest
 from corpora import forms
 from corpora.forms import FORMS, described, write_json_lines
 from corpora.layouts import PEOPLE, write_audio, write_lines
-from speaker_platform.corpora.audio_paths import MIRROR_MARKER
+from speaker_platform.corpora.folders import MIRROR_MARKER
 from speaker_platform.corpora.listing import is_listing, read_listing
-from speaker_platform.corpora.needed_files import needed_files
+from speaker_platform.corpora.locations import needed_files
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.errors import PlatformError

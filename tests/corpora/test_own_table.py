@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speaker_platform.corpora.genders import parse_gender
-from speaker_platform.corpora.labels import parse_age, parse_height
+from speaker_platform.corpora.labels import parse_age, parse_gender, parse_height
 from speaker_platform.corpora.manifest import manifest, write_csv
 from speaker_platform.corpora.tables import read_table
 from speaker_platform.corpora.text import guard_formula, unguard_formula

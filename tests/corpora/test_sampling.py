@@ -1,6 +1,6 @@
 from speaker_platform.corpora.loading import load_corpus
 from speaker_platform.corpora.request import CorpusRequest
-from speaker_platform.corpora.sampling import sample_of
+from speaker_platform.corpora.selection import sample_of
 from speaker_platform.home import Home
 
 

@@ -14,9 +14,9 @@ from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 from speaker_platform.record.journal import holding
 from speaker_platform.tracking import deletion
-from speaker_platform.tracking.artifacts import folder_bytes
+from speaker_platform.tracking.database import local_path
+from speaker_platform.tracking.erasing import folder_bytes
 from speaker_platform.tracking.lookup import choice_digest
-from speaker_platform.tracking.relocation import local_path
 from speaker_platform.tracking.server import serving
 from speaker_platform.tracking.store import Store
 from stored.samples import VOICE, assert_predicts_as_stored, snapshot

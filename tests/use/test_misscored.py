@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from speaker_platform.tracking.database import local_path
 from speaker_platform.tracking.registry import register
-from speaker_platform.tracking.relocation import local_path
 from speaker_platform.tracking.runs import SearchRuns
 from speaker_platform.tracking.store import Store
 from stored.samples import VOICE, unpack

@@ -11,8 +11,7 @@ from mlflow import MlflowClient
 from commands import SMALL_DEMO, quiet_port
 from speaker_platform.errors import PlatformError
 from speaker_platform.tracking import mirror
-from speaker_platform.tracking.health import store_problem
-from speaker_platform.tracking.store import Store
+from speaker_platform.tracking.store import Store, store_problem
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from speaker_platform.cli.placing import add_place_arguments, run_in_place
+from speaker_platform.cli.routes import add_place_arguments, run_in_place
 from speaker_platform.errors import PlatformError
 from speaker_trainers.errors import UserPartError
 

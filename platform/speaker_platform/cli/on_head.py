@@ -13,8 +13,7 @@ from speaker_platform.cli.main import exit_status, parse
 from speaker_platform.cli.routes import ROUTES, OnHead
 from speaker_platform.cluster.health import warn_of_lasting_problems
 from speaker_platform.cluster.jobs import run_as_job
-from speaker_platform.cluster.launched import head_environment, launched_config
-from speaker_platform.cluster.layout import REQUESTS
+from speaker_platform.cluster.layout import REQUESTS, head_environment, launched_config
 from speaker_platform.home import Home
 
 # Long enough to fetch by hand what a job wrote after the laptop had gone.

@@ -10,9 +10,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.spaces.checks import needed_extractions
+    from speaker_platform.spaces.document import Problems
     from speaker_platform.spaces.library import built_in_spaces, load_space, read_space
     from speaker_platform.spaces.parsing import parse_space
-    from speaker_platform.spaces.problems import Problems
     from speaker_platform.spaces.user_files import find_user_files
 
     if arguments.space is None:

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from speaker_platform.cli.corpus_options import corpus_request, data_paths
 from speaker_platform.cli.routes import OnHead
-from speaker_platform.cluster import copying, ssh, users_store
+from speaker_platform.cluster import ssh, transfer, users_store
 from speaker_platform.cluster.layout import REQUESTS
 from speaker_platform.cluster.started import Cluster
 from speaker_platform.errors import PlatformError
@@ -57,7 +57,7 @@ def run_on_head(arguments: argparse.Namespace, argv: Sequence[str], route: OnHea
 
 
 def _bring_back(cluster: Cluster, source: str, target: Path) -> None:
-    names = copying.fetch(cluster, source, target)
+    names = transfer.fetch(cluster, source, target)
     ssh.run(cluster, ["rm", "-r", "--", source])
     for name in dict.fromkeys(name.partition("/")[0] for name in names):
         print(f"Brought back {target / name}", file=sys.stderr)

@@ -12,8 +12,7 @@ from pathlib import Path
 
 import filelock
 
-from speaker_platform.cluster.launched import launched_config
-from speaker_platform.cluster.layout import MLFLOW_PORT
+from speaker_platform.cluster.layout import MLFLOW_PORT, launched_config
 from speaker_platform.cluster.saving import SavedHome
 from speaker_platform.cluster.shelves import BucketShelf
 from speaker_platform.errors import PlatformError

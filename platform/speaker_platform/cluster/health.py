@@ -9,10 +9,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from speaker_platform.autoscaler_logs import NOT_TRIED_AGAIN, AutoscalerLogs
+from speaker_platform.autoscaler_reports import NOT_TRIED_AGAIN, AutoscalerLogs
 from speaker_platform.cluster import ssh, started
-from speaker_platform.cluster.launched import launched_config
-from speaker_platform.cluster.layout import DASHBOARD_PORT, MLFLOW_PORT, SAVE_PROBLEM
+from speaker_platform.cluster.layout import DASHBOARD_PORT, MLFLOW_PORT, SAVE_PROBLEM, launched_config
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 

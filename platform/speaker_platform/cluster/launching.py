@@ -13,8 +13,7 @@ from ray.autoscaler import tags as ray_tags
 from ray.autoscaler.node_provider import NodeProvider
 
 from speaker_platform.cluster import ray_commands, ssh, started
-from speaker_platform.cluster.checks import file_problems, unfilled_places
-from speaker_platform.cluster.hf_token import token_mount, token_problems
+from speaker_platform.cluster.cluster_file import file_problems, token_mount, token_problems, unfilled_places
 from speaker_platform.cluster.layout import NODE_SCRIPT
 from speaker_platform.errors import PlatformError
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from ray.autoscaler._private.local.config import prepare_local
 from ray.autoscaler._private.local.node_provider import LocalNodeProvider
 
-from speaker_platform.cluster.checks import unfilled_places
+from speaker_platform.cluster.cluster_file import unfilled_places
 from speaker_platform.cluster.launching import Config, Launching
 from speaker_platform.errors import PlatformError
 

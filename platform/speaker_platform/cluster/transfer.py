@@ -1,4 +1,7 @@
-"""Copies files between the laptop and the head, as tar streams over SSH. Run as a module, it is the head's end.
+"""Copies files between the laptop and the head, as tar streams over SSH.
+
+`differing`, `send` and `fetch` are the laptop's end. Run as a module, this file is the head's end. A folder on the
+head may be relative to the login's home.
 
 rsync would do this, but the one that macOS brings cannot be given a path safely. Here no path meets a shell.
 """
@@ -10,12 +13,52 @@ import sys
 import tarfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
+
+from speaker_platform.cluster import ssh
+from speaker_platform.cluster.started import Cluster
+from speaker_platform.errors import PlatformError
 
 # A file's size, and the second in which it was last changed. Files that agree in both count as equal.
 Stamp = list[int]
 _BUFFER_BYTES = 1 << 20
+
+
+def differing(cluster: Cluster, folder: str, files: Mapping[str, Path], mirrored: Iterable[str] = ()) -> list[str]:
+    """The names whose file the head's folder lacks, or has with another size or time.
+
+    In the `mirrored` folders below it, the head also removes every file that is not among `files`.
+    """
+    request = {"stamps": {name: stamp(path) for name, path in files.items()}, "mirrored": list(mirrored)}
+    answer = ssh.run(cluster, _head_end("compare", folder), given=json.dumps(request).encode())
+    return json.loads(answer.splitlines()[-1])
+
+
+def send(cluster: Cluster, folder: str, files: Mapping[str, Path]) -> None:
+    """`files` maps the name that each is to have below the head's folder to the file here."""
+    if files:
+        # If the head hangs up, its own complaint says why.
+        with ssh.connected(cluster, _head_end("receive", folder)) as (to_head, _), suppress(BrokenPipeError):
+            pack(files, to_head)
+
+
+def fetch(cluster: Cluster, folder: str, target: Path) -> list[str]:
+    """Copies all the files below the head's folder, and returns their names."""
+    damage = None
+    with ssh.connected(cluster, _head_end("send", folder)) as (_, from_head):
+        try:
+            names = unpack(from_head, target)
+        except tarfile.TarError as error:
+            damage = error
+    if damage:
+        raise PlatformError(f"cannot bring back {folder} from {cluster}: {damage}. Does its login print something?")
+    return names
+
+
+def _head_end(action: str, folder: str) -> list[str]:
+    return ssh.python_module(__name__, action, folder)
 
 
 def files_below(path: Path) -> Iterator[Path]:

@@ -7,13 +7,12 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from speaker_platform.cluster import copying, ssh
+from speaker_platform.cluster import ssh, transfer
 from speaker_platform.cluster.layout import UPLOADS
 from speaker_platform.cluster.started import Cluster
 from speaker_platform.cluster.transfer import files_below
-from speaker_platform.corpora.audio_paths import MIRROR_MARKER
-from speaker_platform.corpora.locations import last_given, remember
-from speaker_platform.corpora.needed_files import needed_files
+from speaker_platform.corpora.folders import MIRROR_MARKER
+from speaker_platform.corpora.locations import last_given, needed_files, remember
 from speaker_platform.corpora.readers import READERS
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.request import CorpusRequest
@@ -21,9 +20,9 @@ from speaker_platform.corpora.tables.files import resolved
 from speaker_platform.errors import PlatformError
 from speaker_platform.files import digest, write_atomically
 from speaker_platform.home import Home
+from speaker_platform.spaces.document import Problems
 from speaker_platform.spaces.library import read_space
 from speaker_platform.spaces.parsing import parse_space
-from speaker_platform.spaces.problems import Problems
 from speaker_platform.spaces.user_files import find_user_files, references, sent_with
 from speaker_trainers.parts.consent import note_as_own
 from speaker_trainers.parts.files import LIST_FILE
@@ -54,7 +53,7 @@ class Uploads:
             with tempfile.NamedTemporaryFile() as listing:
                 Path(listing.name).write_text(files.listing())
                 self._send({_name(folder / name): file for name, file in files.sources().items()}, path)
-                copying.send(self._cluster, UPLOADS, {_name(folder / LIST_FILE): Path(listing.name)})
+                transfer.send(self._cluster, UPLOADS, {_name(folder / LIST_FILE): Path(listing.name)})
         return self.file(path)
 
     def corpus(self, name: str, request: CorpusRequest, *, for_training: bool) -> str | None:
@@ -80,7 +79,7 @@ class Uploads:
             return str(path)
         path = resolved(path)
         self.tables.add(path)
-        if not copying.differing(self._cluster, "/", _named([path])):
+        if not transfer.differing(self._cluster, "/", _named([path])):
             return str(path)
         self._require_consent(f"The table of {name}'s speakers", path)
         return self.file(path)
@@ -92,14 +91,14 @@ class Uploads:
         speakers = source.request.speakers.get(name)
         tables = [table for table in tables if not speakers or table.resolve() != speakers.expanduser().resolve()]
         files = _named([source.root, *tables, *map(Path, audio)])
-        if not copying.differing(self._cluster, "/", files):
+        if not transfer.differing(self._cluster, "/", files):
             # At the same place, with the same sizes and times, as on a shared mount.
             return str(source.root)
         self._require_consent(name, source.root)
         print(f"Sending what the head lacks of {source.root}.", file=sys.stderr)
         self._send(files, source.root)
         # It has the readers look for the absolute paths of a table among the uploads.
-        copying.send(self._cluster, UPLOADS, {MIRROR_MARKER: Path(os.devnull)})
+        transfer.send(self._cluster, UPLOADS, {MIRROR_MARKER: Path(os.devnull)})
         if name == "kaldi" and audio:
             for table in tables:
                 self._repoint(table, os.path.commonpath([Path(file).parent for file in audio]))
@@ -124,8 +123,8 @@ class Uploads:
 
     def _send(self, files: dict[str, Path], root: Path) -> None:
         """What was removed from the root here is removed there, so that both hold the same corpus."""
-        lacking = copying.differing(self._cluster, UPLOADS, files, mirrored=[_name(root)] if root.is_dir() else [])
-        copying.send(self._cluster, UPLOADS, {name: files[name] for name in lacking})
+        lacking = transfer.differing(self._cluster, UPLOADS, files, mirrored=[_name(root)] if root.is_dir() else [])
+        transfer.send(self._cluster, UPLOADS, {name: files[name] for name in lacking})
 
     def _repoint(self, table: Path, audio_folder: str) -> None:
         """Absolute paths in a wav.scp, even within its shell commands, must name the head's copy of the audio."""
@@ -135,7 +134,7 @@ class Uploads:
         if count:
             with tempfile.NamedTemporaryFile() as copy:
                 Path(copy.name).write_bytes(text)
-                copying.send(self._cluster, UPLOADS, {_name(table): Path(copy.name)})
+                transfer.send(self._cluster, UPLOADS, {_name(table): Path(copy.name)})
 
     def _on_head(self, path: Path) -> str:
         return f"{self._cluster.head_home}/{UPLOADS}{path}"

@@ -1,4 +1,4 @@
-"""Finding a corpus's files, whatever their letter case and however an archive nested them."""
+"""Finding a corpus's files: in its folders, however an archive nested them, and from the paths that a table lists."""
 
 import os
 import re
@@ -23,6 +23,13 @@ AUDIO_ENDINGS = (
 )
 _STRAY = re.compile(r"\.|~\$|(__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information|lost\+found)$")
 _LABEL_FILE_DEPTH = 4
+
+# A folder with this file mirrors another machine's disk, as the uploads on a cluster's head do.
+MIRROR_MARKER = ".mirrors-another-machine"
+# SpeechBrain leaves the corpus's folder open, as {data_root} in JSON and $data_root in CSV.
+_PLACEHOLDER = r"^(\{\w+\}|\$\{?\w+\}?)/+"
+_UNTIDY = r"//|/\.\.?(?:/|$)|/$"
+_SAMPLE = 50
 
 
 def files_by_depth(root: Path) -> Iterator[list[str]]:
@@ -105,3 +112,42 @@ def find_audio(root: Path, pattern: str, example: str) -> pd.DataFrame:
     if not rows:
         raise PlatformError(f"{root}: no audio files laid out like {example}. Is the corpus unpacked there?")
     return pd.DataFrame(list(rows.values()))
+
+
+def absolute_paths(paths: pd.Series, listed_in: Path) -> pd.Series:
+    """Relative paths start from the list's folder, a folder above it or the working directory: where most are found."""
+    paths = paths.str.replace("\\", "/", regex=False).str.replace(_PLACEHOLDER, "", regex=True)
+    paths = paths.str.replace(r"^file://", "", regex=True)
+    above = list(listed_in.parents)
+    in_home = paths.str.startswith("~/")
+    absolute = paths.str.startswith("/")
+    relative = ~in_home & ~absolute & (paths != "")
+    resolved = [
+        _from_likeliest(paths[relative], [*above[:4], Path.cwd(), *above[4:]]),
+        _from_likeliest(paths[in_home].str.removeprefix("~/"), [Path.home(), *above]),
+        _in_mirror(paths[absolute], above),
+        paths[paths == ""],
+    ]
+    return pd.concat(resolved).reindex(paths.index)
+
+
+def _from_likeliest(paths: pd.Series, bases: Sequence[Path]) -> pd.Series:
+    # Sorted, so that the order of the rows does not decide.
+    sample = paths.sort_values()[:: len(paths) // _SAMPLE + 1].tolist()
+    base = max(bases, key=lambda base: sum(_exists(f"{base}/{path}") for path in sample))
+    joined = f"{str(base).rstrip('/')}/" + paths
+    untidy = joined.str.contains(_UNTIDY)
+    return joined.mask(untidy, joined[untidy].map(os.path.normpath))
+
+
+def _in_mirror(paths: pd.Series, above: Sequence[Path]) -> pd.Series:
+    """A file that was not sent may still be there, on storage that this machine mounts."""
+    mirror = next((folder for folder in above if _exists(f"{folder}/{MIRROR_MARKER}")), None)
+    if mirror is None or paths.empty:
+        return paths
+    mirrored = str(mirror) + paths.map(os.path.normpath)
+    return mirrored.where(mirrored.map(_exists), paths)
+
+
+def _exists(path: str) -> bool:
+    return "\0" not in path and os.access(path, os.F_OK)

@@ -1,16 +1,18 @@
-"""One vocabulary for the labels of every corpus. Each parser gives None for a value that is impossible."""
+"""One vocabulary for the labels of every corpus: ages, genders, accents, heights and splits.
+
+Each parser takes a cell's text, and returns None for a value that is impossible. Age groups are in `age_groups`.
+"""
 
 import math
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
 from speaker_platform.corpora.age_groups import OLDEST, age_group_span, parse_age_group
 from speaker_platform.corpora.corpus import places_of
-from speaker_platform.corpora.genders import parse_gender
-from speaker_platform.corpora.text import excerpt, fold, map_distinct, without_zero_decimals
+from speaker_platform.corpora.text import column_name, excerpt, fold, map_distinct, without_zero_decimals
 from speaker_platform.errors import PlatformError
 
 _NOT_GIVEN = {"", "na", "n/a", "#n/a", "nan", "null", "unknown", "-", "--", "\u2013", "\u2014", "?", "??", "???"}
@@ -28,6 +30,50 @@ _EXPECTED = {
     "gender": "female, male, child or another gender spelled out, or f beside m",
     "height_cm": f"centimetres, from {_HEIGHTS_CM[0]} to {_HEIGHTS_CM[1]}",
 }
+
+_ENGLISH_GENDERS = {
+    **dict.fromkeys(["female", "f", "w", "woman", "girl", "feminine", "female_feminine", "famale"], "female"),
+    **dict.fromkeys(["male", "m", "man", "boy", "masculine", "male_masculine"], "male"),
+    **dict.fromkeys(["child", "children", "kid"], "child"),
+    **dict.fromkeys(["non_binary", "nonbinary", "nb"], "non-binary"),
+    **{name: name for name in ["other", "intersex", "transgender", "diverse"]},
+}
+_GENDERS = {
+    **_ENGLISH_GENDERS,
+    **dict.fromkeys(["weiblich", "frau", "femme", "féminin", "femenino", "feminino", "mujer", "mulher"], "female"),
+    **dict.fromkeys(["männlich", "mann", "homme", "masculin", "masculino", "hombre", "homem", "varón"], "male"),
+    **dict.fromkeys(["女", "女性"], "female"),
+    **dict.fromkeys(["男", "男性"], "male"),
+}
+# Beside these, M is the Spanish mujer or the Portuguese mulher.
+_M_MAY_BE_FEMALE = {"h", "v", "hombre", "homem", "varón", "varon", "mujer", "mulher"}
+
+# One name for each accent of English, which Common Voice has renamed over time and other corpora spell their own way.
+_ACCENT_SPELLINGS = {
+    "united states": ["us", "usa", "american", "united states english"],
+    "england": ["english", "england english"],
+    "canada": ["canadian", "canadian english"],
+    "australia": ["australian", "australian english"],
+    "new zealand": ["newzealand", "new zealand english"],
+    "ireland": ["irish", "irish english"],
+    "northern ireland": ["northernirish", "northern irish"],
+    "scotland": ["scottish", "scottish english"],
+    "wales": ["welsh", "welsh english"],
+    "south asia": ["india", "indian", "india and south asia (india, pakistan, sri lanka)"],
+    "southern africa": [
+        "african",
+        "southafrican",
+        "south africa",
+        "southern african (south africa, zimbabwe, namibia)",
+    ],
+    "philippines": ["filipino"],
+    "singapore": ["singaporean english"],
+    "malaysia": ["malaysian english"],
+    "hong kong": ["hongkong", "hong kong english"],
+    "west indies": ["bermuda", "west indies and bermuda (bahamas, bermuda, jamaica, trinidad)"],
+    "south atlantic": ["southatlandtic", "south atlantic (falkland islands, saint helena)"],
+}
+_ACCENTS = {spelling: name for name, spellings in _ACCENT_SPELLINGS.items() for spelling in (name, *spellings)}
 
 
 def is_blank(text: str) -> bool:
@@ -57,6 +103,30 @@ def parse_height(text: str) -> float | None:
         return round(2.54 * (12 * int(imperial[1]) + int(imperial[2])), 2)
     height = parse_number(text.removesuffix("cm"))
     return height if height is not None and _HEIGHTS_CM[0] <= height <= _HEIGHTS_CM[1] else None
+
+
+def parse_gender(text: str) -> str | None:
+    return _GENDERS.get(column_name(text))
+
+
+def ambiguous_letters(values: Iterable[str], *, letters_are_defined: bool) -> set[str]:
+    """The letters of a column whose meaning its other values do not settle.
+
+    `letters_are_defined` is for formats, such as Kaldi's and TIMIT's, which say that their letters are m and f.
+    """
+    seen = set(map(column_name, values))
+    letters = set()
+    has_english_company = any(_ENGLISH_GENDERS.get(value) in ("female", "male") for value in seen - {"m"})
+    if seen & _M_MAY_BE_FEMALE or not (letters_are_defined or has_english_company):
+        letters.add("m")
+    # Beside N, for nő, F is the Hungarian férfi: a man.
+    if "n" in seen and not seen & {"m", "male", "female"}:
+        letters.add("f")
+    return letters & seen
+
+
+def english_accent(text: str) -> str | None:
+    return _ACCENTS.get(fold(text))
 
 
 def as_code(text: str) -> str:

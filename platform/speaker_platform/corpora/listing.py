@@ -8,8 +8,7 @@ from speaker_platform.corpora.corpus import PLACE, PROBLEM, UNWANTED, VALUE, wit
 from speaker_platform.corpora.folders import AUDIO_ENDINGS, files_by_depth
 from speaker_platform.corpora.readers.clip_tables.finding import candidates
 from speaker_platform.corpora.readers.clip_tables.reading import INNER_NAME, read_clips
-from speaker_platform.corpora.readers.kaldi import read_directory
-from speaker_platform.corpora.readers.kaldi_pipes import NEEDS_RUN_PIPES
+from speaker_platform.corpora.readers.kaldi import NEEDS_RUN_PIPES, read_directory
 from speaker_platform.corpora.readers.reader import Reading, Source
 from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.segments import parse_segments

@@ -7,9 +7,9 @@ import pandas as pd
 
 from speaker_platform.corpora.age_groups import HAS_ONLY_A_GROUP, parse_age_group
 from speaker_platform.corpora.corpus import COLUMNS, PLACE, Corpus, column_of
+from speaker_platform.corpora.labelling import parse_own_target
 from speaker_platform.corpora.labels import expectation
 from speaker_platform.corpora.locations import last_given, locate, remember
-from speaker_platform.corpora.own_targets import parse_own_target
 from speaker_platform.corpora.readers import READERS
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.request import CorpusRequest

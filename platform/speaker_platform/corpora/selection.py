@@ -1,16 +1,35 @@
-"""Filters and balancing. Each gives the reason for leaving a clip out, or an empty one."""
+"""Choosing among a corpus's clips: filters, balanced classes and samples.
+
+Every random choice depends on a seed and on names alone, never on file order, paths or library versions.
+"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
+import xxhash
 
 from speaker_platform.corpora.age_groups import DEFAULT_AGE_GROUP, age_spans, parse_age_group
-from speaker_platform.corpora.corpus import leave_out, reason_where
+from speaker_platform.corpora.corpus import Corpus, leave_out, reason_where
 from speaker_platform.corpora.request import CorpusRequest
-from speaker_platform.corpora.shuffling import lots, turns
 from speaker_platform.corpora.tasks import common_classes
 from speaker_platform.corpora.text import map_distinct, some
 from speaker_platform.errors import PlatformError
+
+_SHARES = {"train": 0.7, "validation": 0.1, "test": 0.2}
+
+
+def lots(names: pd.Series | pd.Index, seed: int) -> np.ndarray:
+    """A random number for each name; sorting by it shuffles."""
+    draws = (xxhash.xxh3_64_intdigest(name.lower().encode(), seed) for name in names.tolist())
+    return np.fromiter(draws, dtype=np.uint64, count=len(names))
+
+
+def turns(clips: pd.DataFrame, groups: list[str], seed: int) -> pd.Series:
+    """Each clip's place, from 0, in a shuffle of its group."""
+    shuffled = clips[groups].iloc[np.argsort(lots(clips["utterance"], seed), kind="stable")]
+    return shuffled.groupby(groups, sort=False).cumcount().reindex(clips.index)
 
 
 def filter_clips(clips: pd.DataFrame, request: CorpusRequest) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -65,3 +84,16 @@ def balance_classes(clips: pd.DataFrame, request: CorpusRequest) -> tuple[pd.Dat
         clips, thinned = leave_out(clips, reason_where(surplus, f"over --balance {column}={most}"))
         left_out.append(thinned)
     return clips, left_out
+
+
+def sample_of(corpus: Corpus, size: int) -> Corpus:
+    """Of clips with a label, every speaker's first is taken before anyone's second."""
+    seed, clips = corpus.request.split_seed, corpus.clips[corpus.labels.notna().any(axis=1)]
+    order = pd.DataFrame({"turn": turns(clips, ["split", "speaker"], seed), "lot": lots(clips["utterance"], seed)})
+    clips = clips.loc[order.sort_values(["turn", "lot"]).index]
+    kept = clips[clips.groupby("split").cumcount() < clips["split"].map(_SHARES) * size]
+    note = (
+        f"To fit its time, this search uses a sample of {len(kept):,} of the {len(corpus.clips):,} clips, in every "
+        "split. For all of them, run `platform prepare` first, or give a new search more --time."
+    )
+    return replace(corpus, clips=kept.sort_index().reset_index(drop=True), notes=(*corpus.notes, note))

@@ -17,7 +17,6 @@ from speaker_platform.gpus import own_gpu_verdict
 from speaker_platform.preparation.batches import Batch, Done
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.preparation.ray_data import as_row, cpu_tasks, dataset_of, item_of, without_renting_machines
-from speaker_platform.preparation.resources import Resources
 from speaker_trainers.features.pretrained import WeightsUnavailable
 from speaker_trainers.parts import UserPartError
 
@@ -72,20 +71,22 @@ class _Encode:
             return as_row(_Stopped.by(error))
 
 
-def run_batches(batches: Sequence[Batch], files: HeadFiles, resources: Resources) -> Generator[Done, None, None]:
+def run_batches(
+    batches: Sequence[Batch], files: HeadFiles, *, cpus: int | None, gpus: int, wait: MachineWait
+) -> Generator[Done, None, None]:
     """Yields each piece of the work as it is done."""
-    work, tasks = dataset_of(batches), cpu_tasks(resources.cpus)
-    if resources.gpus:
+    work, tasks = dataset_of(batches), cpu_tasks(cpus)
+    if gpus:
         # Actors that wait for a GPU are what makes an autoscaling cluster start one.
         actors = ray.data.ActorPoolStrategy(
-            size=min(resources.gpus, len(batches)), max_tasks_in_flight_per_actor=_PARCELS_PER_GPU
+            size=min(gpus, len(batches)), max_tasks_in_flight_per_actor=_PARCELS_PER_GPU
         )
         parcels = work.flat_map(_decode, fn_args=[files], compute=tasks, num_cpus=1)
         results = parcels.map(_Encode, fn_args=[files], compute=actors, num_cpus=0, num_gpus=1)
     else:
         results = work.map(_prepare, fn_args=[files], compute=tasks)
     try:
-        with without_renting_machines(), closing(_while_machines_can_come(results, resources.wait)) as arriving:
+        with without_renting_machines(), closing(_while_machines_can_come(results, wait)) as arriving:
             for result in arriving:
                 if isinstance(result, _Stopped):
                     raise PlatformError(f"preparation stopped: {result.reason}")

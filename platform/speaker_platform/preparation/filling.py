@@ -1,18 +1,29 @@
-"""Fills the cache, watching what the first batches say about the rest."""
+"""Fills the cache, and stops early if the first batches show that the rest will not fit the disk or the time."""
 
 import math
 import shutil
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 
+from speaker_platform.autoscaling import MachineWait
 from speaker_platform.errors import PlatformError
 from speaker_platform.preparation.batches import Batch
 from speaker_platform.preparation.head_files import HeadFiles
-from speaker_platform.preparation.resources import Resources
 
 # The first batches include start-up, and workers finish together, so speed is judged only after a while.
 _SECONDS_TO_JUDGE_SPEED = 15.0
+
+
+@dataclass(frozen=True)
+class Resources:
+    """At most `cpus` cores, or all that are up. With `gpus`, that many are asked for and run the encoders."""
+
+    cpus: int | None
+    gpus: int
+    # For the machines that the work needs, if none is up.
+    wait: MachineWait
 
 
 class TooSlow(Exception):
@@ -36,7 +47,8 @@ def fill(
     total, done, written = sum(batch.size for batch in batches), 0, 0
     started, first = time.monotonic(), None
     say(f"Preparing {total:,} clips" + (", with the encoders on GPUs" if resources.gpus else ""))
-    with closing(run_batches(batches, files, resources)) as results:
+    results = run_batches(batches, files, cpus=resources.cpus, gpus=resources.gpus, wait=resources.wait)
+    with closing(results):
         for clips, size in results:
             now, done, written = time.monotonic(), done + clips, written + size
             first = first or (now, done)

@@ -7,9 +7,9 @@ import pandas as pd
 
 from speaker_platform.record.naming import parameters
 from speaker_platform.record.state import SearchRecord, TrialRecord, ranked
+from speaker_platform.spaces.document import Problems
 from speaker_platform.spaces.parsing import parse_space
 from speaker_platform.spaces.plan import Table
-from speaker_platform.spaces.problems import Problems
 from speaker_trainers.tasks.objective import CLASSIFICATION_METRICS, REGRESSION_METRICS
 
 # In a table's `rows`: the names of the one_of branches that a trial took.

@@ -112,7 +112,7 @@ def _read_corpus(
     record: SearchRecord | None,
 ) -> "Corpus":
     from speaker_platform.corpora.loading import load_corpus
-    from speaker_platform.corpora.sampling import sample_of
+    from speaker_platform.corpora.selection import sample_of
     from speaker_platform.corpora.tasks import task_names
     from speaker_platform.search.stored_corpus import has_format_1_corpus, stored_corpus
 

@@ -8,8 +8,8 @@ from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.errors import PlatformError
 from speaker_platform.record.state import SearchRecord, TrialRecord
 from speaker_platform.search.request import SearchRequest
+from speaker_platform.spaces.document import Problems
 from speaker_platform.spaces.parsing import parse_space
-from speaker_platform.spaces.problems import Problems
 
 
 def repeat_request(record: SearchRecord, trial: TrialRecord, *, same_seed: bool) -> SearchRequest:

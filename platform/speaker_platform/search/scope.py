@@ -3,7 +3,7 @@
 import math
 
 from speaker_platform.corpora.corpus import Corpus
-from speaker_platform.corpora.sampling import sample_of
+from speaker_platform.corpora.selection import sample_of
 from speaker_platform.preparation.filling import TooSlow
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.planning import Plan

@@ -8,7 +8,7 @@ from speaker_platform.record.naming import parameter_names
 from speaker_platform.reports.recipe_tables import BRANCH
 from speaker_platform.spaces.checks import check_space
 from speaker_platform.spaces.distributions import Choice, Fixed
-from speaker_platform.spaces.problems import Problems, unknown
+from speaker_platform.spaces.document import Problems, unknown
 from speaker_platform.spaces.space import ALL_TASKS, EACH_TASK, ONLY_TASK, Field, Space
 from speaker_trainers.tasks.targets import loss_problem
 

@@ -18,7 +18,7 @@ from speaker_platform.spaces.distributions import (
     boundary_values,
     count_values,
 )
-from speaker_platform.spaces.problems import Problems
+from speaker_platform.spaces.document import Problems
 from speaker_platform.spaces.space import (
     OPTIONS,
     SECTIONS,

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.spaces.checks import check_space
-from speaker_platform.spaces.document import EXTENDS, read_document
+from speaker_platform.spaces.document import EXTENDS, Problems, read_document, unknown
 from speaker_platform.spaces.parsing import parse_space
-from speaker_platform.spaces.problems import Problems, unknown
 from speaker_platform.spaces.space import EACH_TASK, Space, flatten
 
 _FOLDER = Path(__file__).parents[1] / "search_spaces"

@@ -6,9 +6,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from speaker_platform.spaces.distributions import DISTRIBUTIONS, Choice, Fixed, Range
-from speaker_platform.spaces.document import EXTENDS, Block, line_of, read_document
+from speaker_platform.spaces.document import EXTENDS, Block, Problems, line_of, read_document, unknown
 from speaker_platform.spaces.plan import SearchPlan, Stage
-from speaker_platform.spaces.problems import Problems, unknown
 from speaker_platform.spaces.space import ONLY_TASK, OPTIONS, SECTIONS, Field, FieldPath, Fork, Scope, Space
 from speaker_trainers.config import TaskConfig
 

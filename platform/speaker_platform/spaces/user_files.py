@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from speaker_platform.spaces.distributions import Choice, Fixed
-from speaker_platform.spaces.problems import Problems
+from speaker_platform.spaces.document import Problems
 from speaker_platform.spaces.space import FieldPath, Space
 from speaker_trainers.config.references import file_of, is_onnx, references_in_field
 from speaker_trainers.parts import UserFiles, UserPartError

@@ -1,7 +1,11 @@
-"""The SQLite database of a home's own MLflow store: making it, migrating it, and reading it where it is read-only."""
+"""The SQLite database of a home's own MLflow store: making it, migrating it, and reading it where it is read-only.
+
+MLflow names artifacts by absolute path, so those paths are corrected when the home has been copied or moved.
+"""
 
 import atexit
 import functools
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -10,17 +14,33 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.scratch import scratch_folder
 from speaker_platform.tracking.pinning import PIN_TRIGGERS
-from speaker_platform.tracking.relocation import point_at_own_artifacts, stray_database
 
 DATABASE_FILE = "mlflow.db"
 _STAMP_FILE = "mlflow-version"
 # As long as MLflow itself waits for another writer.
 _BUSY_SECONDS = 20
+
+# Every column in which MLflow names a place for artifacts.
+_LOCATIONS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+# The default experiment and those of searches lie directly in the artifacts' folder. Others may lie anywhere.
+_OWN_EXPERIMENTS_ELSEWHERE = """
+    SELECT artifact_location FROM experiments
+    WHERE artifact_location LIKE 'file:///%/mlflow/artifacts/%' AND instr(artifact_location, :here) != 1
+    AND (experiment_id = 0 OR experiment_id IN (
+        SELECT experiment_id FROM runs JOIN tags USING (run_uuid) WHERE key = 'search_id'
+    ))
+"""
 
 
 def sqlite_uri(path: Path) -> str:
@@ -121,3 +141,39 @@ def _migrate(path: Path, backup: Path) -> None:
     if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
         cause = done.stderr.strip().rpartition("\n")[2]
         raise PlatformError(f"cannot bring {path} to this MLflow's schema: {cause}. A copy is {backup}.")
+
+
+def point_at_own_artifacts(database: sqlite3.Connection, artifacts: Path) -> None:
+    """Rewrites each path that leads into another home's artifacts. The caller commits."""
+    here = f"{artifacts.as_uri()}/"
+    found = database.execute(_OWN_EXPERIMENTS_ELSEWHERE, {"here": here}).fetchall()
+    for old in {location.rpartition("/")[0] + "/" for (location,) in found}:
+        if os.access(artifacts.parent, os.W_OK):
+            _bring_home(database, old, artifacts)
+        for table, column in _LOCATIONS:
+            database.execute(
+                f"UPDATE {table} SET {column} = :here || substr({column}, length(:old) + 1) "
+                f"WHERE instr({column}, :old) = 1",
+                {"here": here, "old": old},
+            )
+
+
+def stray_database(path: Path) -> Path | None:
+    """Where release 0.1.0 put the database that belongs at `path`: it took a `?` or `%20` there for part of a URL."""
+    stray = Path(unquote(str(path).partition("?")[0]))
+    return stray if stray != path and path.exists() and stray.is_file() else None
+
+
+def local_path(uri: str) -> Path | None:
+    """None unless the artifacts at `uri` are files of this machine."""
+    return Path(unquote(uri.removeprefix("file://"))) if uri.startswith("file:///") else None
+
+
+def _bring_home(database: sqlite3.Connection, old: str, artifacts: Path) -> None:
+    """Release 0.1.0 went on writing to the old place after a home was copied or moved. Those files are fetched."""
+    named = database.execute("SELECT artifact_uri FROM runs UNION ALL SELECT source FROM model_versions").fetchall()
+    for uri in (uri for (uri,) in named if uri and uri.startswith(old)):
+        source, own = local_path(uri), artifacts / unquote(uri.removeprefix(old))
+        if source and not own.exists() and os.access(source, os.R_OK):
+            draft = shutil.copytree(source, own.with_name(f".{own.name}.partial"), dirs_exist_ok=True)
+            draft.rename(own)

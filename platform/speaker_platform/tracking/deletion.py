@@ -11,11 +11,9 @@ from speaker_platform.record import events
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import Journal, holding
 from speaker_platform.scratch import scratch_folder
-from speaker_platform.tracking.artifacts import delete_artifacts
 from speaker_platform.tracking.claims import Claims
-from speaker_platform.tracking.deletion_plan import Deletion
-from speaker_platform.tracking.dependants import Version
-from speaker_platform.tracking.erasing import erase_runs
+from speaker_platform.tracking.deletion_plan import Deletion, Version
+from speaker_platform.tracking.erasing import delete_artifacts, erase_runs
 from speaker_platform.tracking.registry import registry_lock
 from speaker_platform.tracking.store import Store
 

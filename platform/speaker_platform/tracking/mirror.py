@@ -10,10 +10,9 @@ from speaker_platform.errors import PlatformError
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import JournalReader
 from speaker_platform.tracking.failures import advice, is_outage
-from speaker_platform.tracking.health import store_problem
 from speaker_platform.tracking.registry import claim_name
 from speaker_platform.tracking.runs import SearchRuns
-from speaker_platform.tracking.store import Store
+from speaker_platform.tracking.store import Store, store_problem
 
 _INTERVAL_SECONDS = 3.0
 # For an error that is no outage but may pass, as when two searches create one experiment.

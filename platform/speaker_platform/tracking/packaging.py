@@ -1,6 +1,9 @@
-"""An ensemble's folder as an MLflow model."""
+"""An ensemble's folder as an MLflow model, with a wheel of `speaker_trainers`, the code that reads it."""
 
+import base64
+import hashlib
 import io
+import zipfile
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,8 +14,8 @@ import soundfile
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
+import speaker_trainers
 from speaker_platform.tracking.card import CARD_FILE, CARD_TEXT_FILE, ModelCard
-from speaker_platform.tracking.wheel import build_trainers_wheel
 from speaker_trainers.inference.ensemble import Ensemble
 from speaker_trainers.inference.rows import column_types
 
@@ -50,3 +53,24 @@ def _synthetic_vowel() -> bytes:
     wave = sum(np.sin(2 * np.pi * 120 * harmonic * seconds) / harmonic for harmonic in range(1, 20))
     soundfile.write(buffer := io.BytesIO(), wave * 0.2, 8000, format="WAV")
     return buffer.getvalue()
+
+
+def build_trainers_wheel(folder: Path) -> Path:
+    source, name = Path(speaker_trainers.__file__).parent, f"speaker_trainers-{version('speaker-platform')}"
+    files = {path.relative_to(source.parent).as_posix(): path.read_bytes() for path in sorted(source.rglob("*.py"))}
+    metadata = {
+        "METADATA": f"Metadata-Version: 2.1\nName: speaker-trainers\nVersion: {version('speaker-platform')}\n",
+        "WHEEL": "Wheel-Version: 1.0\nGenerator: speaker-platform\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    files |= {f"{name}.dist-info/{file}": text.encode() for file, text in metadata.items()}
+    listed = [f"{path},sha256={_checksum(content)},{len(content)}\n" for path, content in files.items()]
+    files[f"{name}.dist-info/RECORD"] = "".join([*listed, f"{name}.dist-info/RECORD,,\n"]).encode()
+    folder.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path := folder / f"{name}-py3-none-any.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
+        for file, content in files.items():
+            wheel.writestr(file, content)
+    return path
+
+
+def _checksum(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()

@@ -18,9 +18,8 @@ from speaker_trainers.audio.faults import NoSound, UnusableAudio
 from speaker_trainers.audio.headers import read_first_bytes, settle_size
 from speaker_trainers.audio.pieces import collect, in_pieces
 from speaker_trainers.audio.sndfile import open_with_sndfile
-from speaker_trainers.audio.source import SourceFile, open_source
+from speaker_trainers.audio.source import SourceFile, Track, open_source
 from speaker_trainers.audio.speech import Speech, find_speech
-from speaker_trainers.audio.track import Track
 
 LOWEST_RATE, HIGHEST_RATE = 4_000, 384_000
 MOST_CHANNELS = 64

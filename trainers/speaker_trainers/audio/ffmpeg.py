@@ -10,8 +10,7 @@ import soxr
 
 from speaker_trainers.audio.faults import UnusableAudio, blame_content
 from speaker_trainers.audio.headers import mp3_states_length
-from speaker_trainers.audio.source import SourceFile
-from speaker_trainers.audio.track import SECONDS_READ_THROUGH, block_frames
+from speaker_trainers.audio.source import SECONDS_READ_THROUGH, SourceFile, block_frames
 
 # Only formats that hold their own sound. With no protocol allowed either, none can open another file or a URL.
 _FORMATS = (

@@ -8,8 +8,7 @@ import soundfile
 
 from speaker_trainers.audio.faults import UnusableAudio, blame_content
 from speaker_trainers.audio.headers import holds_mp3, is_chained_ogg, is_cut_short
-from speaker_trainers.audio.source import SourceFile
-from speaker_trainers.audio.track import SECONDS_READ_THROUGH, block_frames
+from speaker_trainers.audio.source import SECONDS_READ_THROUGH, SourceFile, block_frames
 
 # It is not offered every file, because its MP3 decoder writes to the terminal and guesses lengths.
 _MAGIC = (b"RIFF", b"RIFX", b"RF64", b"NIST", b"fLaC", b"OggS", b"FORM")

@@ -1,4 +1,4 @@
-"""The bytes of one recording, as the decoding libraries read them."""
+"""What the two decoding libraries have in common: the bytes of a recording go in, and a `Track` comes out."""
 
 import errno
 import io
@@ -6,8 +6,16 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Protocol
+
+import numpy as np
 
 _MOST_BYTES_READ = 1 << 20
+
+# A segment that starts earlier than this is cheap to reach by decoding all that precedes it.
+SECONDS_READ_THROUGH = 60.0
+_BLOCK_SECONDS = 10
+_MOST_BLOCK_SAMPLES = 1 << 22
 
 
 class SourceFile:
@@ -81,3 +89,21 @@ def open_source(source: Path | bytes) -> Iterator[SourceFile]:
         finally:
             if file.failure:
                 raise file.failure from None
+
+
+class Track(Protocol):
+    """The sound in an open file."""
+
+    rate: int
+    channels: int
+    # The length that the file states, if it states one.
+    seconds: float | None
+
+    def blocks(self, start: float, end: float | None) -> Iterator[np.ndarray]:
+        """Consecutive float32 [frames, channels] arrays. Raises UnusableAudio, perhaps after some."""
+
+    def close(self) -> None: ...
+
+
+def block_frames(rate: int, channels: int) -> int:
+    return min(_BLOCK_SECONDS * rate, _MOST_BLOCK_SAMPLES // channels)

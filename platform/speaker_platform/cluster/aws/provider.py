@@ -13,16 +13,17 @@ from ray.autoscaler._private.aws.config import SECURITY_GROUP_TEMPLATE, bootstra
 from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
 from ray.autoscaler.node_launch_exception import NodeLaunchException
 
-from speaker_platform.cluster.aws import account, ownership
-from speaker_platform.cluster.aws.bucket import ensure_bucket
-from speaker_platform.cluster.aws.firewall import limit_ssh
-from speaker_platform.cluster.aws.policy import head_policy
-from speaker_platform.cluster.aws.quotas import quota_problems
-from speaker_platform.cluster.aws.role import ensure_profile, grant
+from speaker_platform.cluster.aws import account
+from speaker_platform.cluster.aws.account import quota_problems
+from speaker_platform.cluster.aws.role import ensure_profile, grant, head_policy
 from speaker_platform.cluster.launching import DISCARD_UNSAVED, Config, Launching, refuse
 from speaker_platform.errors import PlatformError
 
 _warn = partial(click.echo, err=True)
+
+_BLOCKS = ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets")
+
+_SSH = {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22}
 
 
 class Provider(Launching, AWSNodeProvider):
@@ -42,8 +43,8 @@ class Provider(Launching, AWSNodeProvider):
         try:
             session = _session(config)
             ec2 = session.client("ec2")
-            if head := ownership.running_head(config, ec2):
-                ownership.key_of(head, config, ec2)
+            if head := account.running_head(config, ec2):
+                account.key_of(head, config, ec2)
             return list(account.node_problems(config, ec2)) or list(quota_problems(config, session, _warn))
         except PlatformError as error:
             return [str(error)]
@@ -62,10 +63,10 @@ class Provider(Launching, AWSNodeProvider):
         try:
             session = _session(config)
             ec2 = session.client("ec2")
-            if (head := ownership.running_head(config, ec2)) is None:
+            if (head := account.running_head(config, ec2)) is None:
                 return config
             try:
-                config["auth"]["ssh_private_key"] = ownership.key_of(head, config, ec2)
+                config["auth"]["ssh_private_key"] = account.key_of(head, config, ec2)
             except PlatformError as error:
                 if os.environ.get(DISCARD_UNSAVED) == "1":
                     return config
@@ -81,7 +82,7 @@ class Provider(Launching, AWSNodeProvider):
     def create_node(self, node_config: Config, tags: dict[str, str], count: int) -> Any:
         starter = _session({"provider": self.provider_config}).client("sts").get_caller_identity()["Arn"]
         try:
-            return super().create_node(node_config, {**tags, ownership.OWNER_TAG: starter}, count)
+            return super().create_node(node_config, {**tags, account.OWNER_TAG: starter}, count)
         except NodeLaunchException as error:
             raise click.ClickException(f"EC2 did not start the head: {error.category}: {error.description}") from None
 
@@ -101,7 +102,7 @@ def _with_resources(config: Config, session: Any) -> Config:
     provider.setdefault("bucket", f"speaker-platform-{identity['Account']}-{provider['region']}")
     # Ray copies the key to the head, so it should open no other cluster.
     provider.setdefault("key_pair", {"key_name": name})
-    ensure_bucket(session.client("s3"), provider["bucket"], identity["Account"])
+    _ensure_bucket(session.client("s3"), provider["bucket"], identity["Account"])
 
     head, iam = config["available_node_types"][config["head_node_type"]]["node_config"], session.client("iam")
     # A role that the file names is the user's, and is left as it is.
@@ -117,7 +118,7 @@ def _with_resources(config: Config, session: Any) -> Config:
     _limit_ssh(config, session, [group for node in nodes for group in node["SecurityGroupIds"]])
     ec2, key = session.client("ec2"), Path(config["auth"]["ssh_private_key"]).expanduser()
     problems = list(account.launch_problems(config, ec2))
-    if any(ownership.is_another_key(key, pair, ec2) for pair in {node.get("KeyName") for node in nodes}):
+    if any(account.is_another_key(key, pair, ec2) for pair in {node.get("KeyName") for node in nodes}):
         problems.append(f"{key} is not the key that EC2 has under its name in {provider['region']}; move the file away")
     refuse(problems)
     if role_is_ours:
@@ -131,4 +132,31 @@ def _limit_ssh(config: Config, session: Any, group_ids: list[str]) -> None:
     ours = provider.get("security_group", {}).get("GroupName", SECURITY_GROUP_TEMPLATE.format(config["cluster_name"]))
     for group in map(session.resource("ec2").SecurityGroup, set(group_ids)):
         if group.group_name == ours:
-            limit_ssh(group, str(ipaddress.IPv4Network(provider["ssh_from"])))
+            _allow_ssh_only_from(group, str(ipaddress.IPv4Network(provider["ssh_from"])))
+
+
+def _ensure_bucket(s3: Any, name: str, owner: str) -> None:
+    try:
+        # The default name can be guessed, so a stranger could have made a bucket of that name.
+        s3.head_bucket(Bucket=name, ExpectedBucketOwner=owner)
+        return
+    except ClientError as error:
+        if error.response["Error"]["Code"] != "404":
+            raise PlatformError(
+                f"provider.bucket: {name} is not a usable bucket of account {owner}: {error}"
+            ) from error
+    region = s3.meta.region_name
+    # S3 refuses to be told its first region.
+    where = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
+    s3.create_bucket(Bucket=name, **where)
+    s3.put_public_access_block(Bucket=name, PublicAccessBlockConfiguration=dict.fromkeys(_BLOCKS, True))
+
+
+def _allow_ssh_only_from(group: Any, network: str) -> None:
+    """Ray opens SSH to everyone in the group that it makes, and its settings can only add to that."""
+    rules = [rule for rule in group.ip_permissions if _SSH.items() <= rule.items()]
+    allowed = {each["CidrIp"] for rule in rules for each in rule["IpRanges"]}
+    for other in allowed - {network}:
+        group.revoke_ingress(IpPermissions=[{**_SSH, "IpRanges": [{"CidrIp": other}]}])
+    if network not in allowed:
+        group.authorize_ingress(IpPermissions=[{**_SSH, "IpRanges": [{"CidrIp": network}]}])

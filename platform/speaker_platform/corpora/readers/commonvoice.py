@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from speaker_platform.corpora.accents import english_accent
 from speaker_platform.corpora.corpus import PLACE, UNWANTED, reason_where
 from speaker_platform.corpora.folders import find_file, find_files
-from speaker_platform.corpora.labels import parse_splits, split_in_name
+from speaker_platform.corpora.labels import english_accent, parse_splits, split_in_name
 from speaker_platform.corpora.readers.reader import Reader, Reading, Source, require_lone_speakers
 from speaker_platform.corpora.tables import read_table
 from speaker_platform.corpora.text import map_distinct, some

@@ -3,9 +3,9 @@
 The accent is the speaker's native language. No official split.
 """
 
-from speaker_platform.corpora.accents import english_accent
 from speaker_platform.corpora.corpus import PLACE, UNWANTED, reason_where
 from speaker_platform.corpora.folders import find_audio, require_file
+from speaker_platform.corpora.labels import english_accent
 from speaker_platform.corpora.readers.reader import BROAD_ACCENT, Reader, Reading, Source
 from speaker_platform.corpora.tables import read_table
 from speaker_platform.corpora.text import fold

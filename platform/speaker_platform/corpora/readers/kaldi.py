@@ -1,29 +1,55 @@
 """Kaldi data directories: wav.scp, utt2spk, optional segments, and labels per speaker or utterance.
 
 `--data` is one such directory, or the folder above several, whose names give the split.
+
+A piped entry of wav.scp is shell code from whoever made the corpus, so it runs only on request. Augmented copies, at
+another speed or with noise, are listed under speaker IDs of their own, and are given back to the original speaker.
 """
 
 import re
+import shlex
+import subprocess
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import xxhash
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from speaker_platform.corpora.audio_paths import absolute_paths
-from speaker_platform.corpora.corpus import PLACE, PROBLEM, VALUE, place_column, with_problem
-from speaker_platform.corpora.folders import find_file, find_files, require_file
+from speaker_platform.corpora.corpus import PLACE, PROBLEM, UNWANTED, VALUE, place_column, reason_where, with_problem
+from speaker_platform.corpora.folders import absolute_paths, find_file, find_files, require_file
 from speaker_platform.corpora.labels import split_in_name
-from speaker_platform.corpora.readers.kaldi_copies import ORIGINAL, join_copies
-from speaker_platform.corpora.readers.kaldi_pipes import resolve_entry
 from speaker_platform.corpora.readers.reader import Reader, Reading, Source, require_lone_speakers
+from speaker_platform.corpora.speakers import without_speed_mark
 from speaker_platform.corpora.tables import by_key, read_lines
 from speaker_platform.corpora.tables.files import require_real_file
 from speaker_platform.corpora.tables.table import with_places
-from speaker_platform.corpora.text import column_name, some
+from speaker_platform.corpora.text import column_name, counted, map_distinct, some
 from speaker_platform.errors import PlatformError
+from speaker_platform.files import write_atomically
+from speaker_trainers.audio.decoding import is_decodable
 
+# The utterance that a clip was made from, as utt2uniq gives it.
+ORIGINAL = "copy_of"
 _LABEL_NAMES = {"yage": "age", "sex": "gender", "height": "height_cm", "uniq": ORIGINAL}
 _NOT_LABELS = {"", "utt", "spk", "dur", "num_frames", "utterance", "speaker", "path", "split", "start", "end"}
 _CHANNELS = {"a": "0", "b": "1"}
+
+NEEDS_RUN_PIPES = "a piped command in wav.scp, which runs only with --run-pipes"
+_COMMAND_NOT_FOUND = 127
+_FILE = r"(?P<file>[\w./+@][\w./+@-]*)"
+# Commands that only change a file's format. The file is read directly instead, if it can be.
+_CONVERSIONS = [
+    re.compile(rf"(\S*/)?{command}\s*\|")
+    for command in [
+        rf"sph2pipe(\s+(-f\s+(wav|rif)|-p|-c\s+(?P<channel>[12])))*\s+{_FILE}",
+        rf"sox\s+(-t\s+\w+\s+)?{_FILE}(\s+(-[trbe]\s+[\w-]+|-c\s+1))*\s+-",
+        rf"flac(\s+-[cds]+|\s+--(decode|stdout|silent))+\s+{_FILE}",
+        rf"ffmpeg(\s+-(v|loglevel)\s+\w+)?\s+-i\s+{_FILE}(\s+-(f|ar|acodec)\s+\w+|\s+-ac\s+1)*\s+(-|pipe:1)",
+        rf"cat\s+{_FILE}",
+    ]
+]
 
 
 def read(source: Source) -> Reading:
@@ -34,7 +60,7 @@ def read(source: Source) -> Reading:
         notes.append(f"Not read, being neither train, dev nor test: {some(other.name for other in others)}.")
         directories = [directory for directory in directories if splits[directory]]
     parts = [_with_labels(directory, source).assign(split=splits[directory]) for directory in directories]
-    clips, remarks = join_copies(pd.concat(parts, ignore_index=True))
+    clips, remarks = _join_copies(pd.concat(parts, ignore_index=True))
     return Reading(clips, (*notes, *remarks), name=source.root.name)
 
 
@@ -131,3 +157,80 @@ READER = Reader(
     default_tasks=("age", "gender", "accent"),
     how_to_get="kaldi reads your own data directories, each with wav.scp, utt2spk and labels such as spk2gender",
 )
+
+
+def resolve_entry(entry: str, scp: Path, source: Source) -> tuple[str, str, str]:
+    """The audio's path, its channel, and why it cannot be used."""
+    if re.search(r"\.ark:\d+$", entry):
+        return entry, "", "audio inside a Kaldi archive (.ark) is not read; extract it with wav-copy"
+    if not entry.endswith("|"):
+        return entry.strip('"'), "", ""
+    for conversion in _CONVERSIONS:
+        if match := conversion.fullmatch(entry):
+            if source.request.run_pipes and (file := _needing_conversion(match["file"], scp)):
+                # The command runs in the working directory, which need not be where a relative path starts.
+                command = entry[: match.start("file")] + shlex.quote(file) + entry[match.end("file") :]
+                return _run(command.removesuffix("|"), scp, source)
+            channel = match.groupdict().get("channel")
+            return match["file"], str(int(channel) - 1) if channel else "", ""
+    if not source.request.run_pipes:
+        return str(scp), "", NEEDS_RUN_PIPES
+    return _run(entry.removesuffix("|"), scp, source)
+
+
+def _needing_conversion(listed: str, scp: Path) -> str | None:
+    """The file's absolute path, if it is there and in a format that is not read, such as LDC's compressed calls."""
+    file = Path(listed).absolute()
+    try:
+        # Kaldi's paths start from the working directory, and looking elsewhere takes long for each entry.
+        if not file.exists():
+            file = Path(absolute_paths(pd.Series([listed], dtype=str), scp)[0])
+        return str(file) if file.is_file() and not is_decodable(file) else None
+    except OSError:
+        return None  # Reported when the audio is checked.
+
+
+def _run(command: str, scp: Path, source: Source) -> tuple[str, str, str]:
+    """Runs every time: nothing tells which files a command reads, so no earlier output can be trusted."""
+    result = subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    if result.returncode == _COMMAND_NOT_FOUND:
+        return str(scp), "", "its command in wav.scp names a program that was not found; install it, or add it to PATH"
+    if result.returncode:
+        return str(scp), "", f"its command in wav.scp failed with status {result.returncode}"
+    output = source.home.corpora / "piped" / f"{xxhash.xxh3_128_hexdigest(result.stdout)}.wav"
+    if not output.exists():
+        write_atomically(output, result.stdout)
+    return str(output), "", ""
+
+
+def _join_copies(clips: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Every copy under its original's speaker, so that both lie on one side of the split; and notes."""
+    if ORIGINAL not in clips and not clips["utterance"].str.contains(r"sp\d\.\d").any():
+        return clips, []
+    unmarked = map_distinct(clips["utterance"], without_speed_mark)
+    originals = clips[ORIGINAL].mask(clips[ORIGINAL] == "").fillna(unmarked) if ORIGINAL in clips else unmarked
+    is_copy = originals != clips["utterance"]
+    if not is_copy.any():
+        return clips.drop(columns=ORIGINAL, errors="ignore"), []
+
+    speakers = clips["speaker"].fillna("")
+    named = speakers != ""
+    people = speakers.mask(named, _people(speakers[named], originals[named], is_copy[named]))
+    # Most copies are pipes that were not run. With the original in hand, nothing is wrong with the corpus.
+    is_sound = clips[PROBLEM] == ""
+    spare = is_copy & ~is_sound & originals.isin(clips["utterance"][is_sound & ~is_copy].unique())
+    reasons = reason_where(spare, "an altered copy of another clip; ").where(~spare, lambda text: text + clips[PROBLEM])
+    renamed = sorted(speakers[people != speakers].unique())
+    notes = [f"Altered copies count as their originals' speakers: {counted(len(renamed), 'ID')} ({some(renamed)})."]
+    return clips.assign(speaker=people, **{ORIGINAL: originals, UNWANTED: reasons}), notes if renamed else []
+
+
+def _people(speakers: pd.Series, originals: pd.Series, is_copy: pd.Series) -> pd.Series:
+    """Speakers who share an original are one person, who is called by the ID on an original if there is any."""
+    codes, names = pd.factorize(speakers)
+    first_with_original = pd.Series(codes, index=speakers.index).groupby(originals).transform("first")
+    links = coo_array((np.ones(len(codes)), (codes, first_with_original)), shape=(len(names), len(names)))
+    person = connected_components(links, directed=False)[1][codes]
+    ranked = pd.DataFrame({"person": person, "is_copy": is_copy, "name": map_distinct(speakers, without_speed_mark)})
+    called = ranked.drop_duplicates().sort_values(["is_copy", "name"]).groupby("person")["name"].first()
+    return called[person].set_axis(speakers.index)

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from speaker_platform.corpora.accents import english_accent
 from speaker_platform.corpora.corpus import PLACE, UNWANTED, reason_where
 from speaker_platform.corpora.folders import find_audio, require_file
+from speaker_platform.corpora.labels import english_accent
 from speaker_platform.corpora.readers.reader import Reader, Reading, Source
 from speaker_platform.corpora.readers.speaker_table import with_speaker_labels
 from speaker_platform.corpora.tables import read_table

@@ -1,17 +1,29 @@
-"""Choosing the kind of split, and saying what its scores mean."""
+"""Chooses and applies the kind of split, with a note on what its scores mean.
+
+The default is by speaker. The other two, by clip and within speakers, test on speakers who are heard in training.
+"""
 
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from speaker_platform.corpora.age_groups import DEFAULT_AGE_GROUP
 from speaker_platform.corpora.corpus import Corpus, leave_out, reason_where
-from speaker_platform.corpora.splits.by_speaker import on_both_sides, split_by_speaker
+from speaker_platform.corpora.selection import lots, turns
+from speaker_platform.corpora.splits.by_speaker import (
+    TEST_SHARE,
+    VALIDATION_SHARE,
+    on_both_sides,
+    split_by_speaker,
+    stratum_codes,
+)
 from speaker_platform.corpora.splits.joining import hold_out_equal_ids
-from speaker_platform.corpora.splits.seen_speakers import split_by_clip, split_within_speakers
 from speaker_platform.corpora.tasks import STANDARD_TASKS
 from speaker_platform.corpora.text import counted, some
 from speaker_platform.errors import PlatformError
+
+_IDENTIFICATION_VALIDATION_SHARE = 0.1
 
 
 def assign_splits(corpus: Corpus) -> Corpus:
@@ -77,3 +89,43 @@ def _by_speaker(corpus: Corpus) -> Corpus:
         )
         return _with_seen_speakers(corpus, corpus.clips["split"], cause)
     return corpus
+
+
+def split_within_speakers(clips: pd.DataFrame, seed: int) -> pd.Series:
+    """70/10/20 of each speaker's clips, or videos where there are any. Empty for a speaker with under three."""
+    supplied = clips["split"]
+    sides = supplied.groupby(clips["speaker"]).nunique()
+    if (supplied != "").all() and (sides == 3).all():
+        return supplied
+    # Clips of one video share a room and a microphone, which would give the speaker away.
+    units = pd.DataFrame({"speaker": clips["speaker"], "utterance": _value_or(clips, "video", _originals(clips))})
+    distinct = units.drop_duplicates()
+    turn = turns(distinct, ["speaker"], seed)
+    size = distinct.groupby("speaker")["speaker"].transform("size")
+    test = (TEST_SHARE * size).round().clip(lower=1)
+    validation = (_IDENTIFICATION_VALIDATION_SHARE * size).round().clip(lower=1)
+    splits = np.select([size < 3, turn < test, turn < test + validation], ["", "test", "validation"], "train")
+    return units.merge(distinct.assign(split=splits), how="left")["split"].set_axis(clips.index)
+
+
+def split_by_clip(clips: pd.DataFrame, labels: pd.DataFrame, seed: int) -> pd.Series:
+    """80/20 by clip: every fifth of the clips, sorted by their labels, is test. Validation comes from the 80."""
+    keys = stratum_codes(labels).assign(_lot=lots(clips["utterance"], seed))
+    rest = keys.sort_values(list(keys.columns)).index
+    splits = pd.Series("train", index=clips.index)
+    for split, share in [("test", TEST_SHARE), ("validation", VALIDATION_SHARE)]:
+        chosen = np.diff(np.floor(np.arange(len(rest) + 1) * share + 0.5)) > 0
+        splits.loc[rest[chosen]] = split
+        rest = rest[~chosen]
+    return splits.groupby(_originals(clips)).transform("first")
+
+
+def _originals(clips: pd.DataFrame) -> pd.Series:
+    """Each clip's name or, for an altered copy, its original's, so that the two stay on one side."""
+    return _value_or(clips, "copy_of", clips["utterance"])
+
+
+def _value_or(clips: pd.DataFrame, column: str, default: pd.Series) -> pd.Series:
+    if column not in clips:
+        return default
+    return clips[column].mask(clips[column].fillna("") == "", default)

@@ -13,7 +13,7 @@ from speaker_platform.autoscaling import MachineWait, most_gpus
 from speaker_platform.errors import PlatformError, last_line
 from speaker_platform.gpus import own_gpu_verdict
 from speaker_platform.preparation.batches import Batch
-from speaker_platform.preparation.resources import Resources
+from speaker_platform.preparation.filling import Resources
 from speaker_platform.record import events
 from speaker_platform.record.journal import Journal
 from speaker_platform.search.workers.capacity import Capacity, capacity

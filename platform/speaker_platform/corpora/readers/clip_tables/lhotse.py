@@ -8,7 +8,7 @@ from typing import Any
 from speaker_platform.corpora.corpus import PROBLEM, SEGMENT_COLUMNS, UNWANTED, VALUE
 from speaker_platform.corpora.labels import parse_number
 from speaker_platform.corpora.readers.clip_tables.columns import CLIP_ALIASES
-from speaker_platform.corpora.readers.kaldi_pipes import resolve_entry
+from speaker_platform.corpora.readers.kaldi import resolve_entry
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.tables.files import JSON_ENDINGS, ending_of, require_real_file
 from speaker_platform.corpora.tables.json_records import flatten, read_records, table_of

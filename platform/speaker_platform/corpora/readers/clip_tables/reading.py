@@ -5,18 +5,22 @@ from pathlib import Path
 
 import pandas as pd
 
-from speaker_platform.corpora.audio_paths import absolute_paths
 from speaker_platform.corpora.corpus import PLACE, UNWANTED
-from speaker_platform.corpora.genders import parse_gender
-from speaker_platform.corpora.labels import parse_splits
+from speaker_platform.corpora.folders import absolute_paths
+from speaker_platform.corpora.labels import parse_gender, parse_splits
 from speaker_platform.corpora.readers.clip_tables.bounds import read_bounds
+from speaker_platform.corpora.readers.clip_tables.channels import refuse_shared_audio, with_channel_numbers
 from speaker_platform.corpora.readers.clip_tables.columns import CLIP_ALIASES, is_nemo, is_speechbrain
 from speaker_platform.corpora.readers.clip_tables.embedded_audio import unpack_audio
-from speaker_platform.corpora.readers.clip_tables.finding import Tables, candidates, find_tables
+from speaker_platform.corpora.readers.clip_tables.finding import (
+    Tables,
+    apply_pattern,
+    audio_below,
+    candidates,
+    find_tables,
+    splits_of_folders,
+)
 from speaker_platform.corpora.readers.clip_tables.lhotse import lhotse_files, read_lhotse
-from speaker_platform.corpora.readers.clip_tables.path_pattern import apply_pattern, audio_below, splits_of_folders
-from speaker_platform.corpora.readers.clip_tables.shared_audio import refuse_shared_audio
-from speaker_platform.corpora.readers.clip_tables.sides import with_channel_numbers
 from speaker_platform.corpora.readers.reader import Reading, Source
 from speaker_platform.corpora.segments import parse_segments
 from speaker_platform.corpora.speakers import speaker_id

@@ -1,4 +1,8 @@
-"""Refuses a table that gives the same audio to several speakers, as one does whose bounds or sides went unread."""
+"""Recordings that hold several speakers, such as calls.
+
+A table may name each speaker's channel in words. One that gives the same audio to several speakers is refused, since
+its channels or its start and end times have gone unread.
+"""
 
 import re
 from collections.abc import Sequence
@@ -7,17 +11,47 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.corpus import COLUMNS, PLACE, PROBLEM, SEGMENT_COLUMNS
-from speaker_platform.corpora.readers.clip_tables.sides import SIDES
+from speaker_platform.corpora.labels import is_blank, parse_number
 from speaker_platform.corpora.segments import parse_times
 from speaker_platform.corpora.speakers import one_spelling
 from speaker_platform.corpora.tables.reading import list_columns
-from speaker_platform.corpora.text import excerpt, fold, some
+from speaker_platform.corpora.text import excerpt, fold, map_distinct, some
 from speaker_platform.errors import PlatformError
+from speaker_trainers.audio.decoding import channel_count
+from speaker_trainers.audio.faults import UnusableAudio
+
+SIDES = {**dict.fromkeys(["a", "l", "left"], "0"), **dict.fromkeys(["b", "r", "right"], "1")}
 
 _CHANNEL_NAME = re.compile(r"chan|(^|_)(ch|side|track|leg)(_|$)")
 _TIME_NAME = re.compile(r"time|seg|span|turn|interval|range|bound|start|offset")
 _RANGE = r"\W*[0-9][0-9.:]*\s*(?:[-,;\u2013>]+|to|\s)\s*[0-9][0-9.:]*\W*"
 _ROWS_EXAMINED = 1000
+
+
+def with_channel_numbers(clips: pd.DataFrame, path: Path) -> tuple[pd.DataFrame, list[str]]:
+    """The clips with a track's number in `channel` and any other word in `channel_name`, and notes."""
+    values = [value for value in clips["channel"].unique() if not is_blank(value)]
+    if not values or any(parse_number(value) is not None for value in values):
+        return clips, []
+    sides = map_distinct(clips["channel"], lambda value: SIDES.get(fold(value), ""))
+    # A and B may be two microphones, but not where one file has both.
+    if all(fold(value) in SIDES for value in values) and (sides.groupby(clips["path"]).nunique() > 1).any():
+        return clips.assign(channel=sides), []
+    named = clips.drop(columns="channel").assign(channel_name=clips["channel"])
+    # Among C and D, A and B are no sides. Left and right are, whatever else the column holds.
+    if not all(fold(value) in SIDES for value in values):
+        sides = sides.where(map_distinct(clips["channel"], lambda value: fold(value) in ("left", "right"), bool), "")
+    sides = sides.where(map_distinct(clips["path"].where(sides != "", ""), _is_stereo, bool), "")
+    if (sides == "").all():
+        return named, []
+    return named.assign(channel=sides), [f"{path}: of each stereo file, the side that `channel` names is used."]
+
+
+def _is_stereo(file: str) -> bool:
+    try:
+        return Path(file).is_file() and channel_count(Path(file)) == 2
+    except (UnusableAudio, OSError):
+        return False  # Reported when the audio is checked.
 
 
 def refuse_shared_audio(clips: pd.DataFrame, tables: Sequence[Path]) -> None:
