@@ -5,7 +5,7 @@ import argparse
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("space", nargs="?", metavar="NAME|FILE", help="print this space, after checking it")
-    parser.add_argument("--check", action="store_true", help="only check it")
+    parser.add_argument("--check", action="store_true", help="only check it, and try your own parts that it names")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -14,6 +14,7 @@ def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.spaces.library import built_in_spaces, load_space, read_space
     from speaker_platform.spaces.parsing import parse_space
     from speaker_platform.spaces.user_files import find_user_files
+    from speaker_platform.spaces.user_parts import check_user_parts
 
     if arguments.space is None:
         width = max(map(len, built_in_spaces())) + 2
@@ -22,8 +23,9 @@ def run(arguments: argparse.Namespace) -> None:
         return
     space = load_space(arguments.space, read_space(arguments.space))
     if arguments.check:
-        find_user_files(space)
-        kinds = len(needed_extractions(space, space.default_tasks() or ["age", "gender"]))
+        tasks = space.default_tasks() or ["age", "gender"]
+        check_user_parts(space, tasks, find_user_files(space))
+        kinds = len(needed_extractions(space, tasks))
         print(f"{space.source} is valid. Kinds of features that it caches: {kinds}.")
     else:
         print(space.text, end="")

@@ -54,6 +54,8 @@ class UserBackbone(RandomLayer):
         self.input_width = input_width
         with _seeding_python_and_numpy(torch.initial_seed()):
             self.module, self.width = _build(self.reference, input_width, config.model.options)
+        # Where to point for a mistake that has no line of its own.
+        self.place = place_of_definition(self.module.forward) or self.reference
         _replace_dropout(self.module)
         self._mask_form = self._find_mask_form()
         self._takes_bfloat16: bool | None = None
@@ -72,13 +74,12 @@ class UserBackbone(RandomLayer):
             return self._call(x, mask, self._mask_form)
 
     def _call(self, x: Tensor, mask: Tensor, form: MaskForm) -> Tensor:
-        place = place_of_definition(self.module.forward) or self.reference
-        with blaming_user(place):
+        with blaming_user(self.place):
             output = self.module(x, (mask if form.has_last_axis else mask[:, :, 0]).to(form.dtype, copy=True))
         if not isinstance(output, Tensor) or output.shape != (len(x), self.width):
             given = list(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
             raise UserPartError(
-                f"{place}: for frames of {list(x.shape)}, forward must return [clips, width], which is "
+                f"{self.place}: for frames of {list(x.shape)}, forward must return [clips, width], which is "
                 f"{[len(x), self.width]}, not {given}"
             )
         return output.float()
