@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.request import CorpusRequest
+from speaker_trainers.features.embeddings import EMBEDDING_ENDING
 
 SPLITS = ("train", "validation", "test")
 SEGMENT_COLUMNS = ("start", "end", "channel")
@@ -31,6 +32,16 @@ PLACE = "_place"
 
 def column_of(task: str) -> str:
     return "height_cm" if task == "height" else task
+
+
+def is_embedding(paths: pd.Series) -> pd.Series:
+    """For each clip's path, whether it names a precomputed embedding and not audio."""
+    return paths.str.lower().str.endswith(EMBEDDING_ENDING)
+
+
+def are_embeddings(paths: pd.Series) -> bool:
+    """Whether most of the paths that are given do."""
+    return bool(is_embedding(paths).sum() * 2 > (paths != "").sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +74,13 @@ class Corpus:
     test_only: bool = False
     # The split is that of a search that is being resumed, so no clip may move.
     split_is_pinned: bool = False
+    # How many values each embedding has, once they have been checked. 0 for audio.
+    embedding_width: int = 0
+
+    @cached_property
+    def holds_embeddings(self) -> bool:
+        """Whether its clips are precomputed embeddings. Either all are or none is."""
+        return are_embeddings(self.clips["path"])
 
     @cached_property
     def labels(self) -> pd.DataFrame:

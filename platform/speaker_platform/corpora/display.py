@@ -23,11 +23,14 @@ def show_corpus(corpus: Corpus) -> None:
     summary = summarise(corpus)
     kind = " (synthetic speech)" if corpus.synthetic else ""
     console.print(printable(f"{corpus.name}{kind}: {', '.join(summary['data'].values())}"), style="bold")
+    if corpus.holds_embeddings:
+        width = f" of {corpus.embedding_width:,} values" if corpus.embedding_width else ""
+        console.print(f"Clips: precomputed embeddings{width}")
     console.print(f"Tasks: {', '.join(corpus.tasks) or 'none'}")
     console.print(f"Test speakers: {'unseen' if corpus.unseen_speakers else 'heard in training'}")
 
     sizes = [*summary["splits"].items(), *(summary["sources"].items() if len(summary["sources"]) > 1 else [])]
-    fields = ["clips", "speakers", "hours"]
+    fields = ["clips", "speakers"] if corpus.holds_embeddings else ["clips", "speakers", "hours"]
     console.print(_table(["", *fields], ([name, *map(size.get, fields)] for name, size in [*sizes, ("all", summary)])))
     for column, label in summary["labels"].items():
         _show_label(console, column, label)

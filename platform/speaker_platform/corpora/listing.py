@@ -31,7 +31,7 @@ def is_listing(path: Path) -> bool:
     return ending_of(path) in TABLE_ENDINGS or path.name.lower() == "wav.scp"
 
 
-def read_listing(path: Path, home: Home) -> pd.DataFrame:
+def read_listing(path: Path, home: Home, *, wants_embeddings: bool = False) -> pd.DataFrame:
     """A row per clip, in the order listed.
 
     `path` is the file to decode and `name` what to call it. `speaker` is empty where none is given. `start`, `end`
@@ -41,7 +41,7 @@ def read_listing(path: Path, home: Home) -> pd.DataFrame:
     if not path.is_dir():
         require_real_file(path)
     path = resolved(path)
-    source = Source(path, CorpusRequest(name="csv"), home)
+    source = Source(path, CorpusRequest(name="csv"), home, wants_embeddings)
     if path.name.lower() == "wav.scp":
         reading = Reading(parse_segments(read_directory(path.parent, source).fillna("")))
     else:
@@ -52,7 +52,7 @@ def read_listing(path: Path, home: Home) -> pd.DataFrame:
     lacking = [name for name in ("speaker", INNER_NAME, UNWANTED) if name not in clips]
     clips = clips.assign(**dict.fromkeys(lacking, ""))
     clips = with_problem(clips, clips[UNWANTED] != "", clips[UNWANTED])
-    clips = with_problem(clips, clips["path"] == "", "no audio path")
+    clips = with_problem(clips, clips["path"] == "", "no embedding" if wants_embeddings else "no audio path")
     clips = with_problem(clips, clips["path"].str.contains("\0", regex=False), "impossible audio path", clips["path"])
     clips[PROBLEM] = clips[PROBLEM].replace(NEEDS_RUN_PIPES, _PIPE_NOT_RUN)
     faulty = clips[clips[PROBLEM] != ""]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from speaker_platform.corpora.age_groups import HAS_ONLY_A_GROUP, parse_age_group
-from speaker_platform.corpora.corpus import COLUMNS, PLACE, Corpus, column_of
+from speaker_platform.corpora.corpus import COLUMNS, PLACE, Corpus, are_embeddings, column_of
 from speaker_platform.corpora.labelling import parse_own_target
 from speaker_platform.corpora.labels import expectation
 from speaker_platform.corpora.locations import last_given, locate, remember
@@ -74,6 +74,9 @@ def _read(
     asked = None if tasks is None else task_names(tasks)
     located = locate(request, home)
     parts = {name: read_source(name, Source(path, located, home)) for name, path in located.data.items()}
+    of_embeddings = [name for name, part in parts.items() if are_embeddings(part.clips["path"])]
+    if 0 < len(of_embeddings) < len(parts):
+        raise PlatformError(f"{request.name} cannot be combined: only {some(of_embeddings)} holds embeddings.")
     in_order = [parts[name] for name in sorted(parts)]
     clips = pd.concat([part.clips for part in in_order], ignore_index=True)
     if asked and lenient:

@@ -15,6 +15,8 @@ def summarise(corpus: Corpus) -> dict[str, Any]:
         "corpus": corpus.name,
         "data": {name: str(path) for name, path in corpus.request.data.items()},
         "synthetic": corpus.synthetic,
+        # None until they have been checked.
+        **({"embedding_width": corpus.embedding_width or None} if corpus.holds_embeddings else {}),
         "tasks": list(corpus.tasks),
         "unseen_speakers": corpus.unseen_speakers,
         **_size(clips),

@@ -9,6 +9,8 @@ from speaker_platform.corpora.corpus import (
     SEGMENT_COLUMNS,
     UNWANTED,
     VALUE,
+    are_embeddings,
+    is_embedding,
     leave_out,
     reason_where,
     with_problem,
@@ -31,7 +33,12 @@ def validate_clips(found: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, pd.
     clips, unwanted = leave_out(clips.drop(columns=UNWANTED), clips[UNWANTED])
     clips = clips.assign(speaker=one_spelling(clips["speaker"]))
 
-    clips = with_problem(clips, clips["path"] == "", "no audio path")
+    if are_embeddings(clips["path"]):
+        clips = with_problem(clips, clips["path"] == "", "no embedding")
+        clips = with_problem(clips, ~is_embedding(clips["path"]), "not a .npy file like the others", clips["path"])
+    else:
+        clips = with_problem(clips, clips["path"] == "", "no audio path")
+        clips = with_problem(clips, is_embedding(clips["path"]), "a .npy file among audio files", clips["path"])
     clips = with_problem(clips, clips["path"].str.contains("\0", regex=False), "impossible audio path", clips["path"])
     clips = with_problem(clips, clips["speaker"] == "", "no speaker")
     clips, faulty = leave_out(clips, clips[PROBLEM])

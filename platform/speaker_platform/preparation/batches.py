@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 from speaker_platform.errors import PlatformError
-from speaker_platform.files import signature
+from speaker_platform.files import digest, signature
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.preparation.shards import Table
 from speaker_trainers.audio.decoding import UnusableAudio, decode
 from speaker_trainers.config import Extraction
+from speaker_trainers.errors import UserPartError
+from speaker_trainers.features.embeddings import is_embedding_file, read_embedding
 from speaker_trainers.features.encoder_inputs import EncoderInput, EncoderSettings
 from speaker_trainers.features.extraction import begin_extraction, preprocess_for
 
@@ -35,6 +37,18 @@ class Clip:
     channel: int | None
     is_checked: bool
     missing: tuple[Extraction, ...]
+
+
+class Check(NamedTuple):
+    """What reading a clip showed. A row of the cache's table of checks."""
+
+    key: str
+    # A digest of the samples, or of the embedding.
+    sound: str = ""
+    seconds: float = 0.0
+    problem: str = ""
+    # How many values an embedding has. 0 for audio.
+    width: int = 0
 
 
 class Done(NamedTuple):
@@ -69,21 +83,32 @@ class _Decoded:
     """What has been made of some clips and not yet passed on."""
 
     clips: int = 0
-    checks: list[tuple[str, str, float, str]] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
     features: list[tuple[str, dict[Extraction, np.ndarray]]] = field(default_factory=list)
     inputs: list[tuple[str, EncoderInput]] = field(default_factory=list)
     # The larger of the features' and the waveforms' shares of their limits, summed over clips.
     fullness: float = 0.0
 
-    def add(self, path: Path, clip: Clip) -> None:
+    def add_embedding(self, path: Path, clip: Clip) -> None:
+        self.clips += 1
+        try:
+            embedding = read_embedding(path)
+        except UnusableAudio as reason:
+            self.checks.append(Check(clip.key, problem=str(reason)))
+            return
+        if not clip.is_checked:
+            self.checks.append(Check(clip.key, digest(embedding.tobytes()), width=embedding.size))
+        self.features.append((clip.key, dict.fromkeys(clip.missing, embedding)))
+
+    def add_audio(self, path: Path, clip: Clip) -> None:
         self.clips += 1
         try:
             audio = decode(path, start=clip.start, end=clip.end, channel=clip.channel)
         except UnusableAudio as reason:
-            self.checks.append((clip.key, "", 0.0, str(reason)))
+            self.checks.append(Check(clip.key, problem=str(reason)))
             return
         if not clip.is_checked:
-            self.checks.append((clip.key, audio.digest(), audio.seconds, ""))
+            self.checks.append(Check(clip.key, audio.digest(), audio.seconds))
         features, inputs = begin_extraction(preprocess_for(audio, clip.missing))
         self.features.append((clip.key, features))
         self.inputs += [(clip.key, each) for each in inputs]
@@ -124,7 +149,12 @@ class Batch:
             with files.borrowed(path) as local:
                 for clip in clips:
                     try:
-                        held.add(local, clip)
+                        if is_embedding_file(path):
+                            held.add_embedding(local, clip)
+                        else:
+                            held.add_audio(local, clip)
+                    except UserPartError as error:
+                        raise UserPartError(f"{error} (for {path})") from error
                     except MemoryError:
                         raise PlatformError(f"{path}: there is not enough free memory to read it") from None
                     except OSError as error:
@@ -140,7 +170,7 @@ class Batch:
     def _pass_on(self, held: _Decoded, files: HeadFiles) -> Parcel:
         written = _write_features(held.features, self.features, files)
         if held.checks:
-            self.checks.add(pd.DataFrame(held.checks, columns=["key", "sound", "seconds", "problem"]), files)
+            self.checks.add(pd.DataFrame(held.checks), files)
         return Parcel(held.inputs, self.features, self.settings, Done(held.clips, written))
 
 
@@ -152,11 +182,11 @@ def _refuse_change(path: Path, expected: str, files: HeadFiles) -> None:
 def _write_features(
     clips: list[tuple[str, dict[Extraction, np.ndarray]]], tables: Mapping[Extraction, Table], files: HeadFiles
 ) -> int:
-    """One shard for each extraction. Returns their bytes."""
-    shards: dict[Extraction, dict[str, np.ndarray]] = defaultdict(dict)
+    """One shard for each extraction and width, since a user's embeddings may differ in that. Returns their bytes."""
+    shards: dict[tuple[Extraction, int], dict[str, np.ndarray]] = defaultdict(dict)
     for key, features in clips:
         for extraction, frames in features.items():
-            shards[extraction][key] = frames
-    for extraction, by_key in shards.items():
+            shards[extraction, frames.shape[1]][key] = frames
+    for (extraction, _), by_key in shards.items():
         tables[extraction].add_features(list(by_key), list(by_key.values()), files)
     return sum(frames.nbytes for by_key in shards.values() for frames in by_key.values())

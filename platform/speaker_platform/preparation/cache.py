@@ -8,7 +8,7 @@ import pandas as pd
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
-from speaker_platform.preparation.batches import Batch, Clip
+from speaker_platform.preparation.batches import Batch, Check, Clip
 from speaker_platform.preparation.keys import identify
 from speaker_platform.preparation.shards import FeatureIndex, Table
 from speaker_trainers.config import Extraction
@@ -64,9 +64,9 @@ class ClipCache:
         return batches
 
     def checks(self) -> pd.DataFrame:
-        """Per clip, once no batch is missing: `key`, `sound` (a digest of the samples), `seconds` and `problem`."""
+        """Per clip, once no batch is missing: the fields of `Check`."""
         clips = self._clips
-        found = self._checks.find(clips["key"]).reindex(clips["key"], columns=["sound", "seconds", "problem"])
+        found = self._checks.find(clips["key"]).reindex(clips["key"], columns=list(Check._fields[1:]))
         checks = found.reset_index().set_axis(clips.index)
         checks["problem"] = checks["problem"].astype(object).where(clips["problem"] == "", clips["problem"])
         self._refuse_gaps(self._checks, checks["problem"].isna())

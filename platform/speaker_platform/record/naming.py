@@ -6,6 +6,8 @@ from itertools import islice
 from typing import Any
 
 from speaker_trainers.config import TaskConfig, TrialConfig
+from speaker_trainers.config.extraction import PRECOMPUTED
+from speaker_trainers.config.references import is_onnx
 
 _RENAMED = {("features", "kind"): "features", ("length", "seconds"): "duration"}
 _OPTIONS_IN_DESCRIPTION = 3
@@ -23,6 +25,8 @@ def parameters(config: Mapping[str, Any]) -> dict[str, Any]:
     for section, fields in config.items():
         if section == "length" and _reads_whole_clips(config):
             continue
+        if section in ("audio", "length") and config["features"].get("kind") == PRECOMPUTED:
+            continue
         for field, value in fields.items():
             if section == "tasks":
                 named |= {f"{field}_{setting}": each for setting, each in value.items()}
@@ -38,6 +42,7 @@ def _reads_whole_clips(config: Mapping[str, Any]) -> bool:
     """A head on a frozen encoder does, so showing its duration would credit that with the encoder's scores."""
     features, model = config["features"], config["model"]
     pools = features.get("averaged") or (model.get("backbone") == "mlp" and model.get("pooling") != "attention")
+    pools = pools or is_onnx(str(features.get("encoder")))
     return features.get("kind") == "encoder" and not features.get("tuned_layers") and bool(pools)
 
 
@@ -49,7 +54,7 @@ def parameter_names(tasks: Iterable[str], options: Iterable[str] = ()) -> list[s
 
 def describe(config: Mapping[str, Any]) -> str:
     """Such as `cnn 3x128, mfcc40, 5s`."""
-    named = parameters(config)
+    named = parameters({**config, "model": {**config["model"], "options": {}}})
     network = str(named.get("backbone"))
     if "options" in config["model"]:
         options = (f"{name}={_short(value)}" for name, value in config["model"]["options"].items())

@@ -14,6 +14,7 @@ from speaker_platform.corpora.same_speaker import Listing
 from speaker_platform.corpora.text import some
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
+from speaker_platform.preparation.embeddings import embedding_width, require_input
 from speaker_platform.record.state import SearchRecord
 
 _LONGEST_NAME = 80
@@ -45,7 +46,9 @@ def _read(request: CorpusRequest, own: Corpus, home: Home) -> Corpus:
     """
     request = request.model_copy(update={"age_groups": own.request.age_groups})
     try:
-        return load_test_corpus(request, home, own.tasks, own.classes)
+        other = load_test_corpus(request, home, own.tasks, own.classes)
+        require_input(other, embedding_width(own, home), home)
+        return other
     except PlatformError as error:
         raise PlatformError(
             f"--test-on {request.name}: {error}\nCorpus options apply only to the corpus that is searched. If this one "

@@ -20,6 +20,7 @@ from speaker_platform.spaces.checks import is_single_point
 from speaker_platform.spaces.library import load_space, read_space, space_differences, space_for
 from speaker_platform.spaces.plan import Companion
 from speaker_platform.spaces.space import Space
+from speaker_platform.spaces.user_parts import check_user_parts
 from speaker_trainers.parts import UserFiles
 from speaker_trainers.tasks.objective import CLASSIFICATION_METRICS, REGRESSION_METRICS, RELATIVE_ERROR
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from speaker_platform.corpora.corpus import Corpus
 
 DEFAULT_MINUTES = 20
+EMBEDDINGS_SPACE = "embeddings"
 # Corpus options that a resume may give anew. What they do to the clips is compared instead.
 _MAY_CHANGE = ("data", "speakers", "unrelated_speaker_ids")
 
@@ -67,7 +69,12 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
 
     tasks = request.tasks or (stored.tasks if stored else space.default_tasks())
     corpus = _read_corpus(corpus_as_meant(request.corpus, space, stored), tasks, home, folder, record)
+    if corpus.holds_embeddings and stored is None and request.space is None:
+        space_name, text = EMBEDDINGS_SPACE, read_space(EMBEDDINGS_SPACE)
+        space = load_space(space_name, text, request.tasks)
     check_suits_corpus(space, corpus)
+    if record is None:
+        check_user_parts(space, corpus.tasks, user_files)
     if request.test_on is None:
         test_corpora, notes = read_again(_earlier_test_requests(request, record), corpus, home)
         corpus = replace(corpus, notes=(*corpus.notes, *notes))

@@ -4,12 +4,14 @@ from typing import Any
 
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.corpora.tasks import STANDARD_TASKS
+from speaker_platform.errors import PlatformError
 from speaker_platform.record.naming import parameter_names
 from speaker_platform.reports.recipe_tables import BRANCH
-from speaker_platform.spaces.checks import check_space
+from speaker_platform.spaces.checks import check_space, needed_extractions
 from speaker_platform.spaces.distributions import Choice, Fixed
 from speaker_platform.spaces.document import Problems, unknown
 from speaker_platform.spaces.space import ALL_TASKS, EACH_TASK, ONLY_TASK, Field, Space
+from speaker_trainers.config.extraction import PRECOMPUTED
 from speaker_trainers.tasks.targets import loss_problem
 
 
@@ -34,6 +36,22 @@ def check_suits_corpus(space: Space, corpus: Corpus) -> None:
             problems.add(1, ["search", "tables", table.name], f"{row}: {unknown('setting', row, settings)}")
     check_space(space, corpus.tasks, problems)
     problems.raise_any()
+    _check_input(space, corpus)
+
+
+def _check_input(space: Space, corpus: Corpus) -> None:
+    """Every trial must read what the corpus's clips are: audio, or precomputed embeddings."""
+    kinds = {extraction.kind for extraction in needed_extractions(space, corpus.tasks)}
+    if corpus.holds_embeddings and kinds != {PRECOMPUTED}:
+        raise PlatformError(
+            f"the clips of {corpus.name} are precomputed embeddings, and {space.source} has trials that need audio. "
+            "Give it `features: {kind: embedding}`, or leave out --space"
+        )
+    if PRECOMPUTED in kinds and not corpus.holds_embeddings:
+        raise PlatformError(
+            f"{space.source} has trials that need precomputed embeddings, and the clips of {corpus.name} are audio. "
+            "If its table has both, choose the embeddings with --column path=COLUMN"
+        )
 
 
 def _listed_values(field: Field) -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 
 from speaker_platform.spaces.checks import boundary_configs
-from speaker_platform.spaces.problems import Problems
+from speaker_platform.spaces.document import Problems
 from speaker_platform.spaces.space import FieldPath, Point, Space
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.config.references import references_in

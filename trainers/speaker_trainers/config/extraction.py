@@ -11,6 +11,8 @@ ENCODER_STATISTICS = "encoder_statistics"
 ENCODER_FRAMES = "encoder_frames"
 # One row per clip.
 ONNX_EMBEDDING = "onnx_embedding"
+# One row per clip, which the corpus brings in place of audio.
+PRECOMPUTED = "embedding"
 FilterBanks = Literal["auto", "wespeaker", "3d_speaker"]
 
 
@@ -38,4 +40,4 @@ class Extraction(Section):
     @property
     def frames_per_second(self) -> int:
         """0 where a clip is one row, whatever its length."""
-        return {ENCODER_STATISTICS: 0, ONNX_EMBEDDING: 0, ENCODER_FRAMES: 50}.get(self.kind, 100)
+        return {ENCODER_STATISTICS: 0, ONNX_EMBEDDING: 0, PRECOMPUTED: 0, ENCODER_FRAMES: 50}.get(self.kind, 100)

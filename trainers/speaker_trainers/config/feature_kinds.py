@@ -9,6 +9,7 @@ from speaker_trainers.config.extraction import (
     ENCODER_RATE,
     ENCODER_STATISTICS,
     ONNX_EMBEDDING,
+    PRECOMPUTED,
     Extraction,
 )
 from speaker_trainers.config.references import is_onnx
@@ -140,8 +141,27 @@ class OnnxEncoder(FeatureKind):
         _check_encoder_rate(audio)
 
 
+class PrecomputedEmbedding(FeatureKind):
+    """A vector for each clip that the corpus brings. The model never sees audio, and predicts from such vectors."""
+
+    is_embedding = True
+
+    def used_fields(self) -> set[str]:
+        return set()
+
+    def extractions(self, audio: AudioConfig, *, pooled: bool) -> tuple[Extraction, ...]:
+        return (Extraction(audio=audio, kind=PRECOMPUTED),)
+
+    def check(self, audio: AudioConfig, *, pooled: bool) -> None:
+        super().check(audio, pooled=pooled)
+        for field in audio.model_dump(exclude_defaults=True):
+            raise FieldError(f"audio.{field}", "needs audio, and precomputed embeddings come without")
+
+
 def kind_of(config: "FeatureConfig") -> FeatureKind:
     """It also takes a config that a space has half drawn, and not validated."""
+    if config.kind == PRECOMPUTED:
+        return PrecomputedEmbedding(config)
     if config.kind != "encoder":
         return FrameFeatures(config)
     return OnnxEncoder(config) if is_onnx(str(config.encoder)) else LayeredEncoder(config)

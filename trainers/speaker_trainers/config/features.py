@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from speaker_trainers.config.extraction import FilterBanks
+from speaker_trainers.config.extraction import PRECOMPUTED, FilterBanks
 from speaker_trainers.config.feature_kinds import FRAME_KINDS, FeatureKind, kind_of
 from speaker_trainers.config.references import is_function
 from speaker_trainers.config.section import FieldError, Section
@@ -57,9 +57,11 @@ class FeatureConfig(Section):
     def _check_kind(cls, kind: str) -> str:
         parts = kind.split("+")
         known = {part for part in parts if part in FRAME_KINDS or is_function(part)}
-        if kind != "encoder" and len(known) < len(parts):
+        if kind not in ("encoder", PRECOMPUTED) and len(known) < len(parts):
             frames = ", ".join(FRAME_KINDS)
-            raise ValueError(f"should be encoder, or any of {frames} and FILE.py:FUNCTION, joined by + without repeats")
+            raise ValueError(
+                f"should be encoder, embedding, or any of {frames} and FILE.py:FUNCTION, joined by + without repeats"
+            )
         return kind
 
     @model_validator(mode="after")

@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from speaker_trainers.config.audio import AudioConfig, AugmentationConfig
-from speaker_trainers.config.extraction import Extraction
+from speaker_trainers.config.extraction import PRECOMPUTED, Extraction
 from speaker_trainers.config.features import FeatureConfig, LengthConfig
 from speaker_trainers.config.model import ModelConfig
 from speaker_trainers.config.section import FieldError, Section
@@ -62,6 +62,11 @@ class TrialConfig(Section):
         return self.features.source.caches_one_row(pooled=self.summary is not None)
 
     @property
+    def reads_embeddings(self) -> bool:
+        """Whether its input is a precomputed embedding, and not audio."""
+        return self.features.kind == PRECOMPUTED
+
+    @property
     def window_frames(self) -> int:
         return max(1, round(self.length.seconds * self.extractions()[0].frames_per_second))
 
@@ -86,6 +91,8 @@ class TrialConfig(Section):
     @model_validator(mode="after")
     def _check_features(self) -> Self:
         self.features.source.check(self.audio, pooled=self.summary is not None)
+        if self.reads_embeddings and self.augmentation.alterations():
+            raise FieldError("augmentation", "alters the audio, and precomputed embeddings come without; mixup works")
         return self
 
     @model_validator(mode="after")

@@ -19,6 +19,8 @@ class Source:
     root: Path
     request: CorpusRequest
     home: Home
+    # Whether a table with both audio and embeddings is read for its embeddings.
+    wants_embeddings: bool = False
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import pyarrow.ipc
 import pyarrow.parquet
 from pyarrow import types
 
-from speaker_platform.corpora.tables.table import with_places
+from speaker_platform.corpora.tables.table import row_names, with_places
 from speaker_platform.corpora.text import column_name, excerpt, some
 from speaker_platform.errors import PlatformError
 
@@ -41,7 +41,7 @@ def read_arrow(path: Path, chosen_audio: str | None) -> tuple[pd.DataFrame, str 
         names = [column_name(name) for name in wanted]
         if audio:
             given = _text(table[inner_name]) if has_names else pd.Series([""] * table.num_rows, dtype=str)
-            texts.append(given.mask(given == "", f"{path.stem}-" + (given.index.to_series() + 1).astype(str)))
+            texts.append(given.mask(given == "", row_names(given, path)))
             names.append(column_name(audio.name))
     rows = pd.concat(texts, axis="columns", keys=names) if texts else pd.DataFrame()
     return with_places(rows.set_axis(rows.index + 1), path, "row"), names[-1] if audio else None
@@ -54,12 +54,15 @@ def holds_audio(path: Path) -> bool:
 
 def arrow_lists(path: Path) -> list[str]:
     with _reading(path):
-        nested = [field for field in _schema(path) if types.is_nested(field.type)]
-        return [column_name(field.name) for field in nested if not types.is_struct(field.type)]
+        # A tensor is an extension type that is stored as a list.
+        kinds = {field.name: getattr(field.type, "storage_type", field.type) for field in _schema(path)}
+        return [
+            column_name(name) for name, kind in kinds.items() if types.is_nested(kind) and not types.is_struct(kind)
+        ]
 
 
-def audio_cells(path: Path, column: str) -> Iterator[Any]:
-    """Each row's cell of the column that holds audio, a few at a time, since a file may hold gigabytes."""
+def column_cells(path: Path, column: str) -> Iterator[Any]:
+    """Each row's cell of a column of audio or arrays, a few at a time, since a file may hold gigabytes."""
     with _reading(path):
         name = next(name for name in _schema(path).names if column_name(name) == column)
         if path.suffix.lower() == ".parquet":

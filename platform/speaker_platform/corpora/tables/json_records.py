@@ -44,6 +44,12 @@ def json_lists(path: Path) -> list[str]:
     return sorted({_column_name(key) for record in records for key in record if isinstance(record[key], list)})
 
 
+def json_cells(path: Path, column: str) -> Iterator[Any]:
+    """Each record's value in a column, or None."""
+    for _, record in read_records(path):
+        yield next((value for key, value in record.items() if _column_name(key) == column), None)
+
+
 def read_records(path: Path) -> Iterator[Record]:
     """Each object, with the line on which it begins. Numbers are text."""
     lines = ((number, line) for number, line in enumerate(read_lines(path), start=1) if line.strip())

@@ -8,11 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.corpus import PLACE
-from speaker_platform.corpora.tables.arrow import arrow_lists, read_arrow
+from speaker_platform.corpora.tables.arrow import arrow_lists, column_cells, read_arrow
 from speaker_platform.corpora.tables.files import ARROW_ENDINGS, ending_of, require_real_file
 from speaker_platform.corpora.tables.grids import read_grid
-from speaker_platform.corpora.tables.json_records import holds_json, json_lists, read_json
-from speaker_platform.corpora.tables.table import Aliases, Table, aliased
+from speaker_platform.corpora.tables.json_records import holds_json, json_cells, json_lists, read_json
+from speaker_platform.corpora.tables.table import Aliases, Arrays, Table, aliased, row_names
 from speaker_platform.errors import PlatformError
 
 
@@ -47,6 +47,15 @@ def open_table(path: Path, required: str, *, likely: str, aliases: Aliases, chos
     if holds_json(path):
         return aliased(read_json(path), path, required, aliases, chosen)
     return read_grid(path, [[required, likely], [required]], aliases, chosen)
+
+
+def open_with_arrays(path: Path, column: str, *, aliases: Aliases, chosen: Mapping[str, str]) -> Table:
+    """A table whose clips are the arrays in one of its `list_columns`. `rows` has a name for each in `path`."""
+    is_arrow = ending_of(path) in ARROW_ENDINGS
+    rows = read_arrow(path, column)[0] if is_arrow else read_json(path)
+    cells = column_cells if is_arrow else json_cells
+    table = aliased(rows.assign(**{column: row_names(rows, path)}), path, "path", aliases, {**chosen, "path": column})
+    return replace(table, arrays=Arrays(column, lambda: zip(rows.index, cells(path, column), strict=True)))
 
 
 def list_columns(path: Path) -> list[str]:

@@ -1,8 +1,9 @@
 """What every kind of table is read into, and how its columns get the platform's names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -19,6 +20,15 @@ class MissingColumns(PlatformError):
 
 
 @dataclass(frozen=True)
+class Arrays:
+    """A column that holds an array in each row."""
+
+    column: str
+    # Gives each row's index and its cell: a list, or a list as text.
+    read: Callable[[], Iterable[tuple[int, Any]]]
+
+
+@dataclass(frozen=True)
 class Table:
     """A file's rows as trimmed text, indexed by line number. The column `PLACE` says where each row stands."""
 
@@ -27,6 +37,8 @@ class Table:
     header: tuple[str, ...]
     # The column of a Parquet or Arrow file that holds the audio itself, for which `rows` has only a name in `path`.
     embedded_audio: str | None = None
+    # The same for a column that holds the clips' embeddings.
+    arrays: Arrays | None = None
 
 
 def our_names(names: Sequence[str], aliases: Aliases, chosen: Mapping[str, str]) -> list[str]:
@@ -56,6 +68,11 @@ def aliased(rows: pd.DataFrame, path: Path, required: str, aliases: Aliases, cho
 def with_places(rows: pd.DataFrame, path: Path, unit: str = "line") -> pd.DataFrame:
     places = f"{printable(str(path))}, {unit} " + pd.Series(rows.index, index=rows.index).astype(str)
     return rows.assign(**{PLACE: places})
+
+
+def row_names(rows: pd.DataFrame | pd.Series, path: Path) -> pd.Series:
+    """Such as train-1 and train-2, for clips that lie inside the table and have no file's name."""
+    return pd.Series([f"{path.stem}-{number + 1}" for number in range(len(rows))], index=rows.index, dtype=str)
 
 
 def refuse_repeated_names(names: Sequence[str], path: Path) -> None:

@@ -12,10 +12,17 @@ _SPEAKERS = [
 ]
 _LABELS = {"gender": ["sex"], "age": ["age_years"], "age_group": ["agegroup"], "height_cm": ["heightcm", "height"]}
 
+# A column of precomputed embeddings, as .npy paths or as arrays. It gives the clips if no column names audio.
+EMBEDDING_NAMES = (
+    *("embedding", "embeddings", "embedding_path", "embedding_file", "speaker_embedding", "speaker_embeddings", "emb"),
+    *("xvector", "x_vector", "ivector", "i_vector", "dvector", "d_vector", "npy", "npy_path"),
+)
+
 CLIP_ALIASES: Aliases = {
     "path": [
         *("file", "filename", "file_name", "filepath", "file_path", "audio_path", "audio_file", "audio", "wav"),
         *(*_NEMO_PATHS, "audio_file_name", "audio_file_path", "wav_file", "wav_path", "wav_filename"),
+        *EMBEDDING_NAMES,
     ],
     "speaker": _SPEAKERS,
     "channel": ["channel_selector"],

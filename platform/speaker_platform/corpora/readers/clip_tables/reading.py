@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from speaker_platform.corpora.corpus import PLACE, UNWANTED
+from speaker_platform.corpora.corpus import PLACE, SEGMENT_COLUMNS, UNWANTED, are_embeddings
 from speaker_platform.corpora.folders import absolute_paths
 from speaker_platform.corpora.labels import parse_gender, parse_splits
 from speaker_platform.corpora.readers.clip_tables.bounds import read_bounds
 from speaker_platform.corpora.readers.clip_tables.channels import refuse_shared_audio, with_channel_numbers
-from speaker_platform.corpora.readers.clip_tables.columns import CLIP_ALIASES, is_nemo, is_speechbrain
-from speaker_platform.corpora.readers.clip_tables.embedded_audio import unpack_audio
+from speaker_platform.corpora.readers.clip_tables.columns import is_nemo, is_speechbrain
+from speaker_platform.corpora.readers.clip_tables.embeddings import open_audio_or_embeddings
 from speaker_platform.corpora.readers.clip_tables.finding import (
     Tables,
     apply_pattern,
@@ -21,14 +21,15 @@ from speaker_platform.corpora.readers.clip_tables.finding import (
     splits_of_folders,
 )
 from speaker_platform.corpora.readers.clip_tables.lhotse import lhotse_files, read_lhotse
+from speaker_platform.corpora.readers.clip_tables.unpacking import unpack_audio, unpack_embeddings
 from speaker_platform.corpora.readers.reader import Reading, Source
 from speaker_platform.corpora.segments import parse_segments
 from speaker_platform.corpora.speakers import speaker_id
-from speaker_platform.corpora.tables import Table, open_table
+from speaker_platform.corpora.tables import Table
 from speaker_platform.corpora.tables.files import resolved, stem_of
 from speaker_platform.corpora.text import map_distinct, unguard_formulas
 
-# What to call a clip whose audio lies inside its table, since its `path` says nothing.
+# What to call a clip whose audio or embedding lies inside its table, since its `path` says nothing.
 INNER_NAME = "_inner_name"
 
 
@@ -57,7 +58,7 @@ def tables_of(source: Source) -> Tables:
 def open_clip_table(path: Path, source: Source) -> ClipTable:
     if files := lhotse_files(path):
         return ClipTable(read_lhotse(files, source), files, states_bounds=True)
-    table = open_table(path, "path", likely="speaker", aliases=CLIP_ALIASES, chosen=source.request.column)
+    table = open_audio_or_embeddings(path, source)
     return ClipTable(replace(table, rows=unguard_formulas(table.rows)), (path,))
 
 
@@ -110,6 +111,9 @@ def _from_table(opened: ClipTable, split: str, source: Source) -> Reading:
         unpacked = unpack_audio(path, table.embedded_audio, source.home).reindex(clips.index)
         clips[INNER_NAME] = listed.where(unpacked.notna(), "")
         clips["path"] = unpacked.fillna(clips["path"])
+    if table.arrays:
+        clips[INNER_NAME] = listed
+        clips["path"] = unpack_embeddings(path, table.arrays, source.home).reindex(clips.index, fill_value="")
     if request.path_pattern:
         clips = apply_pattern(clips, listed, request.path_pattern, path)
     if is_speechbrain(table.header) and "id" in clips and "utterance" not in clips:
@@ -121,6 +125,9 @@ def _from_table(opened: ClipTable, split: str, source: Source) -> Reading:
         clips["split"] = parse_splits(given, clips[PLACE], request.maps_of("csv").get("split"))
     else:
         clips["split"] = split or (splits_of_folders(listed) if stem_of(path) == "metadata" else "")
+    if are_embeddings(clips["path"]):
+        # Any times and channels say where an embedding came from. There is nothing left to cut.
+        return Reading(parse_segments(clips.drop(columns=list(SEGMENT_COLUMNS), errors="ignore")))
     clips, notes = with_channel_numbers(clips, path) if "channel" in clips else (clips, [])
     if opened.states_bounds:
         return Reading(parse_segments(clips), tuple(notes))
