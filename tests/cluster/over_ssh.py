@@ -195,7 +195,7 @@ def test_the_laptop_predicts_with_the_heads_model(site):
 
 def test_the_ui_comes_through_a_tunnel(site):
     ui = site.laptop.start("ui", "--no-browser")
-    address = ui.stdout.readline().split()[-1]
+    address = next(line for line in ui.stdout if "MLFLOW_TRACKING_URI=" in line).partition("=")[2].strip()
     with urllib.request.urlopen(f"{address}/api/2.0/mlflow/registered-models/get?name=timit") as reply:
         assert [each["alias"] for each in json.load(reply)["registered_model"]["aliases"]] == ["champion"]
     copy = site.laptop.folder / "timit-model"

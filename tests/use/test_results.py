@@ -95,7 +95,7 @@ def test_labels_stay_text_in_the_page_and_in_spreadsheets(hostile, browser, tmp_
 def test_the_ui_opens_on_the_latest_searchs_trials_best_first(finished, browser):
     server = finished.start("ui", "--no-browser")
     try:
-        _, trials, report = (re.search(r"http\S+", server.stdout.readline())[0] for _ in range(3))
+        trials, _, _, report = re.findall(r"http\S+", "".join(server.stdout.readline() for _ in range(5)))
         page = browser.new_page(viewport={"width": 1900, "height": 900})
         page.set_default_timeout(120_000)
         page.goto(trials)
@@ -104,7 +104,6 @@ def test_the_ui_opens_on_the_latest_searchs_trials_best_first(finished, browser)
         first_row.get_by_text(f"#{best.number} ").wait_for()
         assert str(best.metrics["age_mae"])[:6] in "".join(first_row.all_inner_texts())
         page.goto(report)
-        page.get_by_text("report.html").first.click()
         assert "synthetic" in page.frame_locator("iframe").locator(".warning").inner_text()
     finally:
         server.send_signal(signal.SIGTERM)

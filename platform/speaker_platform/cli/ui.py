@@ -1,13 +1,17 @@
 """Open the MLflow UI on the platform's store."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from speaker_platform.cli.values import at_least
+
+if TYPE_CHECKING:
+    from speaker_platform.tracking.views import Links
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--port", type=at_least(1), help="default: 5000, or a free one if that is taken")
-    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    parser.add_argument("--no-browser", action="store_true", help="only print the links")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -19,22 +23,16 @@ def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.home import Home
     from speaker_platform.tracking.server import serving
     from speaker_platform.tracking.store import Store
-    from speaker_platform.tracking.views import latest_pages
+    from speaker_platform.tracking.views import starting_links
 
     def announce(address: str, remark: str = "") -> None:
-        lines = [f"The MLflow UI is at {address}{remark}"]
-        if pages:
-            lines += [
-                f"The latest search's trials: {address}{pages['trials']}",
-                f"Its report: {address}{pages['search']}",
-            ]
-        print("\n".join(lines), flush=True)
+        print(_announcement(links, address, remark), flush=True)
         if not arguments.no_browser and sys.stdout.isatty():
-            webbrowser.open(address + pages.get("trials", ""))
+            webbrowser.open(address + next(iter(links.pages.values())))
 
     store = Store(Home.from_environment())
     with store.connected() as client:
-        pages = latest_pages(client)
+        links = starting_links(client)
     if store.is_server:
         announce(store.public_uri.rstrip("/"))
         return
@@ -43,3 +41,10 @@ def run(arguments: argparse.Namespace) -> None:
     with suppress(KeyboardInterrupt), serving(store, arguments.port) as server:
         announce(server.address, " (Ctrl-C ends it)")
         server.process.wait()
+
+
+def _announcement(links: "Links", address: str, remark: str) -> str:
+    width = max(map(len, links.pages))
+    lines = [f"The MLflow UI is at these links{remark}:"]
+    lines += [f"  {title:{width}}  {address}{page}" for title, page in links.pages.items()]
+    return "\n".join([*lines, *links.notes, f"For MLflow's own commands: MLFLOW_TRACKING_URI={address}"])

@@ -1,11 +1,17 @@
 """A search's trials by family. Settings are compared within a family, since families are sampled unequally."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
+import pandas as pd
+
+from speaker_platform.record.naming import parameters
 from speaker_platform.record.state import Family, SearchRecord, TrialRecord, ranked
+
+_FIRST_SETTINGS = ("backbone", "features", "encoder", "mel_bins", "mfcc_count", "duration")
 
 
 def family_names(record: SearchRecord) -> dict[Family, str]:
@@ -86,9 +92,22 @@ def families_of(record: SearchRecord) -> list[FamilyTrials]:
     ]
 
 
+def asked_about(tasks: Sequence[str]) -> list[str]:
+    """The settings that researchers ask about first: the architecture, the features, the duration and loss weights."""
+    return [*_FIRST_SETTINGS, *(f"{task}_weight" for task in tasks), "learning_rate"]
+
+
+def varied_settings(trials: Sequence[TrialRecord]) -> pd.DataFrame:
+    """A row per trial and a column per setting that took several values. A cell is empty where it does not apply."""
+    table = pd.DataFrame([parameters(trial.start.config) for trial in trials], dtype=object)
+    # A user's option may be a list, which cannot be counted or grouped by.
+    table = table.map(lambda value: str(value) if isinstance(value, list | tuple | dict) else value)
+    return table.loc[:, table.nunique() > 1].infer_objects()
+
+
 def _on_all_clips(trials: list[TrialRecord]) -> list[TrialRecord]:
     """Trials that trained on a subset of the clips count only where there are no others."""
-    return [trial for trial in trials if trial.start.whole] or trials
+    return [trial for trial in trials if trial.start.is_full_fidelity] or trials
 
 
 def _score(trial: TrialRecord) -> float:

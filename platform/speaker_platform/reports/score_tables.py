@@ -1,8 +1,9 @@
 """A model's scores as tables, the same in the report and on the model card."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from speaker_platform.record.events import ConditionScores
 from speaker_platform.reports.rendering import Table, format_metric, in_order, metric_label
 from speaker_platform.reports.scores import headline_metric
 
@@ -27,6 +28,41 @@ def against_baseline(scores: Scores) -> Table:
             ]
         )
     return Table(["Score", "Model", "95% interval", "No audio", "Speakers", "Verdict"], rows)
+
+
+def headline_names(tasks: Sequence[str], metrics: Mapping[str, float]) -> list[str]:
+    """Among a trial's or a model's metrics, the name of each task's main one."""
+    return [name for task in tasks for name in (f"{task}_mae", f"{task}_accuracy") if name in metrics]
+
+
+def by_condition(conditions: Sequence[ConditionScores], tasks: Sequence[str]) -> Table:
+    """A row per condition: each task's main score, and how often the 90% interval of a number held the truth."""
+    metrics = headline_names(tasks, conditions[0].metrics)
+    covered = list(conditions[0].coverage)
+    rows = [
+        [
+            each.condition,
+            f"{each.speech_seconds:.1f}",
+            *(format_metric(name, each.metrics[name]) if name in each.metrics else "" for name in metrics),
+            *(f"{each.coverage[task]:.0%}" if task in each.coverage else "" for task in covered),
+            f"{each.clips:,}",
+        ]
+        for each in conditions
+    ]
+    coverages = [f"{task} coverage" for task in covered]
+    return Table(["Condition", "Speech (s)", *map(metric_label, metrics), *coverages, "Clips"], rows)
+
+
+def about_conditions(conditions: Sequence[ConditionScores], protocol: str) -> str:
+    """What a reader of `by_condition` must know."""
+    text = (
+        f"From the held-out speakers that chose and calibrated the model, by {protocol}, not from test. "
+        "All rows but the first are short parts of their clips, degraded by simulation of the kinds that it trained "
+        "on, so real noise may do more harm. Speech is the median per clip."
+    )
+    if conditions[0].coverage:
+        text += " Coverage is how often the 90% interval held the truth."
+    return text
 
 
 def by_group(scores: Scores) -> list[Table]:

@@ -23,7 +23,7 @@ from speaker_trainers.tasks.targets import Target
 CARD_FILE, CARD_TEXT_FILE = "card.json", "MODEL_CARD.md"
 # What MLflow's tables hold, and how a description ends that had to be cut to it.
 _LONGEST_DESCRIPTION = 5000
-THE_REST = f"\nThe rest is in the model's {CARD_TEXT_FILE}."
+_THE_REST = f"\nThe rest is in the model's {CARD_TEXT_FILE}."
 # As each one's page on Hugging Face states it.
 _LICENCES = {
     **dict.fromkeys((f"openai/whisper-{size}" for size in ("tiny", "base", "small")), "Apache-2.0"),
@@ -53,6 +53,8 @@ class ModelCard(BaseModel):
     # The licence of each pretrained network that it holds.
     pretrained: dict[str, str]
     versions: dict[str, str]
+    # On the held-out speakers that chose it. Empty for a model that did not learn from views.
+    conditions: list[events.ConditionScores] = []
 
     @classmethod
     def of(cls, folder: SearchFolder, record: SearchRecord, model: events.Chosen, ensemble: Ensemble) -> "ModelCard":
@@ -77,6 +79,7 @@ class ModelCard(BaseModel):
             scores=test.scores if test else _held_out_scores(folder, model, targets),
             pretrained=dict(map(_licensed, sorted(sources))),
             versions=record.created.versions,
+            conditions=model.conditions,
         )
 
     @classmethod
@@ -137,8 +140,8 @@ class ModelCard(BaseModel):
         text = self._render(f"models:/{self.name}/{version}", plain_tables=True, summary=summary)
         if len(text) <= _LONGEST_DESCRIPTION:
             return text
-        whole_sections = text[: _LONGEST_DESCRIPTION - len(THE_REST)].rpartition("\n#")[0]
-        return whole_sections + THE_REST
+        whole_sections = text[: _LONGEST_DESCRIPTION - len(_THE_REST)].rpartition("\n#")[0]
+        return whole_sections + _THE_REST
 
     def _render(self, model: str, *, plain_tables: bool, summary: str = "") -> str:
         return render(

@@ -21,8 +21,6 @@ from speaker_platform.tracking.store import Store
 
 # A version's tag with the tasks at which it is not shown to beat the baseline, as a JSON list. Format 1 lacks it.
 UNPROVEN_TAG = "not_shown_to_beat_baseline"
-# What MLflow's tables hold.
-_LONGEST_DESCRIPTION = 5000
 
 
 def register(
@@ -37,7 +35,11 @@ def register(
         if find_model(client, name) is None:
             client.create_registered_model(name)
         found = versions_of(client, record, model)
-        version = str((found[0] if found else _create_version(runs, record, model, package)).version)
+        created = found[0] if found else _create_version(runs, record, model, package)
+        version = str(created.version)
+        if not created.description:
+            # It names the version, whose number is known only now.
+            client.update_model_version(name, version, ModelCard.beside(package / INSIDE_PACKAGE).description(version))
         if model.role == "winner":
             champion, explanation = _contest(store, client, name, version, standing)
         else:
@@ -72,7 +74,7 @@ def _create_version(runs: SearchRuns, record: SearchRecord, model: events.Chosen
     }
     source = f"{client.get_run(runs.parent_id).info.artifact_uri}/{place}"
     name = record.settings.model_name
-    return client.create_model_version(name, source, runs.parent_id, tags, description=_description(card))
+    return client.create_model_version(name, source, runs.parent_id, tags)
 
 
 def _contest(store: Store, client: MlflowClient, name: str, version: str, standing: Standing) -> tuple[bool, str]:
@@ -95,13 +97,6 @@ def _contest(store: Store, client: MlflowClient, name: str, version: str, standi
     if wins:
         promote_for_search(client, name, version, holder)
     return wins, explanation
-
-
-def _description(card: ModelCard) -> str:
-    text = card.markdown()
-    if len(text) <= _LONGEST_DESCRIPTION:
-        return text
-    return text[: _LONGEST_DESCRIPTION - 100].rpartition("\n## ")[0] + "\nThe rest is in the model's MODEL_CARD.md."
 
 
 def _standing(record: SearchRecord, model: events.Chosen) -> Standing:

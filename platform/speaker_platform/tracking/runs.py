@@ -1,7 +1,7 @@
 """Copies a search's record to MLflow. Any number of times: what is already there is not sent again."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
@@ -11,7 +11,7 @@ from speaker_platform.record.naming import describe, parameters
 from speaker_platform.record.state import SearchRecord, TrialRecord
 from speaker_platform.reports.outcome import device_verdicts
 from speaker_platform.tracking.store import Store
-from speaker_platform.tracking.views import CAN_WIN_TAG, save_views
+from speaker_platform.tracking.views import CAN_WIN_TAG, save_views, standing_tags
 from speaker_trainers.tasks.objective import RELATIVE_ERROR
 
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED", "stopped": "KILLED"}
@@ -27,6 +27,7 @@ class _Copy:
     run_id: str
     state: str
     epochs: int = 0
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 class SearchRuns:
@@ -46,8 +47,9 @@ class SearchRuns:
             ).info.run_id
 
     def update(self) -> None:
+        standings = standing_tags(self._record)
         for trial in list(self._record.trials.values()):
-            self._update_trial(trial)
+            self._update_trial(trial, standings[trial.number])
         self._update_parent()
 
     def _find_existing(self) -> None:
@@ -60,18 +62,26 @@ class SearchRuns:
                     self.parent_id = run.info.run_id
                     if deleted:
                         self.client.restore_run(self.parent_id)
-                else:
+                elif tags["kind"] == "trial":
                     is_complete = _STATUS[tags["state"]] == run.info.status and CAN_WIN_TAG in tags
                     arrived = tags["state"] if is_complete else ""
-                    self._trials[int(tags["trial"])] = _Copy(run.info.run_id, "deleted" if deleted else arrived)
+                    state = "deleted" if deleted else arrived
+                    self._trials[int(tags["trial"])] = _Copy(run.info.run_id, state, tags=tags)
             if not (token := page.token):
                 return
 
-    def _update_trial(self, trial: TrialRecord) -> None:
+    def _update_trial(self, trial: TrialRecord, standing: dict[str, str]) -> None:
         state = "stopped" if trial.end is None and self._record.closed else trial.state
         copy = self._trials.get(trial.number) or self._create(trial)
-        if copy.state == "deleted" or (copy.state == state and (trial.end or copy.epochs == len(trial.curve))):
+        if copy.state == "deleted":
             return
+        if copy.state != state or (trial.end is None and copy.epochs != len(trial.curve)):
+            self._send_progress(trial, copy, state, standing)
+        elif any(copy.tags.get(name) != value for name, value in standing.items()):
+            self._log(copy.run_id, [], {}, standing)
+        copy.tags = standing
+
+    def _send_progress(self, trial: TrialRecord, copy: _Copy, state: str, standing: dict[str, str]) -> None:
         # Timestamps come from the journal, so MLflow recognises a point that is sent twice.
         started = _ms(trial.start.at)
         metrics = [
@@ -80,13 +90,13 @@ class SearchRuns:
             for name, value in self._comparable(trial, trial.curve[epoch]).items()
             if _is_charted(name, trial.objective.name)
         ]
-        tags = {"state": state, CAN_WIN_TAG: str(trial.start.is_full_fidelity).lower()}
+        tags = {"state": state, CAN_WIN_TAG: str(trial.start.is_full_fidelity).lower(), **standing}
         if trial.end:
             best = self._comparable(trial, trial.metrics)
             summary = {name: value for name, value in best.items() if name not in ("train_loss", "learning_rate")}
             summary |= {"epochs_run": len(trial.curve), "seconds": trial.end.seconds}
             if trial.best_epoch is not None:
-                summary["best_epoch"] = trial.best_epoch + 1
+                summary["kept_epoch"] = trial.best_epoch + 1
             metrics += [Metric(name, value, started, 0) for name, value in summary.items()]
             tags |= {"reason": trial.end.reason, "node": trial.end.node}
         self._log(copy.run_id, metrics, {} if copy.epochs else parameters(trial.start.config), tags)
@@ -122,9 +132,9 @@ class SearchRuns:
 
     def _update_parent(self) -> None:
         record, settings = self._record, self._record.settings
-        kinds_of_trial = {trial.start.is_full_fidelity for trial in record.trials.values()}
-        # The views change once there are both trials that can win and trials that cannot.
-        state = (record.opened, record.prepared, record.closed, record.test_uses, len(kinds_of_trial) > 1)
+        # The views change with the first result, and their columns are chosen again whenever the trials have doubled.
+        progress = (bool(record.contenders()), len(record.trials).bit_length(), len(record.models))
+        state = (record.opened, record.prepared, record.closed, record.test_uses, progress)
         if self._parent_state == state:
             return
         params: dict[str, Any] = {
@@ -141,7 +151,9 @@ class SearchRuns:
             params |= {f"{split}_speakers": count for split, count in prepared.speakers.items()}
         tags = {f"version.{name}": value for name, value in record.created.versions.items()} | self._data_tags()
         tags |= _origin_tags(record)
-        tags |= {"test_uses": str(record.test_uses), "reason": record.closed.reason if record.closed else ""}
+        tags |= {"test_uses": str(record.test_uses), "state": "running", "reason": ""}
+        if record.closed:
+            tags |= {"state": record.closed.outcome, "reason": record.closed.reason}
         values = {f"trials_{state}": float(count) for state, count in record.counts().items()} | _winner_metrics(record)
         self._log(self.parent_id, [Metric(*each, _ms(record.last.at), 0) for each in values.items()], params, tags)
         if self._parent_state is None:

@@ -1,101 +1,236 @@
 """Saved views of MLflow's run table, which by itself shows no score and no setting, and links into its UI."""
 
 import json
+from dataclasses import dataclass, field
+from itertools import chain, islice, zip_longest
 from typing import Any
 from urllib.parse import urlencode
 
 from mlflow import MlflowClient
+from mlflow.entities import Run
 
-from speaker_platform.record.state import SearchRecord
-from speaker_platform.reports.effects import searched_settings
+from speaker_platform.corpora.text import printable
+from speaker_platform.record.naming import describe, parameters
+from speaker_platform.record.state import SearchRecord, TrialRecord
+from speaker_platform.reports.families import FamilyTrials, asked_about, families_of, varied_settings
+from speaker_platform.tracking.database import local_path
 
+REPORT_FILE = "report.html"
 # On each trial's run: whether it trains every task on every training clip.
 CAN_WIN_TAG = "can_win"
 _VIEW_TAG = "mlflow.sharedViewState."
-_BEFORE_ANY_TRIAL = ("backbone", "features", "learning_rate", "duration")
-_MOST_SETTINGS, _MOST_AXES = 12, 7
+# The UI loads so many runs at a time, and charts only those.
+_RUNS_LOADED = 100
+_MOST_SETTINGS, _MOST_AXES, _MOST_SEARCHES_LOOKED_AT = 14, 6, 20
 # Left to itself, the UI opens on its pages for language models.
 _WORKFLOW = {"workflowType": "machine_learning"}
+_NAME_COLUMN = "attributes.`Run Name`"
+# A view cannot hide these two. It can only narrow the first, and put the second last.
+_CREATED_COLUMN, _DURATION_COLUMN = "runDateAndNestInfo", "duration"
+
+View = dict[str, Any]
+
+
+def standing_tags(record: SearchRecord) -> dict[int, dict[str, str]]:
+    """By trial: the tags that the views filter by. They depend on the other trials, so they change as a search goes."""
+    families, winner = families_of(record), record.winner()
+    ranked, leaders = set(record.contenders()), set(_family_leaders(families))
+    members = {member.trial for member in winner.members} if winner else set()
+    return {
+        trial.number: {
+            "family": family.name,
+            "ranked": _flag(trial in ranked),
+            "family_leader": _flag(trial in leaders),
+            # Empty for the rest, so that the few members stand out in the column.
+            "in_model": "true" if trial.number in members else "",
+        }
+        for family in families
+        for trial in family.trials
+    }
+
+
+def _family_leaders(families: list[FamilyTrials]) -> list[TrialRecord]:
+    """Each family's best, then each one's second best, and so on, as far as one chart holds them."""
+    in_turns = chain.from_iterable(zip_longest(*(family.ranking for family in families if family.has_every_task)))
+    return list(islice(filter(None, in_turns), _RUNS_LOADED))
+
+
+def _flag(value: bool) -> str:
+    return "true" if value else "false"
 
 
 def save_views(client: MlflowClient, experiment: str, record: SearchRecord) -> None:
-    """One of this search's trials, best first, and one of all the experiment's searches.
-
-    Trials that cannot win were scored on other tasks or clips than the rest, so they get a view of their own, unranked.
-    """
-    objective, classes = record.settings.objective.name, record.prepared.classes if record.prepared else {}
-    headlines = [f"{task}_{'accuracy' if names else 'mae'}" for task, names in classes.items()]
-    settings = searched_settings(list(record.trials.values()))
-    shown = list(settings) or list(_BEFORE_ANY_TRIAL)
-    # Parallel coordinates drop a run that lacks one of the axes.
-    axes = [name for name in shown if name not in settings or settings[name].notna().all()][:_MOST_AXES]
-    own_trials = f"tags.kind = 'trial' and tags.search_id = '{record.created.id}'"
-    has_both_kinds = len({trial.start.is_full_fidelity for trial in record.trials.values()}) > 1
-    trials = {
-        "searchFilter": f"{own_trials} and tags.{CAN_WIN_TAG} = 'true'" if has_both_kinds else own_trials,
-        "orderByKey": f"metrics.`{objective}`",
-        "orderByAsc": not record.settings.objective.is_maximised,
-        **_columns(metrics=[objective, *headlines], params=shown[:_MOST_SETTINGS], tags=["state", "data"]),
-        **_charts(objective, axes),
-    }
-    searches = {
-        "searchFilter": "tags.kind = 'search'",
-        **_columns(
-            metrics=[f"held_out_{objective}", *(f"test_{name}" for name in headlines)],
-            params=["space", "split_fingerprint"],
-            tags=["data", "test_speakers"],
-        ),
-    }
-    views = [(record.created.id, f"Trials of {record.name}", trials), ("searches", "Searches", searches)]
-    if has_both_kinds:
-        others = {
-            "searchFilter": f"{own_trials} and tags.{CAN_WIN_TAG} = 'false'",
-            **_columns(metrics=headlines, params=["tasks", *shown[:_MOST_SETTINGS]], tags=["stage", "state", "data"]),
-        }
-        views.append((f"{record.created.id}-others", f"Other trials of {record.name}", others))
-    for key, name, view in views:
+    """Writes this search's views, and the one of all the experiment's searches. docs/results.md lists them."""
+    for key, (name, view) in _views(record).items():
         envelope = {"name": name, "createdAt": round(record.created.at * 1000), "state": json.dumps(view)}
         client.set_experiment_tag(experiment, _VIEW_TAG + key, json.dumps(envelope))
 
 
-def latest_pages(client: MlflowClient) -> dict[str, str]:
-    """Where the latest search's trials and its own run are, below the UI's address. Empty if there is none."""
-    experiments = [each.experiment_id for each in client.search_experiments()]
-    # On a shared server, other people's runs may have a tag `kind` too.
-    ours = "tags.kind = 'search' and tags.search_id LIKE '%'"
-    found = experiments and client.search_runs(experiments, ours, max_results=1)
-    if not found:
-        return {}
-    runs, view = f"/#/experiments/{found[0].info.experiment_id}/runs", found[0].data.tags["search_id"]
+def _views(record: SearchRecord) -> dict[str, tuple[str, View]]:
+    """By the key in its link, each view's name and content."""
+    own, name, objective = record.created.id, record.name, record.settings.objective
+    classes = record.prepared.classes if record.prepared else {}
+    headlines = [f"{task}_{'accuracy' if names else 'mae'}" for task, names in classes.items()]
+    searches = _table(
+        ("tags", ["data"]),
+        ("metrics", [f"held_out_{objective.name}", *(f"test_{each}" for each in headlines)]),
+        ("tags", ["state", "reason", "test_speakers"]),
+        ("params", ["space", "split_fingerprint"]),
+        names=[name],
+        shows_start=True,
+    )
+    views = {"searches": ("Searches", {"searchFilter": "tags.kind = 'search'", **searches})}
+
+    trials = f"tags.kind = 'trial' and tags.search_id = '{own}'"
+    names = [f"#{trial.number} {describe(trial.start.config)}" for trial in record.trials.values()]
+    settings = _settings_to_show(record)
+    unranked = _table(("tags", ["state", "reason", "stage"]), ("metrics", headlines), ("params", settings), names=names)
+    if not record.contenders():
+        return views | {own: (f"Trials of {name}", {"searchFilter": trials, **unranked})}
+
+    table = _table(
+        ("tags", ["in_model"]),
+        ("metrics", [objective.name]),
+        ("params", settings[: len(record.settings.tasks)]),
+        ("metrics", headlines),
+        ("params", settings),
+        ("tags", ["family", "data"]),
+        names=names,
+    )
+    ranking = {**table, "orderByKey": f"metrics.`{objective.name}`", "orderByAsc": not objective.is_maximised}
+    curves = _charts("Learning curves", [_curve(f"val_{objective.name}"), _curve("train_loss")])
+    parallel = _charts("The best trials of each family", [_parallel_coordinates(record)])
+    for key, title, condition, view in (
+        (own, "Trials", "ranked = 'true'", ranking | curves),
+        (f"{own}-families", "Families", "family_leader = 'true'", ranking | parallel | {"runListHidden": True}),
+        (f"{own}-others", "Other trials", "ranked = 'false'", unranked),
+    ):
+        views[key] = (f"{title} of {name}", {"searchFilter": f"{trials} and tags.{condition}", **view})
+    if record.winner():
+        members = {"searchFilter": f"{trials} and tags.in_model = 'true'", **ranking, **curves}
+        views[f"{own}-model"] = (f"Model of {name}", members)
+    return views
+
+
+def _settings_to_show(record: SearchRecord) -> list[str]:
+    """Those that a run's name does not tell come first, starting with the loss weights."""
+    tasks, varied = record.settings.tasks, list(varied_settings(list(record.trials.values())))
+    first = [*(f"{task}_weight" for task in tasks), "learning_rate", *asked_about(tasks)]
+    shown = [name for name in dict.fromkeys([*first, *varied]) if name in varied or not varied]
+    return shown[:_MOST_SETTINGS]
+
+
+def _table(*groups: tuple[str, list[str]], names: list[str], shows_start: bool = False) -> View:
+    """Columns in this order, each as wide as its title, after a column that fits the runs' names."""
+    longest_name = max([16, *map(len, names)])
+    widths = {_NAME_COLUMN: min(52 + 6 * longest_name, 400), _CREATED_COLUMN: 140 if shows_start else 1}
+    columns = {f"{kind}.`{name}`": _width(kind, name) for kind, group in groups for name in group}
+    widths |= columns
+    return {"selectedColumns": list(columns), "columnOrder": [*widths, _DURATION_COLUMN], "columnWidths": widths}
+
+
+def _width(kind: str, name: str) -> int:
+    """In pixels. A metric's title has the sorting arrow beside it."""
+    if name in ("reason", "family", "encoder"):
+        return 220
+    return round(6.5 * max(len(name), 8)) + (26 if kind == "metrics" else 20)
+
+
+def _parallel_coordinates(record: SearchRecord) -> dict[str, Any]:
+    leaders = _family_leaders(families_of(record))
+    varied = varied_settings(leaders)
+    # The chart drops a run that lacks one of the axes.
+    in_all = [name for name in varied if varied[name].notna().all()]
+    axes = [name for name in dict.fromkeys([*asked_about(record.settings.tasks), *in_all]) if name in in_all]
     return {
-        "trials": f"{runs}?{urlencode({'viewStateShareKey': view, **_WORKFLOW})}",
-        "search": f"{runs}/{found[0].info.run_id}/artifacts?{urlencode(_WORKFLOW)}",
+        "type": "PARALLEL",
+        "selectedParams": axes[:_MOST_AXES] or list(parameters(leaders[0].start.config))[:1],
+        "selectedMetrics": [record.settings.objective.name],
+        "showAllRuns": True,
     }
 
 
-def _columns(**kinds: list[str]) -> dict[str, list[str]]:
-    columns = list(dict.fromkeys(f"{kind}.`{name}`" for kind, names in kinds.items() for name in names))
-    return {"selectedColumns": columns, "columnOrder": ["attributes.`Run Name`", *columns]}
+def _curve(metric: str) -> dict[str, Any]:
+    return {"type": "LINE", "metricKey": metric, "xAxisKey": "step", "scaleType": "linear", "lineSmoothness": 0}
 
 
-def _charts(objective: str, axes: list[str]) -> dict[str, Any]:
-    sections: dict[str, list[dict[str, Any]]] = {
-        "Hyperparameters": [
-            {"type": "PARALLEL", "selectedParams": axes, "selectedMetrics": [objective], "showAllRuns": True}
-        ],
-        "Learning curves": [
-            {"type": "LINE", "metricKey": name, "xAxisKey": "step", "scaleType": "linear", "lineSmoothness": 0}
-            for name in (f"val_{objective}", "train_loss")
-        ],
-    }
+def _charts(title: str, charts: list[dict[str, Any]]) -> View:
+    section = {"uuid": title, "name": title, "display": True, "isReordered": False, "columns": len(charts)}
     return {
-        "compareRunSections": [
-            {"uuid": name, "name": name, "display": True, "isReordered": False, "columns": len(charts)}
-            for name, charts in sections.items()
-        ],
+        "compareRunSections": [section],
         "compareRunCharts": [
-            {"uuid": f"{name} {number}", "metricSectionId": name, "deleted": False, **chart}
-            for name, charts in sections.items()
+            {"uuid": f"{title} {number}", "metricSectionId": title, "deleted": False, **chart}
             for number, chart in enumerate(charts)
         ],
     }
+
+
+@dataclass
+class Links:
+    """Where a user should start in the UI."""
+
+    # By title, each page's path below the UI's address. The first is the one to open.
+    pages: dict[str, str] = field(default_factory=dict)
+    # Sentences about what has no link.
+    notes: list[str] = field(default_factory=list)
+
+
+def starting_links(client: MlflowClient) -> Links:
+    """To the latest search's trials, the latest report, all searches of that model, and the registry."""
+    links, searches = Links(), _latest_searches(client)
+    if searches:
+        _add_views(client, searches[0], links)
+        _add_report(client, searches, links)
+    else:
+        links.notes.append("There is no search yet; `platform search demo` makes one.")
+    links.pages["Registered models"] = _page("/#/models")
+    return links
+
+
+def _latest_searches(client: MlflowClient) -> list[Run]:
+    experiments = [each.experiment_id for each in client.search_experiments()]
+    # On a shared server, other people's runs may have a tag `kind` too.
+    ours = "tags.kind = 'search' and tags.search_id LIKE '%'"
+    return client.search_runs(experiments, ours, max_results=_MOST_SEARCHES_LOOKED_AT) if experiments else []
+
+
+def _add_views(client: MlflowClient, search: Run, links: Links) -> None:
+    experiment = client.get_experiment(search.info.experiment_id)
+    runs, own, name = f"/#/experiments/{experiment.experiment_id}/runs", search.data.tags["search_id"], _name(search)
+    for title, key, mode in (
+        (f"Trials of {name}", own, {}),
+        (f"Families of {name}", f"{own}-families", {"compareRunsMode": "CHART"}),
+        (f"Searches for {printable(experiment.name)}", "searches", {}),
+    ):
+        if _VIEW_TAG + key in experiment.tags:
+            links.pages[title] = _page(runs, viewStateShareKey=key, **mode)
+
+
+def _add_report(client: MlflowClient, searches: list[Run], links: Links) -> None:
+    """Of the latest search that has one. Only a search that got to its end has."""
+    reported = next((each for each in searches if _has_report(client, each)), None)
+    if reported is not searches[0]:
+        name, state = _name(searches[0]), searches[0].data.tags.get("state")
+        fate = {"failed": "failed", "stopped": "was stopped"}.get(state, "has not finished")
+        links.notes.append(f"The search {name} {fate}; `platform report {name}` writes what there is of its report.")
+    if reported is None:
+        return
+    info = reported.info
+    page = f"/#/experiments/{info.experiment_id}/runs/{info.run_id}/artifacts/{REPORT_FILE}"
+    links.pages[f"Report of {_name(reported)}"] = _page(page)
+    if folder := local_path(info.artifact_uri):
+        links.notes.append(f"The report of {_name(reported)} is the file {folder / REPORT_FILE}")
+    else:
+        links.notes.append(f"`platform report {_name(reported)}` writes that report to a file.")
+
+
+def _has_report(client: MlflowClient, search: Run) -> bool:
+    return any(each.path == REPORT_FILE for each in client.list_artifacts(search.info.run_id))
+
+
+def _name(search: Run) -> str:
+    return printable(search.data.tags.get("search", search.info.run_name))
+
+
+def _page(path: str, **query: str) -> str:
+    return f"{path}?{urlencode(query | _WORKFLOW)}"
