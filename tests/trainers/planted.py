@@ -12,7 +12,7 @@ from speaker_trainers.features.ragged import Ragged
 from speaker_trainers.models.imagenet import LAYOUTS
 from speaker_trainers.models.network import BACKBONES
 from speaker_trainers.tasks.targets import Target
-from speaker_trainers.training.device import Device, Trial
+from speaker_trainers.training.device import Device, DeviceFit
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.job import Fold, Job
 from speaker_trainers.training.loop import Training
@@ -88,10 +88,10 @@ def job_of(backbone, *, seed=0, **sections):
 
 def train(jobs, fold, store, *, checkpoint=None, graphs=True):
     """Side by side. For each job: its curve, its checkpoints, its best weights and outputs, and its error."""
-    device = Device(store, lanes=len(jobs), graphs=graphs)
+    device = Device(store.device, lanes=len(jobs), graphs=graphs)
     results = [{"checkpoints": []} for _ in jobs]
     for key, job in enumerate(jobs):
-        device.add(key, Trial(job, fold, checkpoint))
+        device.add(key, DeviceFit(job, fold, store, checkpoint))
     validated, score = defaultdict(dict), Training._metrics
 
     def remember(training, outputs):

@@ -18,7 +18,7 @@ from speaker_trainers.features.ragged import Ragged
 from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.inference.model import SpeakerModel
 from speaker_trainers.inference.trained import TrainedModel
-from speaker_trainers.training.device import Device, Trial
+from speaker_trainers.training.device import Device, DeviceFit
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.job import Job
 from trainers.planted import VARIANTS, fold_of, job_of, planted_corpus, store_of, train
@@ -108,9 +108,9 @@ def test_features_that_do_not_fit_on_the_gpu_give_the_same_curve(case):
 
 def test_finished_trials_give_their_memory_back(monkeypatch):
     monkeypatch.setattr(memory, "_FREE_SHARE_TO_KEEP_CACHE", 1.0)
-    device, reserved = Device(store_of(CLIPS, "cuda")), []
+    device, store, reserved = Device(torch.device("cuda")), store_of(CLIPS, "cuda"), []
     for key in range(40 if IS_REAL else 6):
-        device.add(key, Trial(job_of("cnn", training=BRIEF | {"epochs": 1}), FOLD))
+        device.add(key, DeviceFit(job_of("cnn", training=BRIEF | {"epochs": 1}), FOLD, store))
         while device.is_busy:
             assert not any(trial.error for _, trial in device.advance())
         reserved.append(torch.cuda.memory_reserved())

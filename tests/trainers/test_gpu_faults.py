@@ -18,9 +18,9 @@ from speaker_trainers.features.ragged import Ragged
 from speaker_trainers.models.layers import Dropout, RandomLayer
 from speaker_trainers.training import device as device_module
 from speaker_trainers.training import lanes
-from speaker_trainers.training.device import Device, DeviceFault, Trial
+from speaker_trainers.training.batches import Batches
+from speaker_trainers.training.device import Device, DeviceFault, DeviceFit
 from speaker_trainers.training.frames import FrameStore
-from speaker_trainers.training.step import Step
 from trainers.planted import fold_of, job_of, planted_corpus, store_of, train
 from trainers.tiny_weights import tiny_encoder
 from trainers.voices import voice
@@ -100,8 +100,8 @@ def test_lanes_overlap_and_the_thread_blocks_no_more_often_in_a_longer_epoch():
 
 def test_trial_removed_in_full_flight_frees_its_lane_without_blocking():
     with plugged_in() as gpu:
-        device = Device(store_of(CLIPS, "cuda"))
-        device.add(0, Trial(job(batch_size=2), FOLD))
+        device, store = Device(torch.device("cuda")), store_of(CLIPS, "cuda")
+        device.add(0, DeviceFit(job(batch_size=2), FOLD, store))
         while gpu.counts["replay"] < 16:
             list(device.advance())
         waits = gpu.counts["blocking wait"]
@@ -191,13 +191,13 @@ def test_simulator_catches_what_a_graph_cannot_hold(monkeypatch, mistake, sign):
 
 
 def test_simulator_replays_a_stale_tensor(monkeypatch):
-    plan = Step.plan_epoch
+    plan = Batches.plan_epoch
 
-    def plan_into_a_new_tensor(step, *given):
-        step.batches = step.batches.clone()
-        plan(step, *given)
+    def plan_into_a_new_tensor(batches, *given):
+        batches._windows = batches._windows.clone()
+        plan(batches, *given)
 
-    monkeypatch.setattr(Step, "plan_epoch", plan_into_a_new_tensor)
+    monkeypatch.setattr(Batches, "plan_epoch", plan_into_a_new_tensor)
     (graphed,), (eager,) = (run([job()], graphs=graphs)[0] for graphs in (True, False))
     assert graphed["curve"][0] == eager["curve"][0] and graphed["curve"][1] != eager["curve"][1]
 
@@ -216,9 +216,9 @@ def test_simulator_catches_graphs_destroyed_at_the_wrong_time(monkeypatch):
     leftovers = []
     monkeypatch.setattr(lanes.CudaLane, "clear", lambda lane: leftovers.append(lane._graph))
     with plugged_in() as gpu:
-        device = Device(store_of(CLIPS, "cuda"))
+        device, store = Device(torch.device("cuda")), store_of(CLIPS, "cuda")
         for key in range(2):
-            device.add(key, Trial(job(), FOLD))
+            device.add(key, DeviceFit(job(), FOLD, store))
         while device.is_busy:
             list(device.advance())
         leftovers[0].reset()

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from speaker_trainers.tasks.constraints import Constraint
 from speaker_trainers.tasks.objective import Objective
 
 
@@ -31,6 +32,12 @@ class SearchSettings(BaseModel):
     @property
     def all_objectives(self) -> list[Objective]:
         return [Objective.named(name) for name in self.objectives]
+
+    @property
+    def constraints(self) -> tuple[Constraint, ...]:
+        if self.max_model_bytes is None:
+            return ()
+        return (Constraint("size", self.max_model_bytes, "larger than --max-model-size"),)
 
 
 class Budget(BaseModel):

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from speaker_platform.record.journal import Journal
 from speaker_platform.record.state import OUT_OF_TIME, TrialRecord
 from speaker_platform.search.features import Features
 from speaker_platform.search.folds import Folds
-from speaker_platform.search.model_size import encoder_bytes
+from speaker_platform.search.measuring import measure_encoders
 from speaker_platform.search.scheduler import Ending, FitSource, Scheduler
 from speaker_platform.search.trials.stage import derive_seed, stage_data
 from speaker_platform.search.workers.messages import Assignment, Scoring
@@ -96,11 +97,13 @@ class Fits:
         if data not in self._fold_references:
             self._fold_references[data] = ray.put(self.fold(fit))
         seed = derive_seed(start.seed, fit.repeat) if fit.repeat else start.seed
-        cap = settings.max_model_bytes if keeps_weights else None
-        room = None if cap is None else cap - encoder_bytes(config.extractions())
+        job = Job(config, seed, settings.objective.for_tasks(config.tasks))
+        # Weights that are not kept never become a model.
+        if keeps_weights and settings.constraints:
+            job = replace(job, constraints=settings.constraints, measurements=measure_encoders(config.extractions()))
         parent = self._parent(fit)
         return Assignment(
-            job=Job(config, seed, settings.objective.for_tasks(config.tasks), max_bytes=room),
+            job=job,
             fold=self._fold_references[data],
             features=features.key,
             files=folder.fit(fit.name),

@@ -27,14 +27,14 @@ def prepare_within_budget(plan: Plan, session: Session) -> tuple[Space, Corpus, 
     Only a branch whose weights could not be had gets another chance, whenever the search is to run more trials.
     """
     journal, pinned = session.journal, session.journal.record.prepared
-    tasks, cap = plan.settings.tasks, plan.settings.max_model_bytes
+    tasks, constraints = plan.settings.tasks, plan.settings.constraints
     # A grid is there to be compared in full, so it neither loses nor gains points.
     adapts = plan.space.plan.stages[0].sampler != "grid"
     if pinned is None:
-        dropped, undecided = unavailable_branches(plan.space, tasks, cap), plan.space.plan.optional_branches
+        dropped, undecided = unavailable_branches(plan.space, tasks, constraints), plan.space.plan.optional_branches
     else:
         goes_on = adapts and journal.record.wants_trials(plan.budget)
-        undecided = available_again(plan.space, tasks, pinned.dropped_branches, cap) if goes_on else []
+        undecided = available_again(plan.space, tasks, pinned.dropped_branches, constraints) if goes_on else []
         dropped = {branch: why for branch, why in pinned.dropped_branches.items() if branch not in undecided}
     corpus, sample_clips = plan.corpus, None
     while True:

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from speaker_trainers.config.section import FieldError, Section
+from speaker_trainers.config.solvers import SolverName, is_closed_form
 
 
 class TaskConfig(Section):
@@ -23,7 +24,7 @@ class TrainingConfig(Section):
     """The solver, its schedule, and which epoch's weights are kept."""
 
     # `ridge` solves for a linear model at once, with `weight_decay` as its penalty.
-    optimizer: Literal["adam", "adamw", "ridge"] = "adamw"
+    optimizer: SolverName = "adamw"
     epochs: int = Field(default=20, ge=1, le=10_000)
     batch_size: int = Field(default=32, ge=2, le=8192)
     learning_rate: float = Field(default=1e-3, gt=0)
@@ -47,17 +48,21 @@ class TrainingConfig(Section):
     precision: Literal["auto", "float32"] = "auto"
 
     @property
+    def is_closed_form(self) -> bool:
+        return is_closed_form(self.optimizer)
+
+    @property
     def most_epochs(self) -> int:
-        return 1 if self.optimizer == "ridge" else self.epochs
+        return 1 if self.is_closed_form else self.epochs
 
     @model_validator(mode="after")
     def _check_penalty(self) -> Self:
-        if self.optimizer == "ridge" and not self.weight_decay:
-            raise FieldError("weight_decay", "ridge needs a penalty above 0")
+        if self.is_closed_form and not self.weight_decay:
+            raise FieldError("weight_decay", f"{self.optimizer} needs a penalty above 0")
         return self
 
     def unused_fields(self) -> dict[str, str]:
-        if self.optimizer == "ridge":
+        if self.is_closed_form:
             of_descent = (name for name in type(self).model_fields if name not in ("optimizer", "weight_decay"))
             return dict.fromkeys(of_descent, "where optimizer is adam or adamw")
         if self.schedule == "plateau":

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from speaker_trainers.config import TrialConfig
+from speaker_trainers.tasks.constraints import Constraint, Measurements
 from speaker_trainers.tasks.objective import Objective
 from speaker_trainers.tasks.targets import Target
 
@@ -13,7 +14,7 @@ from speaker_trainers.tasks.targets import Target
 class Fold:
     """Rows to train and validate on. Labels are encoded, by corpus row, and NaN on every other row.
 
-    Without validation rows, a trial trains for all its epochs and keeps the last weights.
+    Without validation rows, a fit trains for all its epochs and keeps the last weights.
     """
 
     train: np.ndarray
@@ -35,21 +36,19 @@ class Job:
     objective: Objective = field(default_factory=Objective)
     # A former trial's `best_weights()` to start from.
     initial_weights: bytes | None = None
-    # The most that its `best_weights()` may take.
-    max_bytes: int | None = None
+    # A network that violates one is not trained.
+    constraints: tuple[Constraint, ...] = ()
+    # What the constraints need to know of the rest of the model, such as the encoder.
+    measurements: Measurements = field(default_factory=Measurements)
 
 
 # One epoch's `train_loss`, `learning_rate` and validation metrics.
 Epoch = dict[str, float]
 
 
-class TooLarge(Exception):
-    """The network's weights would take more than the job allows."""
-
-
 @dataclass(frozen=True)
 class Failure:
-    """What ended a trial. The exception is not kept, since its traceback would keep the trial's tensors and graph."""
+    """What ended a fit. The exception is not kept, since its traceback would keep the fit's tensors and graph."""
 
     kind: type[Exception]
     message: str

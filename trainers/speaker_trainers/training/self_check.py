@@ -23,7 +23,7 @@ from speaker_trainers.features.ragged import Ragged
 from speaker_trainers.models.network import Network
 from speaker_trainers.models.windows import StreamedFrames, WindowReader, cropped
 from speaker_trainers.tasks.targets import Target
-from speaker_trainers.training.device import Device, Trial
+from speaker_trainers.training.device import Device, DeviceFit
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.job import Epoch, Fold, Job
@@ -110,18 +110,19 @@ class _Trials:
                 _compare(f"the {_BACKBONES[number]}'s {metric}", found, expected, "without a graph")
 
     def _train(self, jobs: Sequence[Job], *, graphs: bool) -> list[_Result]:
-        device = Device(FrameStore(lambda extraction: self._features, _GPU), lanes=len(jobs), graphs=graphs)
+        store = FrameStore(lambda extraction: self._features, _GPU)
+        device = Device(_GPU, lanes=len(jobs), graphs=graphs)
         for key, job in enumerate(jobs):
-            device.add(key, Trial(job, self._fold))
+            device.add(key, DeviceFit(job, self._fold, store))
         results = {}
         while device.is_busy:
-            for key, trial in device.advance():
-                if trial.error:
-                    raise RuntimeError(str(trial.error))
-                if trial.capture_failure:
-                    raise WrongResult(trial.capture_failure)
-                if trial.finished and trial.training:
-                    results[key] = _Result(trial.training.curve, trial.training.best_weights())
+            for key, fit in device.advance():
+                if fit.error:
+                    raise RuntimeError(str(fit.error))
+                if fit.capture_failure:
+                    raise WrongResult(fit.capture_failure)
+                if fit.finished and fit.training:
+                    results[key] = _Result(fit.training.curve, fit.training.best_weights())
         return [results[key] for key in range(len(jobs))]
 
     def _error_on_cpu(self, job: Job, weights: bytes) -> float:

@@ -13,7 +13,7 @@ from speaker_platform.record.fits import FOLDS, Fit
 from speaker_platform.record.state import TrialRecord
 from speaker_platform.reports.predictions import prediction_table, write_table
 from speaker_platform.search.fits import Fits
-from speaker_platform.search.model_size import is_within
+from speaker_platform.search.measuring import measure_model
 from speaker_platform.search.selection.blending import HeldOut, Shares
 from speaker_platform.search.selection.finalists import (
     AMPLE_MEMBERS,
@@ -30,6 +30,7 @@ from speaker_platform.search.selection.finalists import (
 )
 from speaker_trainers.inference.calibration import calibrate
 from speaker_trainers.inference.ensemble import Outputs
+from speaker_trainers.tasks.constraints import first_violation
 
 # Scoring, registering and shutting down.
 _CLOSING_SECONDS, _CLOSING_SHARE = 8.0, 0.015
@@ -90,7 +91,10 @@ class Chooser:
         return self._record_choice("picked", {trial.number: dict.fromkeys(held_out.targets, 1.0)}, held_out, {})
 
     def _has_room(self, members: Iterable[int]) -> bool:
-        return is_within(self._record.settings.max_model_bytes, (self._record.trials[trial] for trial in members))
+        constraints = self._record.settings.constraints
+        if not constraints:
+            return True
+        return not first_violation(constraints, measure_model([self._record.trials[trial] for trial in members]))
 
     def _affordable(self, seconds: float) -> Finalists:
         def is_trained(fit: Fit) -> bool:
@@ -151,7 +155,7 @@ class Chooser:
         self._fits.require([each[0] for each in fits.values()], doing)
         members, left = list(ensemble), self._slot_seconds_left()
         seeds = min(MOST_SEEDS, math.ceil(AMPLE_MEMBERS / len(ensemble))) if math.isfinite(self._end) else 1
-        seeded = [n for n in ensemble if self._record.trials[n].start.config["training"].get("optimizer") != "ridge"]
+        seeded = [n for n in ensemble if not self._record.trials[n].training.is_closed_form]
         for repeat, trial in itertools.product(range(1, seeds), seeded):
             seconds = refit_seconds(self._record.trials[trial]) * _MARGIN
             if seconds * self._fits.pool.slots < left and self._has_room([*members, trial]):

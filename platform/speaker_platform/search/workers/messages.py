@@ -46,13 +46,13 @@ class Assignment:
 class Progress:
     """New epochs, and how the fit ended if it has.
 
-    `cut`: stopped on request, keeping its best epoch. `oversize`: not trained, being over the cap on size. `lost`: the
+    `cut`: stopped on request, keeping its best epoch. `infeasible`: not trained, because of a constraint. `lost`: the
     worker died or hung. `fatal`: storage failed, which is no fault of the trial's.
     """
 
     first: int = 0
     curve: list[dict[str, float]] = field(default_factory=list)
-    end: Literal["complete", "cut", "oversize", "failed", "lost", "fatal"] | None = None
+    end: Literal["complete", "cut", "infeasible", "failed", "lost", "fatal"] | None = None
     reason: str = ""
     # Whether it was lost to a failed capture, which is the fault of CUDA graphs and of no trial.
     blames_graphs: bool = False

@@ -24,11 +24,12 @@ from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.search.workers.messages import Assignment, FeaturesKey, Progress, Scoring
 from speaker_trainers.devices.verdict import Level, Verdict
 from speaker_trainers.errors import Diverged
-from speaker_trainers.training.job import Failure, TooLarge
+from speaker_trainers.tasks.constraints import Infeasible
+from speaker_trainers.training.job import Failure
 
 if TYPE_CHECKING:
     from speaker_platform.search.workers.capacity import Capacity
-    from speaker_trainers.training.device import Device, Trial
+    from speaker_trainers.training.device import Device, DeviceFit
     from speaker_trainers.training.frames import FrameStore
 
 # A report through Tune costs milliseconds, as an epoch may: epochs are sent together, at most this often.
@@ -43,7 +44,7 @@ _USUAL_SHARE_OF_MEMORY = 0.25
 @dataclass
 class _Fit:
     assignment: Assignment
-    trial: "Trial | None" = None
+    on_device: "DeviceFit | None" = None
     started: float = field(default_factory=time.monotonic)
     next_checkpoint: float = field(default_factory=lambda: time.monotonic() + _CHECKPOINT_SECONDS)
     progress: Progress = field(default_factory=Progress)
@@ -111,7 +112,7 @@ class DeviceWorker:
         with self._changed:
             self._forgotten.add(key)
             self._changed.notify_all()
-        return fit.trial.capture_failure if fit and fit.trial else ""
+        return fit.on_device.capture_failure if fit and fit.on_device else ""
 
     def poll(self, key: int, seen: int) -> Progress:
         """Waits a little for the end, then for any epoch after the first `seen`. The fit need not have arrived yet."""
@@ -127,7 +128,9 @@ class DeviceWorker:
             self._changed.wait_for(lambda: progress().end or len(progress().curve) > seen, _LONGEST_POLL_SECONDS)
         latest, fit = progress(), self._fits.get(key)
         # A fit that waits for a lane is not stuck as long as others get on.
-        pulse = fit.trial.turns_taken if fit and fit.trial and fit.trial.training else -self._device.turns_taken
+        pulse = -self._device.turns_taken
+        if fit and fit.on_device and fit.on_device.training:
+            pulse = fit.on_device.turns_taken
         return replace(latest, first=seen, curve=latest.curve[seen:], pulse=pulse)
 
     def predict(self, scoring: Scoring, weights: Path, features: FeaturesKey) -> dict[str, np.ndarray]:
@@ -177,40 +180,40 @@ class DeviceWorker:
                 self._publish(fit, end="fatal", reason=str(error))
 
     def _begin(self, key: int, fit: _Fit) -> None:
-        from speaker_trainers.training.device import Trial
+        from speaker_trainers.training.device import DeviceFit
 
         assignment, job = fit.assignment, fit.assignment.job
         if assignment.initial_weights:
             if (weights := self._files.call(read_sealed, assignment.initial_weights)) is None:
                 raise OSError(f"{assignment.initial_weights} is missing or damaged")
             job = replace(job, initial_weights=weights)
-        # A damaged checkpoint reads as none, and the trial starts over.
+        # A damaged checkpoint reads as none, and the fit starts over.
         checkpoint = self._files.call(read_sealed, assignment.files.checkpoint)
-        fit.trial = Trial(job, ray.get(assignment.fold), checkpoint, self._stores.for_training(assignment.features))
-        self._device.add(key, fit.trial)
+        fit.on_device = DeviceFit(job, ray.get(assignment.fold), self._stores.open(assignment.features), checkpoint)
+        self._device.add(key, fit.on_device)
 
     def _record(self, key: int, fit: _Fit) -> None:
-        assert fit.trial and fit.trial.training
-        training, error = fit.trial.training, fit.trial.error
+        assert fit.on_device and fit.on_device.training
+        training, error = fit.on_device.training, fit.on_device.error
         if error and issubclass(error.kind, OSError):
             self._publish(fit, end="fatal", reason=error.message)
-        elif error and error.kind is TooLarge:
-            self._publish(fit, end="oversize", reason="larger than --max-model-size")
+        elif error and error.kind is Infeasible:
+            self._publish(fit, end="infeasible", reason=error.message)
         elif error:
             self._publish(fit, curve=list(training.curve), end="failed", reason=str(error))
-        elif fit.trial.finished:
+        elif fit.on_device.finished:
             self._end(key, fit, "complete")
         else:
             if (now := time.monotonic()) > fit.next_checkpoint:
-                # Also where the device takes the trial up again if it runs out of memory beside others.
-                fit.trial.checkpoint = training.checkpoint()
-                self._store(fit.assignment.files.checkpoint, fit.trial.checkpoint)
+                # Also where the device takes the fit up again if it runs out of memory beside others.
+                fit.on_device.checkpoint = training.checkpoint()
+                self._store(fit.assignment.files.checkpoint, fit.on_device.checkpoint)
                 spent = time.monotonic() - now
                 fit.next_checkpoint = now + max(_CHECKPOINT_SECONDS, spent / _CHECKPOINT_TIME_SHARE)
             self._publish(fit, curve=list(training.curve))
 
     def _end(self, key: int, fit: _Fit, end: str) -> None:
-        training = fit.trial and fit.trial.training
+        training = fit.on_device and fit.on_device.training
         if training and training.curve:
             training.lane.wait()
             try:
@@ -238,7 +241,7 @@ class DeviceWorker:
         from speaker_trainers.inference.trained import TrainedModel
 
         model = TrainedModel(scoring.description, weights)
-        return model.outputs_rows(self._stores.for_scoring(features), scoring.rows)
+        return model.outputs_rows(self._stores.open(features), scoring.rows)
 
     def _store(self, path: Path, content: bytes) -> None:
         self._files.call(write_atomically, path, seal(content))
@@ -253,22 +256,20 @@ class _Stores:
     """The feature tables that a worker has open, by their keys."""
 
     def __init__(self, files: HeadFiles, device: "Device", memory: float) -> None:
-        self._files, self._device, self._memory = files, device.store.device, memory
-        # Those of the latest fit stay open, and others only while a fit reads them, since each may fill the device.
+        self._files, self._device, self._memory = files, device.torch_device, memory
+        # Those used last stay open, and others only while a fit reads them, since each may fill the device.
         self._open: WeakValueDictionary[FeaturesKey, FrameStore] = WeakValueDictionary()
         self._latest: FrameStore | None = None
 
-    def for_training(self, key: FeaturesKey) -> "FrameStore":
-        self._latest = self._open[key] = self.for_scoring(key)
-        return self._latest
-
-    def for_scoring(self, key: FeaturesKey) -> "FrameStore":
+    def open(self, key: FeaturesKey) -> "FrameStore":
         from speaker_trainers.training.frames import FrameStore
 
-        if key in self._open:
-            return self._open[key]
-        tables = ray.get(key.reference)
-        return FrameStore(lambda extraction: tables[extraction].open(self._files), self._device, self._memory)
+        store = self._open.get(key)
+        if store is None:
+            tables, files = ray.get(key.reference), self._files
+            store = FrameStore(lambda extraction: tables[extraction].open(files), self._device, self._memory)
+        self._latest = self._open[key] = store
+        return store
 
 
 def _open_device(capacity: "Capacity", verdict: Verdict | None) -> "Device":
@@ -276,9 +277,7 @@ def _open_device(capacity: "Capacity", verdict: Verdict | None) -> "Device":
     import torch
 
     from speaker_trainers.training.device import Device
-    from speaker_trainers.training.frames import FrameStore
 
     torch.set_num_threads(max(1, capacity.kind.cores))
-    no_features: dict[Any, Any] = {}
-    store = FrameStore(no_features.__getitem__, torch.device(capacity.kind.device))
-    return Device(store, lanes=verdict.lanes, graphs=verdict.uses_graphs) if verdict else Device(store)
+    device = torch.device(capacity.kind.device)
+    return Device(device, lanes=verdict.lanes, graphs=verdict.uses_graphs) if verdict else Device(device)

@@ -1,12 +1,12 @@
-"""The ways to fit a network's weights. Each has a module here, and a line below."""
+"""The ways to fit a network's weights. Each has a module here, and a line in `config/solvers.py`."""
 
-from speaker_trainers.training.solvers.descent import GradientDescent
-from speaker_trainers.training.solvers.ridge import Ridge
+import importlib
+
+from speaker_trainers.config import TrialConfig
+from speaker_trainers.config.solvers import SOLVERS
 from speaker_trainers.training.solvers.solver import Solver
 
-# By the config's `training.optimizer`.
-SOLVERS: dict[str, type[Solver]] = {
-    "adam": GradientDescent,
-    "adamw": GradientDescent,
-    "ridge": Ridge,
-}
+
+def solver_for(config: TrialConfig) -> type[Solver]:
+    module, _, name = SOLVERS[config.training.optimizer].implementation.partition(".")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)

@@ -10,9 +10,9 @@ from torch.nn import functional
 from speaker_trainers.models.windows import cropped
 from speaker_trainers.tasks.losses import TaskLoss, TotalLoss
 from speaker_trainers.training.inputs import Inputs
-from speaker_trainers.training.job import Epoch, Fold
+from speaker_trainers.training.job import Epoch
 from speaker_trainers.training.lanes import Lane, Pause
-from speaker_trainers.training.solvers.solver import Solver
+from speaker_trainers.training.solvers.solver import EarlierCosts, Problem, Solver
 
 # A class is fitted as 0, or as this times the number of classes. That is linear discriminant analysis's scale for a
 # fit that explains half of the variance, so the outputs can serve as logits.
@@ -26,15 +26,18 @@ Batches = Callable[[], Iterator[tuple[Tensor, Tensor, Tensor]]]
 class Ridge(Solver):
     """Solves for the linear heads in one epoch. Its `train_loss` is the share of the labels' variance that is left."""
 
-    def __init__(self, inputs: Inputs, fold: Fold, lane: Lane, seed: int) -> None:
-        super().__init__(inputs, fold, lane, seed)
+    def __init__(self, problems: Sequence[Problem], lane: Lane) -> None:
+        super().__init__(problems, lane)
+        (self._problem,) = problems
+        inputs, fold = self._problem.inputs, self._problem.fold
         self._losses = TotalLoss(inputs.config, fold.targets, fold.labels, fold.train).to(inputs.device)
 
-    def state(self) -> dict[str, Tensor]:
-        return {f"network.{name}": tensor for name, tensor in self.inputs.network.trained_state().items()}
+    def state(self, problem: Problem) -> dict[str, Tensor]:
+        return {f"network.{name}": tensor for name, tensor in problem.inputs.network.trained_state().items()}
 
-    def run_epoch(self, earlier_costs: Sequence[float]) -> Generator[Pause, None, Epoch]:
-        return {"train_loss": (yield from _fit_heads(self.inputs, self._losses))}
+    def run_epoch(self, earlier_costs: EarlierCosts) -> Generator[Pause, None, dict[Problem, Epoch]]:
+        unexplained = yield from _fit_heads(self._problem.inputs, self._losses)
+        return {self._problem: {"train_loss": unexplained}}
 
 
 def _fit_heads(inputs: Inputs, losses: TotalLoss) -> Generator[Pause, None, float]:

@@ -1,36 +1,59 @@
 """What the training loop asks of a solver. tests/trainers/test_solvers.py holds every solver to it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 
 from torch import Tensor
 
+from speaker_trainers.config import TrialConfig
 from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.job import Epoch, Fold
 from speaker_trainers.training.lanes import Lane, Pause
 
 
-class Solver(ABC):
-    """Fits the network of `inputs` to the fold's training rows, one epoch at a time, on one lane.
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """One fit as a solver is given it: the network of `inputs`, to be fitted to the fold's training rows."""
 
-    An epoch depends only on the seed, the epochs before it and `state()`. So neither a resume nor other trials on the
-    device change the result.
+    inputs: Inputs
+    fold: Fold
+    seed: int
+
+
+# For each problem that is still being trained, the cost of each epoch that it has had.
+EarlierCosts = Mapping[Problem, Sequence[float]]
+
+
+class Solver(ABC):
+    """Fits a group of networks on one lane, an epoch at a time. Unless it has a `group_key`, each group is of one.
+
+    A problem's epoch depends only on its seed, its earlier costs and its `state`. So the result is changed neither by a
+    resume, nor by the rest of its group, nor by other lanes.
     """
 
-    def __init__(self, inputs: Inputs, fold: Fold, lane: Lane, seed: int) -> None:
-        self.inputs, self.lane, self.seed = inputs, lane, seed
-        # Whether it has allocated what it works with, so that the device's free memory is a guide to more trials.
+    def __init__(self, problems: Sequence[Problem], lane: Lane) -> None:
+        self.lane = lane
+        # Whether it has allocated what it works with, so that the device's free memory is a guide to more fits.
         self.has_its_memory = False
         # Why it runs eagerly although its lane has graphs.
         self.capture_failure = ""
 
-    @abstractmethod
-    def run_epoch(self, earlier_costs: Sequence[float]) -> Generator[Pause, None, Epoch]:
-        """Yields often, and returns at least the `train_loss`. `earlier_costs` has one entry for each earlier epoch."""
+    @classmethod
+    def group_key(cls, config: TrialConfig, fold: Fold) -> Hashable | None:
+        """Waiting fits with equal keys, on the same features, become one group. One whose key is None stays alone."""
+        return None
 
     @abstractmethod
-    def state(self) -> dict[str, Tensor]:
-        """Every tensor that an epoch changes, the network's included. They are live: a resume copies into them."""
+    def run_epoch(self, earlier_costs: EarlierCosts) -> Generator[Pause, None, dict[Problem, Epoch]]:
+        """Trains just these problems, yielding often. Returns at least the `train_loss` of each.
+
+        The others have ended. An error ends the whole group, but a loss that is not finite ends only its own fit.
+        """
+
+    @abstractmethod
+    def state(self, problem: Problem) -> dict[str, Tensor]:
+        """Every tensor that its epochs change, the network's included. They are live: a resume copies into them."""
 
     def is_fed(self) -> bool:
         """Whether the batch that it last paused for has been read."""
