@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from speaker_platform.corpora.listing import read_listing
 from speaker_platform.corpora.manifest import left_out_with_places, manifest, write_csv
-from speaker_platform.corpora.usable import keep_usable
+from speaker_platform.corpora.validation import keep_usable
 from speaker_platform.errors import PlatformError
-from speaker_platform.preparation.checks import check_audio
+from speaker_platform.preparation.cache import check_audio
 from speaker_trainers.features.embeddings import UnusableEmbedding, read_embedding
 
 WIDTH = 24

@@ -9,9 +9,9 @@ from corpora.layouts import CLIPS, LAYOUTS, PEOPLE, reader_of
 from speaker_platform.corpora.corpus import COLUMNS, SPLITS
 from speaker_platform.corpora.manifest import manifest, write_csv
 from speaker_platform.corpora.readers import READERS
-from speaker_platform.corpora.usable import keep_usable
+from speaker_platform.corpora.validation import keep_usable
 from speaker_platform.errors import PlatformError
-from speaker_platform.preparation.checks import check_audio
+from speaker_platform.preparation.cache import check_audio
 
 
 @pytest.fixture(scope="module", params=LAYOUTS, ids=lambda layout: layout.__name__)

@@ -9,9 +9,9 @@ from corpora.forms import FORMS, described
 from corpora.layouts import write_audio
 from speaker_platform.corpora.loading import load_corpus
 from speaker_platform.corpora.request import CorpusRequest
-from speaker_platform.corpora.usable import keep_usable
+from speaker_platform.corpora.validation import keep_usable
 from speaker_platform.home import Home
-from speaker_platform.preparation.checks import check_audio
+from speaker_platform.preparation.cache import check_audio
 
 
 @pytest.fixture

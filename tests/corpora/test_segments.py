@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from corpora.layouts import write_audio, write_lines
 from speaker_platform.corpora.listing import read_listing
 from speaker_platform.corpora.segments import UNREADABLE, parse_duration, parse_times
-from speaker_platform.corpora.usable import keep_usable
+from speaker_platform.corpora.validation import keep_usable
 from speaker_platform.errors import PlatformError
 from speaker_platform.prediction.inputs import find_inputs
 

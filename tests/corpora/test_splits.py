@@ -9,7 +9,7 @@ from speaker_platform.corpora.corpus import COLUMNS, Corpus
 from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.splits.assignment import assign_splits
 from speaker_platform.corpora.splits.by_speaker import split_by_speaker
-from speaker_platform.corpora.usable import keep_usable
+from speaker_platform.corpora.validation import keep_usable
 from speaker_platform.errors import PlatformError
 from speaker_platform.search.folds import Folds
 

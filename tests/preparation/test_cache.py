@@ -10,7 +10,7 @@ import soundfile
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
-from speaker_platform.preparation import batches, keys
+from speaker_platform.preparation import batches
 from speaker_platform.preparation.cache import ClipCache
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_trainers.audio.decoding import decode
@@ -25,7 +25,7 @@ COUNT = 40
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     # So that digests of files written an instant ago are remembered, as those of a real corpus are.
-    monkeypatch.setattr(keys, "_SETTLED_SECONDS", -1)
+    monkeypatch.setattr("speaker_platform.preparation.cache._RECENT_SECONDS", -1)
     return Home(tmp_path / "home")
 
 

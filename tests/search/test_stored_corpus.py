@@ -7,7 +7,7 @@ import pytest
 
 from speaker_platform.corpora.corpus import LISTED_SPEAKER, SOUND
 from speaker_platform.corpora.request import CorpusRequest
-from speaker_platform.corpora.usable import keep_usable
+from speaker_platform.corpora.validation import keep_usable
 from speaker_platform.errors import Refused
 from speaker_platform.record import events
 from speaker_platform.record.journal import Journal

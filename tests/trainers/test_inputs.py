@@ -9,8 +9,8 @@ from speaker_trainers.config import AugmentationConfig, TrialConfig
 from speaker_trainers.features.ragged import Ragged
 from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.inference.trained import TrainedModel
+from speaker_trainers.models.layers import SpecAugment
 from speaker_trainers.models.network import Network
-from speaker_trainers.models.spec_augment import SpecAugment
 from speaker_trainers.models.windows import StreamedFrames, cropped, evaluated, gather_batch
 from speaker_trainers.training.frames import FrameStore, ResidentFrames
 from speaker_trainers.training.inputs import Inputs

@@ -17,11 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from speaker_platform.corpora.display import show_corpus
     from speaker_platform.corpora.loading import load_corpus
     from speaker_platform.corpora.manifest import exclusions, left_out_with_places, manifest, write_csv
-    from speaker_platform.corpora.summary import summarise
-    from speaker_platform.corpora.usable import keep_usable
+    from speaker_platform.corpora.summary import show_corpus, summarise
+    from speaker_platform.corpora.validation import keep_usable
     from speaker_platform.home import Home
 
     home = Home.from_environment()
@@ -33,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
         if path.suffix.lower() not in (".csv", ".tsv") or path.resolve() in corpus.tables:
             raise PlatformError(f"Will not write {path}: name a .csv or .tsv file that the corpus is not read from.")
     if not arguments.skip_audio:
-        from speaker_platform.preparation.checks import check_audio
+        from speaker_platform.preparation.cache import check_audio
 
         corpus = keep_usable(corpus, check_audio(corpus.clips, home))
     for path, table in outputs:

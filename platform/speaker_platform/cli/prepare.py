@@ -35,7 +35,7 @@ def _prepare(plan: "Plan", home: "Home", limits: "Hardware") -> None:
     import uuid
 
     from speaker_platform.cli.streams import output_to
-    from speaker_platform.corpora.usable import keep_usable
+    from speaker_platform.corpora.validation import keep_usable
     from speaker_platform.preparation.cache import ClipCache
     from speaker_platform.preparation.filling import fill
     from speaker_platform.search.pretrained import left_out_lines, unavailable_branches

@@ -16,7 +16,7 @@ from speaker_platform.corpora.locations import last_given, needed_files, remembe
 from speaker_platform.corpora.readers import READERS
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.request import CorpusRequest
-from speaker_platform.corpora.tables.files import resolved
+from speaker_platform.corpora.tables.table import resolved
 from speaker_platform.errors import PlatformError
 from speaker_platform.files import digest, write_atomically
 from speaker_platform.home import Home

@@ -14,7 +14,7 @@ from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.segments import parse_segments
 from speaker_platform.corpora.speakers import one_spelling
 from speaker_platform.corpora.tables.arrow import holds_audio
-from speaker_platform.corpora.tables.files import ARROW_ENDINGS, TABLE_ENDINGS, ending_of, require_real_file, resolved
+from speaker_platform.corpora.tables.table import ARROW_ENDINGS, TABLE_ENDINGS, ending_of, require_real_file, resolved
 from speaker_platform.corpora.text import excerpt
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home

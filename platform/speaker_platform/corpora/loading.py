@@ -16,7 +16,7 @@ from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.selection import balance_classes
 from speaker_platform.corpora.sources import Part, first_example, read_source, with_broad_accents
 from speaker_platform.corpora.splits.assignment import assign_splits
-from speaker_platform.corpora.tasks import STANDARD_TASKS, settle_tasks, task_names
+from speaker_platform.corpora.tasks import STANDARD_TASKS, choose_learnable_tasks, task_names
 from speaker_platform.corpora.text import counted, map_distinct, printable, some
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
@@ -32,7 +32,9 @@ def load_corpus(
     corpus = assign_splits(corpus)
     clips = with_broad_accents(corpus.clips) if len(request.sources) > 1 else corpus.clips
     clips, thinned = balance_classes(clips, request)
-    return settle_tasks(_tidied(replace(corpus, clips=clips, left_out=pd.concat([corpus.left_out, *thinned]))))
+    return choose_learnable_tasks(
+        _tidied(replace(corpus, clips=clips, left_out=pd.concat([corpus.left_out, *thinned])))
+    )
 
 
 def load_test_corpus(

@@ -16,7 +16,7 @@ from speaker_platform.corpora.readers.clip_tables.reading import open_clip_table
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.tables import MissingColumns
-from speaker_platform.corpora.tables.files import resolved
+from speaker_platform.corpora.tables.table import resolved
 from speaker_platform.errors import PlatformError
 from speaker_platform.files import write_atomically
 from speaker_platform.home import Home

@@ -20,7 +20,7 @@ from speaker_platform.errors import PlatformError
 _SHARES = {"train": 0.7, "validation": 0.1, "test": 0.2}
 
 
-def lots(names: pd.Series | pd.Index, seed: int) -> np.ndarray:
+def hash_order(names: pd.Series | pd.Index, seed: int) -> np.ndarray:
     """A random number for each name; sorting by it shuffles."""
     draws = (xxhash.xxh3_64_intdigest(name.lower().encode(), seed) for name in names.tolist())
     return np.fromiter(draws, dtype=np.uint64, count=len(names))
@@ -28,7 +28,7 @@ def lots(names: pd.Series | pd.Index, seed: int) -> np.ndarray:
 
 def turns(clips: pd.DataFrame, groups: list[str], seed: int) -> pd.Series:
     """Each clip's place, from 0, in a shuffle of its group."""
-    shuffled = clips[groups].iloc[np.argsort(lots(clips["utterance"], seed), kind="stable")]
+    shuffled = clips[groups].iloc[np.argsort(hash_order(clips["utterance"], seed), kind="stable")]
     return shuffled.groupby(groups, sort=False).cumcount().reindex(clips.index)
 
 
@@ -78,7 +78,8 @@ def balance_classes(clips: pd.DataFrame, request: CorpusRequest) -> tuple[pd.Dat
             raise PlatformError(f"--balance {column}: no class of {column} has enough speakers outside test.")
         most = most or int(sizes.quantile(0.5, interpolation="lower"))
         pool = pool.assign(
-            turn=turns(pool, ["speaker", "label"], request.split_seed), lot=lots(pool["utterance"], request.split_seed)
+            turn=turns(pool, ["speaker", "label"], request.split_seed),
+            lot=hash_order(pool["utterance"], request.split_seed),
         )
         surplus = pool.sort_values(["turn", "lot"]).groupby("label").cumcount() >= most
         clips, thinned = leave_out(clips, reason_where(surplus, f"over --balance {column}={most}"))
@@ -89,7 +90,9 @@ def balance_classes(clips: pd.DataFrame, request: CorpusRequest) -> tuple[pd.Dat
 def sample_of(corpus: Corpus, size: int) -> Corpus:
     """Of clips with a label, every speaker's first is taken before anyone's second."""
     seed, clips = corpus.request.split_seed, corpus.clips[corpus.labels.notna().any(axis=1)]
-    order = pd.DataFrame({"turn": turns(clips, ["split", "speaker"], seed), "lot": lots(clips["utterance"], seed)})
+    order = pd.DataFrame(
+        {"turn": turns(clips, ["split", "speaker"], seed), "lot": hash_order(clips["utterance"], seed)}
+    )
     clips = clips.loc[order.sort_values(["turn", "lot"]).index]
     kept = clips[clips.groupby("split").cumcount() < clips["split"].map(_SHARES) * size]
     note = (

@@ -46,7 +46,7 @@ def common_classes(labels: pd.Series, speakers: pd.Series, request: CorpusReques
     return tuple(sorted(sizes.index[sizes >= fewest_speakers(speakers, request)]))
 
 
-def settle_tasks(corpus: Corpus) -> Corpus:
+def choose_learnable_tasks(corpus: Corpus) -> Corpus:
     """Check that the splits and tasks are usable, and fix the classes of each task."""
     if corpus.test_only:
         return corpus

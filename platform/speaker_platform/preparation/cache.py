@@ -1,24 +1,36 @@
-"""What the cache holds for some clips, and the batches that would complete it."""
+"""What the cache holds for some clips, and the batches that would complete it.
 
+A clip's key is a digest of its content, so moving a corpus costs nothing and changing a file is always noticed.
+"""
+
+import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from speaker_platform.errors import PlatformError
+from speaker_platform.files import digest, digest_file, signature
 from speaker_platform.home import Home
+from speaker_platform.machine import usable_cores
 from speaker_platform.preparation.batches import Batch, Check, Clip
-from speaker_platform.preparation.keys import identify
+from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.preparation.shards import FeatureIndex, Table
 from speaker_trainers.config import Extraction
 from speaker_trainers.features.encoder_inputs import EncoderSettings
+from speaker_trainers.features.extraction import origin_of
 from speaker_trainers.features.origin import FeatureOrigin
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 16, 512
 _BATCHES_WANTED = 24
 _BATCHES_TO_GROW = 12
 _INDEX_COLUMNS = ["shard", "offset", "length", "width"]
+
+# A file changed this recently could change again without its timestamps moving.
+_RECENT_SECONDS = 2.0
+_FILES_AT_ONCE = 20_000
 
 
 class ClipCache:
@@ -91,3 +103,61 @@ class ClipCache:
     def _refuse_gaps(table: Table, is_missing: np.ndarray | pd.Series) -> None:
         if is_missing.any():
             raise PlatformError(f"files in {table.folder} vanished during preparation; run the command again")
+
+
+def check_audio(clips: pd.DataFrame, home: Home) -> pd.DataFrame:
+    cache = ClipCache(clips, [], home, origin_of([], "float32"))
+    with ThreadPoolExecutor(usable_cores()) as threads:
+        list(threads.map(lambda batch: batch.run(HeadFiles()), cache.missing_batches()))
+    return cache.checks()
+
+
+def identify(clips: pd.DataFrame, home: Home) -> pd.DataFrame:
+    """Per clip: `key`, its file's `signature`, and a `problem` in their place if the file cannot be read."""
+    files = pd.DataFrame([_look_at(path) for path in clips["path"].unique()], columns=["path", "signature", "problem"])
+    files["key"] = [
+        digest(f"{path}\0{sign}".encode(errors="surrogateescape"))
+        for path, sign in zip(files["path"], files["signature"], strict=True)
+    ]
+    remembered = Table.named(home, "digests")
+    known = remembered.find(files["key"])
+    files["digest"] = files["key"].map(known["digest"] if len(known) else {}).astype(object)
+
+    unknown = files.index[files["digest"].isna() & (files["problem"] == "")]
+    with ThreadPoolExecutor(8) as threads:
+        for first in range(0, len(unknown), _FILES_AT_ONCE):
+            rows = unknown[first : first + _FILES_AT_ONCE]
+            read = pd.DataFrame(threads.map(_read, files["path"][rows]), rows, ["digest", "problem", "is_stable"])
+            files.loc[rows, ["digest", "problem"]] = read[["digest", "problem"]]
+            if read["is_stable"].any():
+                remembered.add(files.loc[rows[read["is_stable"]], ["key", "digest"]].astype(str), HeadFiles())
+
+    by_clip = files.set_index("path").loc[clips["path"]].set_axis(clips.index)
+    parts = zip(
+        by_clip["digest"].fillna(""),
+        *(clips[column].astype(float) for column in ("start", "end", "channel")),
+        strict=True,
+    )
+    by_clip["key"] = [
+        content and digest(f"{content}:{start}:{end}:{channel}".encode()) for content, start, end, channel in parts
+    ]
+    return by_clip[["key", "signature", "problem"]]
+
+
+def _look_at(path: str) -> tuple[str, str, str]:
+    try:
+        return path, signature(Path(path)), "" if Path(path).is_file() else "not a file"
+    except OSError as error:
+        return path, "", _reason(error)
+
+
+def _read(path: str) -> tuple[str, str, bool]:
+    try:
+        is_stable = time.time() - Path(path).stat().st_ctime > _RECENT_SECONDS
+        return digest_file(Path(path)), "", is_stable
+    except OSError as error:
+        return "", _reason(error), False
+
+
+def _reason(error: OSError) -> str:
+    return "missing" if isinstance(error, FileNotFoundError) else f"unreadable: {error.strerror}"

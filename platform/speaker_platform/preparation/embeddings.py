@@ -1,10 +1,10 @@
 """Whether a corpus's clips are what a model reads: audio, or precomputed embeddings of one width."""
 
 from speaker_platform.corpora.corpus import Corpus
-from speaker_platform.corpora.usable import keep_usable
+from speaker_platform.corpora.validation import keep_usable
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
-from speaker_platform.preparation.checks import check_audio
+from speaker_platform.preparation.cache import check_audio
 
 
 def embedding_width(corpus: Corpus, home: Home) -> int:

@@ -80,7 +80,7 @@ def _numbered_clips(a: Contender, b: Contender, home: Home, *, unrelated_ids: bo
 
 def _with_todays_sounds(clips: pd.DataFrame, home: Home) -> pd.DataFrame:
     """A file that has gone or changed since the search keeps the stored digest, if there is one."""
-    from speaker_platform.preparation.checks import check_audio
+    from speaker_platform.preparation.cache import check_audio
 
     checks = check_audio(clips, home)
     is_same_file = (checks["key"] == clips["key"]) & (checks["problem"] == "")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.corpora.text import counted
-from speaker_platform.corpora.usable import keep_usable
+from speaker_platform.corpora.validation import keep_usable
 from speaker_platform.errors import PlatformError, Refused
 from speaker_platform.home import Home
 from speaker_platform.preparation.cache import ClipCache

@@ -1,14 +1,36 @@
-"""When a search's winner becomes `champion`.
+"""Which version of a model is `champion`.
 
-It does if it scores better on the same data or, where scores cannot be compared, if it had the larger corpus.
-It never displaces a version that is pinned, or that predicts a task which it lacks.
+A search's winner takes the alias if it scores better on the same data or, where scores cannot be compared, if it had
+the larger corpus. It never displaces a version that predicts a task which it lacks, or one that is pinned.
+
+A champion is pinned if a person chose it. A tag of the registered model names the version that a search made champion,
+so any other holder of the alias was chosen by hand.
 """
+
+from typing import Any
 
 from pydantic import BaseModel, Field
 
 from speaker_platform.corpora.text import counted
 from speaker_platform.reports.rendering import format_metric
 from speaker_trainers.tasks.objective import Objective
+
+CHAMPION = "champion"
+_SEARCH_TAG = "promoted_by_search"
+
+# MLflow keeps no trace of an alias that was moved away and back. In a home's own database these triggers notice it:
+# they clear the tag at every move, except while `promote_for_search` has two versions in it.
+_CLEAR_TAG = f"""
+    ON registered_model_aliases WHEN NEW.alias = '{CHAMPION}'
+    BEGIN
+        UPDATE registered_model_tags SET value = ''
+        WHERE name = NEW.name AND key = '{_SEARCH_TAG}' AND value NOT LIKE '% %';
+    END
+"""
+PIN_TRIGGERS = {
+    "pin_when_champion_is_set": f"AFTER INSERT {_CLEAR_TAG}",
+    "pin_when_champion_is_moved": f"AFTER UPDATE OF version {_CLEAR_TAG}",
+}
 
 
 class Standing(BaseModel):
@@ -79,3 +101,28 @@ def _compare_corpora(new: Standing, old: Standing, champion: str) -> str:
         return f"the new model's corpus is no larger: both have {ours} outside test"
     size = "larger" if new.corpus_rank > old.corpus_rank else "smaller"
     return f"the new model's corpus is {size}: {ours} outside test, against {champion}'s {theirs}"
+
+
+def champion_of(registered: Any) -> str | None:
+    holder = registered.aliases.get(CHAMPION)
+    return None if holder is None else str(holder)
+
+
+def is_pinned(registered: Any) -> bool:
+    holder = champion_of(registered)
+    return holder is not None and holder not in registered.tags.get(_SEARCH_TAG, "").split()
+
+
+def pin(client: Any, name: str) -> None:
+    client.set_registered_model_tag(name, _SEARCH_TAG, "")
+
+
+def unpin(client: Any, name: str, holder: str) -> None:
+    client.set_registered_model_tag(name, _SEARCH_TAG, holder)
+
+
+def promote_for_search(client: Any, name: str, version: str, holder: str | None) -> None:
+    # Both are named while the alias moves, so that a crash between the calls cannot look like a hand's work.
+    client.set_registered_model_tag(name, _SEARCH_TAG, f"{holder or version} {version}")
+    client.set_registered_model_alias(name, CHAMPION, version)
+    unpin(client, name, version)

@@ -18,7 +18,7 @@ from urllib.parse import quote, unquote
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.scratch import scratch_folder
-from speaker_platform.tracking.pinning import PIN_TRIGGERS
+from speaker_platform.tracking.champion import PIN_TRIGGERS
 
 DATABASE_FILE = "mlflow.db"
 _STAMP_FILE = "mlflow-version"

@@ -11,11 +11,10 @@ from mlflow import MlflowClient
 from speaker_platform.record import events
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.tracking.card import ModelCard
-from speaker_platform.tracking.champion import Standing, challenge
+from speaker_platform.tracking.champion import Standing, challenge, champion_of, is_pinned, pin, promote_for_search
 from speaker_platform.tracking.fetching import INSIDE_PACKAGE
 from speaker_platform.tracking.lookup import TRIALS_TAG, choice_digest, find_model, model_id, standing_of, versions_of
 from speaker_platform.tracking.misscored import is_misscored
-from speaker_platform.tracking.pinning import champion_of, is_pinned, pin, promote_for_search
 from speaker_platform.tracking.runs import SearchRuns
 from speaker_platform.tracking.store import Store
 

@@ -9,7 +9,7 @@ from mlflow import MlflowClient, MlflowException
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.record.folder import check_name
-from speaker_platform.tracking import pinning
+from speaker_platform.tracking import champion
 from speaker_platform.tracking.card import CARD_FILE, ModelCard
 from speaker_platform.tracking.champion import Standing
 from speaker_platform.tracking.fetching import INSIDE_PACKAGE, local_copy
@@ -37,20 +37,20 @@ def list_versions(store: Store) -> list[dict[str, Any]]:
 def promote(store: Store, name: str, version: int) -> str | None:
     """Returns the version that was champion before."""
     with store.connected() as client, registry_lock(store):
-        before = pinning.champion_of(_registered(client, name))
-        client.set_registered_model_alias(name, pinning.CHAMPION, str(version))
-        pinning.pin(client, name)
+        before = champion.champion_of(_registered(client, name))
+        client.set_registered_model_alias(name, champion.CHAMPION, str(version))
+        champion.pin(client, name)
     return before
 
 
 def unpin(store: Store, name: str) -> str:
     """Returns the champion's version, which stays until a search does better."""
     with store.connected() as client, registry_lock(store):
-        if (holder := pinning.champion_of(_registered(client, name))) is None:
+        if (holder := champion.champion_of(_registered(client, name))) is None:
             raise PlatformError(f"{name} has no champion; the next search's model will be it")
         if standing_of(client.get_model_version(name, holder)) is None:
             raise PlatformError(f"no search made version {holder} of {name}, so none can be compared with it")
-        pinning.unpin(client, name, holder)
+        champion.unpin(client, name, holder)
     return holder
 
 
@@ -74,13 +74,13 @@ def _unproven_tasks(store: Store, client: MlflowClient, version: Any) -> list[st
 
 
 def _row(version: Any, standing: Standing, registered: Any) -> dict[str, Any]:
-    is_champion = pinning.champion_of(registered) == str(version.version)
+    is_champion = champion.champion_of(registered) == str(version.version)
     return {
         "name": version.name,
         "version": int(version.version),
         "uri": f"models:/{version.name}/{version.version}",
         "champion": is_champion,
-        "pinned": is_champion and pinning.is_pinned(registered),
+        "pinned": is_champion and champion.is_pinned(registered),
         "search": version.tags["search"],
         "role": version.tags["role"],
         **standing.model_dump(include={"tasks", "objective", "held_out", "speakers", "synthetic", "unseen_speakers"}),

@@ -10,8 +10,7 @@ from torch.nn import functional
 
 from speaker_trainers.config import ModelConfig
 from speaker_trainers.features.pretrained import TENSOR_FILE, WeightsUnavailable, fetch
-from speaker_trainers.models.layers import Dropout
-from speaker_trainers.models.pooling import Pooling
+from speaker_trainers.models.layers import Dropout, Pooling
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,11 @@ from torch import Tensor, nn
 from speaker_trainers.config import ModelConfig, TrialConfig
 from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.front_end import EncoderOutputs, front_end_for, pad_with_silence
-from speaker_trainers.models.cnn import cnn
-from speaker_trainers.models.cnn2d import cnn2d
+from speaker_trainers.models.backbones import Mlp, cnn, cnn2d, cnn_lstm, lstm
 from speaker_trainers.models.heads import Heads, Readout
 from speaker_trainers.models.imagenet import LAYOUTS, ImageNetwork
-from speaker_trainers.models.layers import Dropout, LayerMix, Standardize
-from speaker_trainers.models.lstm import cnn_lstm, lstm
-from speaker_trainers.models.mlp import Mlp
+from speaker_trainers.models.layers import Dropout, LayerMix, Pooling, SpecAugment, Standardize
 from speaker_trainers.models.moments import divisor, masked_moments
-from speaker_trainers.models.pooling import Pooling
-from speaker_trainers.models.spec_augment import SpecAugment
 from speaker_trainers.models.user_backbone import UserBackbone
 from speaker_trainers.tasks.targets import Target
 

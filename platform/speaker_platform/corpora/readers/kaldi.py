@@ -23,8 +23,7 @@ from speaker_platform.corpora.labels import split_in_name
 from speaker_platform.corpora.readers.reader import Reader, Reading, Source, require_lone_speakers
 from speaker_platform.corpora.speakers import without_speed_mark
 from speaker_platform.corpora.tables import by_key, read_lines
-from speaker_platform.corpora.tables.files import require_real_file
-from speaker_platform.corpora.tables.table import with_places
+from speaker_platform.corpora.tables.table import require_real_file, with_places
 from speaker_platform.corpora.text import column_name, counted, map_distinct, some
 from speaker_platform.errors import PlatformError
 from speaker_platform.files import write_atomically

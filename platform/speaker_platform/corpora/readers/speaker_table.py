@@ -7,8 +7,7 @@ import pandas as pd
 
 from speaker_platform.corpora.corpus import AUDIO_COLUMNS, PLACE, SEGMENT_COLUMNS, place_column
 from speaker_platform.corpora.labels import is_blank, parse_splits
-from speaker_platform.corpora.readers.clip_tables.bound_names import choose_bounds, find_bounds
-from speaker_platform.corpora.readers.clip_tables.columns import SPEAKER_ALIASES
+from speaker_platform.corpora.readers.clip_tables.columns import SPEAKER_ALIASES, choose_bounds, find_bounds
 from speaker_platform.corpora.readers.reader import Reading
 from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.segments import UNREADABLE, parse_times

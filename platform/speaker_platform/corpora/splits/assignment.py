@@ -10,7 +10,7 @@ import pandas as pd
 
 from speaker_platform.corpora.age_groups import DEFAULT_AGE_GROUP
 from speaker_platform.corpora.corpus import Corpus, leave_out, reason_where
-from speaker_platform.corpora.selection import lots, turns
+from speaker_platform.corpora.selection import hash_order, turns
 from speaker_platform.corpora.splits.by_speaker import (
     TEST_SHARE,
     VALIDATION_SHARE,
@@ -110,7 +110,7 @@ def split_within_speakers(clips: pd.DataFrame, seed: int) -> pd.Series:
 
 def split_by_clip(clips: pd.DataFrame, labels: pd.DataFrame, seed: int) -> pd.Series:
     """80/20 by clip: every fifth of the clips, sorted by their labels, is test. Validation comes from the 80."""
-    keys = stratum_codes(labels).assign(_lot=lots(clips["utterance"], seed))
+    keys = stratum_codes(labels).assign(_lot=hash_order(clips["utterance"], seed))
     rest = keys.sort_values(list(keys.columns)).index
     splits = pd.Series("train", index=clips.index)
     for split, share in [("test", TEST_SHARE), ("validation", VALIDATION_SHARE)]:

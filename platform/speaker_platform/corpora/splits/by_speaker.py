@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from speaker_platform.corpora.selection import lots
+from speaker_platform.corpora.selection import hash_order
 from speaker_platform.corpora.text import counted, some
 
 TEST_SHARE = 0.2
@@ -77,7 +77,7 @@ def deal(labels: pd.DataFrame, quotas: Mapping[str, int], seed: int) -> pd.Serie
     Iterative stratification: speakers with the rarest labels go first, each to the split that is
     furthest behind on that speaker's labels. Before that, every class gets one speaker in train.
     """
-    labels = labels.iloc[np.argsort(lots(labels.index, seed), kind="stable")].dropna(axis="columns", how="all")
+    labels = labels.iloc[np.argsort(hash_order(labels.index, seed), kind="stable")].dropna(axis="columns", how="all")
     has_classes = [dtype != np.float64 for dtype in labels.dtypes]
     strata = [_strata(codes) for codes in stratum_codes(labels).to_numpy().tolist()]
     sizes = Counter(stratum for own in strata for stratum in own)

@@ -9,12 +9,13 @@ import pandas as pd
 import python_calamine
 
 from speaker_platform.corpora.corpus import PROBLEM
-from speaker_platform.corpora.tables.files import SPREADSHEET_ENDINGS, read_lines
 from speaker_platform.corpora.tables.table import (
+    SPREADSHEET_ENDINGS,
     Aliases,
     Table,
     missing_columns,
     our_names,
+    read_lines,
     refuse_repeated_names,
     with_places,
 )

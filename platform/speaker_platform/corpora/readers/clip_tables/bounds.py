@@ -13,8 +13,13 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.corpus import COLUMNS, PLACE, with_problem
-from speaker_platform.corpora.readers.clip_tables.bound_names import Bound, choose_bounds, find_bounds
-from speaker_platform.corpora.readers.clip_tables.columns import is_nemo, is_speechbrain
+from speaker_platform.corpora.readers.clip_tables.columns import (
+    Bound,
+    choose_bounds,
+    find_bounds,
+    is_nemo,
+    is_speechbrain,
+)
 from speaker_platform.corpora.readers.reader import Reading
 from speaker_platform.corpora.segments import parse_times, with_segments
 from speaker_platform.corpora.text import excerpt, map_distinct

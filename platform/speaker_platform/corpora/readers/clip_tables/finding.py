@@ -13,16 +13,16 @@ from speaker_platform.corpora.folders import audio_files, describe_passed_over, 
 from speaker_platform.corpora.labels import split_in_name
 from speaker_platform.corpora.readers.clip_tables.columns import CLIP_ALIASES
 from speaker_platform.corpora.request import pattern_expression
-from speaker_platform.corpora.tables.files import (
+from speaker_platform.corpora.tables.json_records import flatten, read_records
+from speaker_platform.corpora.tables.table import (
     JSON_ENDINGS,
     TABLE_ENDINGS,
     ending_of,
+    our_names,
     require_real_file,
     resolved,
     stem_of,
 )
-from speaker_platform.corpora.tables.json_records import flatten, read_records
-from speaker_platform.corpora.tables.table import our_names
 from speaker_platform.corpora.tasks import label_column
 from speaker_platform.corpora.text import printable, some
 from speaker_platform.errors import PlatformError

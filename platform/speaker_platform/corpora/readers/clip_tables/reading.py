@@ -26,7 +26,7 @@ from speaker_platform.corpora.readers.reader import Reading, Source
 from speaker_platform.corpora.segments import parse_segments
 from speaker_platform.corpora.speakers import speaker_id
 from speaker_platform.corpora.tables import Table
-from speaker_platform.corpora.tables.files import resolved, stem_of
+from speaker_platform.corpora.tables.table import resolved, stem_of
 from speaker_platform.corpora.text import map_distinct, unguard_formulas
 
 # What to call a clip whose audio or embedding lies inside its table, since its `path` says nothing.
