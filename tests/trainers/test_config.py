@@ -143,7 +143,7 @@ def test_senseless_combination_is_refused_and_blames_a_field(config, blamed):
     assert refusal.value.errors()[0]["ctx"]["error"].field == blamed
 
 
-@pytest.mark.parametrize("kind", ["", "mel+", "mel+mel", "mfcc+encoder", "pitch"])
+@pytest.mark.parametrize("kind", ["", "mel+", "mel+mel", "mfcc+encoder", "formants"])
 def test_unknown_kind_is_refused(kind):
     with pytest.raises(ValidationError, match="joined by"):
         TrialConfig.model_validate({"features": {"kind": kind}, "tasks": {"age": {}}})

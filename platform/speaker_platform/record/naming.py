@@ -8,6 +8,7 @@ from typing import Any
 from speaker_trainers.config import TaskConfig, TrialConfig
 from speaker_trainers.config.extraction import PRECOMPUTED
 from speaker_trainers.config.references import is_onnx
+from speaker_trainers.config.solvers import is_closed_form
 
 _RENAMED = {("features", "kind"): "features", ("length", "seconds"): "duration"}
 _OPTIONS_IN_DESCRIPTION = 3
@@ -60,7 +61,7 @@ def describe(config: Mapping[str, Any]) -> str:
         options = (f"{name}={_short(value)}" for name, value in config["model"]["options"].items())
         network = " ".join([network.rpartition("/")[2], *islice(options, _OPTIONS_IN_DESCRIPTION)])
     elif named.get("layers") == 0:
-        network = "ridge" if named.get("optimizer") == "ridge" else "linear"
+        network = named["optimizer"] if is_closed_form(named.get("optimizer")) else "linear"
     elif "layers" in named and "width" in named:
         network += f" {named['layers']}x{named['width']}"
     sizes = {"mfcc": named.get("mfcc_count", ""), "mel": named.get("mel_bins", "")}

@@ -38,6 +38,7 @@ class Batches:
         # The number of the batch that `take` returns next.
         self.cursor = torch.zeros(1, dtype=torch.int64, device=device)
         self._shares = torch.zeros((steps, sampler.rows_per_clip, sampler.batch_size), device=device)
+        self._rows = torch.zeros_like(self._shares, dtype=torch.int64)
         self._windows = torch.zeros((steps, 3, self._shares[0].numel()), dtype=torch.int64, device=device)
         self._kept: tuple[Tensor, Tensor] | None = None
         self._sources = list(inputs.sources)
@@ -60,12 +61,14 @@ class Batches:
                 self._feeders.append(feeder)
 
     def plan_epoch(self, random: np.random.Generator) -> None:
-        rows, shares = self.sampler.epoch(random)
-        windows = cropped(self._config, self._inputs.lengths, rows.ravel(), random).reshape(3, self.steps_per_epoch, -1)
+        rows, views, shares = self.sampler.epoch(random)
+        read = self._inputs.rows_of_views(rows, views).ravel()
+        windows = cropped(self._config, self._inputs.lengths, read, random).reshape(3, self.steps_per_epoch, -1)
         self._upcoming = iter(windows.swapaxes(0, 1)[1:])
         for feeder in self._feeders:
             feeder.plan(windows.swapaxes(0, 1))
         self._windows.copy_(torch.from_numpy(windows).transpose(0, 1))
+        self._rows.copy_(torch.from_numpy(rows))
         self._shares.copy_(torch.from_numpy(shares))
         self.cursor.zero_()
 
@@ -80,7 +83,9 @@ class Batches:
 
     def take(self) -> Batch:
         """The batch at the cursor, which then moves on."""
-        windows, shares = self._windows.index_select(0, self.cursor)[0], self._shares.index_select(0, self.cursor)[0]
+        windows, rows, shares = (
+            plan.index_select(0, self.cursor)[0] for plan in (self._windows, self._rows, self._shares)
+        )
         self.cursor += 1
         if self._kept is None:
             if (following := next(self._upcoming, None)) is not None:
@@ -93,11 +98,11 @@ class Batches:
         if self._config.augmentation.mixup:
             (x, partner), (mask, partner_mask) = x.chunk(2), mask.chunk(2)
             x = x.lerp(partner, shares[1, :, None, None] * partner_mask)
-        return Batch(x, mask, windows[0].view_as(shares) % self._inputs.corpus_rows, shares)
+        return Batch(x, mask, rows, shares)
 
     def _keep_what_repeats(self) -> Iterator[Pause]:
         config, inputs, augmentation = self._config, self._inputs, self._config.augmentation
-        rows = (inputs.rows + inputs.corpus_rows * np.arange(inputs.copies)[:, None]).ravel()
+        rows = inputs.rows_of_views(inputs.rows, np.arange(inputs.copies)[:, None]).ravel()
         if config.length.crop == "random" and (inputs.lengths[rows] > inputs.frames).any():
             return
         noisy = (

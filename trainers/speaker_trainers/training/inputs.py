@@ -42,6 +42,10 @@ class Inputs(WindowReader):
         """The network's input and mask for a batch of windows. `sources` stand in for the store's."""
         return self.network.prepare(*self.read(batch, sources))
 
+    def rows_of_views(self, corpus_rows: np.ndarray, views: np.ndarray) -> np.ndarray:
+        """Where the sources have these views of these clips. View 0 is the clip as it is."""
+        return corpus_rows + self.corpus_rows * views
+
     def frozen_outputs(self, windows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches taken through all that training cannot change."""
         for batch in self.batches(windows):

@@ -1,4 +1,6 @@
-"""The rows of each training step, drawn on the host: oversampling, altered copies and mixup's partners."""
+"""The rows of each training step, drawn on the host: oversampling, altered views and mixup's partners."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,12 +10,23 @@ from speaker_trainers.training.job import Fold
 _BATCHES_SORTED_TOGETHER = 8
 
 
+class Draws(NamedTuple):
+    """What an epoch trains on. Each is [steps, rows per clip, batch size], and mixup has two rows per clip."""
+
+    # Of the corpus.
+    rows: np.ndarray
+    # 0 for the clip as it is, or else the number of one of the config's alterations, from 1.
+    views: np.ndarray
+    # Each row's part in its clip.
+    shares: np.ndarray
+
+
 class Sampler:
     """Lays out each epoch's batches, all of one shape."""
 
     def __init__(self, config: TrialConfig, fold: Fold, lengths: np.ndarray) -> None:
         """`lengths` are the frames of each corpus row."""
-        self.augmentation, self.corpus_rows = config.augmentation, len(lengths)
+        self.augmentation = config.augmentation
         saves_work = config.length.mask_padding and config.summary is None and not config.model.reads_images
         self.frames = lengths.clip(max=config.window_frames) if saves_work and config.training.batch_by_length else None
         self.alterations = len(config.augmentation.alterations())
@@ -26,8 +39,7 @@ class Sampler:
         numeric = [task for task in sorted(config.tasks) if not fold.targets[task].classes]
         self.neighbourhood = fold.labels[numeric[0]] if numeric else None
 
-    def epoch(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Rows and their shares of each clip, both [steps, rows per clip, batch size]."""
+    def epoch(self, random: np.random.Generator) -> Draws:
         repeated = [np.resize(random.permutation(group), self.group_size) for group in self.groups]
         order = repeated[0] if len(repeated) == 1 else random.permutation(np.concatenate(repeated))
         # The last batch is filled up with rows from the first, so that all have one shape.
@@ -39,11 +51,12 @@ class Sampler:
             # The larger share goes to the clip whose length the mixture keeps.
             share = 0.5 + np.abs(random.beta(mixup, mixup, len(order)) - 0.5)
             rows, shares = np.stack([order, self._partners(order, random)]), np.stack([share, 1 - share])
+        views = np.zeros_like(rows)
         if self.alterations:
             altered = random.random(rows.shape) < self.augmentation.altered_share
-            rows = rows + self.corpus_rows * altered * random.integers(1, self.alterations + 1, rows.shape)
+            views = altered * random.integers(1, self.alterations + 1, rows.shape)
         shape = (self.rows_per_clip, self.steps, self.batch_size)
-        return rows.reshape(shape).swapaxes(0, 1), shares.reshape(shape).swapaxes(0, 1)
+        return Draws(*(each.reshape(shape).swapaxes(0, 1) for each in (rows, views, shares)))
 
     def _by_length(self, order: np.ndarray, frames: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Sorted only within a few batches at a time, so that a clip's batch mates still change every epoch."""
