@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from speaker_platform.corpora.request import CorpusRequest
 
 
-def add_corpus_arguments(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+def add_corpus_arguments(parser: argparse.ArgumentParser, *, required: bool = True, is_split: bool = True) -> None:
+    """Unless `is_split`, the corpus is used whole with a model's own classes, so options for those are left out."""
     parser.add_argument(
         "corpus",
         nargs=None if required else "?",
@@ -23,9 +24,10 @@ def add_corpus_arguments(parser: argparse.ArgumentParser, *, required: bool = Tr
     add("--data", action="append", metavar="[NAME=]PATH", help="where it lies (default: as last time, or data/CORPUS)")
     add("--tasks", type=_names, metavar="A,B", help="age, age_group, gender, accent, height, speaker or your column")
     add("--age-groups", type=_age_groups, metavar="GROUPS", help="decades (default), five, six or edges like 18,30,50")
-    add("--min-class-speakers", type=int, metavar="N", help="training speakers that a class needs (default: 1 to 5)")
-    add("--as-classes", type=_names, metavar="COLUMNS", help="learn these numeric columns of yours as classes")
-    add("--as-number", type=_names, metavar="COLUMNS", help="learn these columns of yours as numbers")
+    if is_split:
+        add("--min-class-speakers", type=int, metavar="N", help="training speakers a class needs (default: 1 to 5)")
+        add("--as-classes", type=_names, metavar="COLUMNS", help="learn these numeric columns of yours as classes")
+        add("--as-number", type=_names, metavar="COLUMNS", help="learn these columns of yours as numbers")
     add("--max-unusable", type=float, metavar="SHARE", help="stop if more of the audio is unusable (default: 0.3)")
 
     add = parser.add_argument_group("labels and columns").add_argument
@@ -40,30 +42,32 @@ def add_corpus_arguments(parser: argparse.ArgumentParser, *, required: bool = Tr
     add("--not-segments", type=_names, metavar="COLUMNS", help="these columns do not say where a clip starts or ends")
 
     add = parser.add_argument_group("split").add_argument
-    add("--split-seed", type=int, metavar="N", help="draws another split (default: 0)")
-    add(
-        "--split",
-        choices=["auto", "speaker", "clip"],
-        help="auto keeps a supplied split; speaker draws a new one; clip is 80/20 by clip, so test speakers are seen",
-    )
+    if is_split:
+        add("--split-seed", type=int, metavar="N", help="draws another split (default: 0)")
+        add(
+            "--split",
+            choices=["auto", "speaker", "clip"],
+            help="auto keeps a supplied split; speaker draws a new one; clip is 80/20 by clip, so speakers are seen",
+        )
     add(
         "--unrelated-speaker-ids",
         action="store_true",
         default=None,
-        help="equal speaker IDs in two corpora (joined with +, or given to --test-on) are different people",
+        help="equal speaker IDs in two corpora (joined with +, or a model's and another) are different people",
     )
 
     add = parser.add_argument_group("selection").add_argument
     add("--where", action="append", type=_condition, metavar="COLUMN=A,B", help="keep clips with one of these values")
     add("--ages", type=_age_range, metavar="10-59", help="keep speakers of these ages")
     add("--max-clips-per-speaker", type=int, metavar="N", help="keep at most N clips of each speaker")
-    add(
-        "--balance",
-        action="append",
-        type=_class_limit,
-        metavar="COLUMN[=N]",
-        help="thin each class to N clips outside test (default: the size of the median class)",
-    )
+    if is_split:
+        add(
+            "--balance",
+            action="append",
+            type=_class_limit,
+            metavar="COLUMN[=N]",
+            help="thin each class to N clips outside test (default: the size of the median class)",
+        )
 
     add = parser.add_argument_group("particular corpora").add_argument
     add(
@@ -94,7 +98,7 @@ def corpus_request(arguments: argparse.Namespace) -> "CorpusRequest":
     fields: dict[str, Any] = {
         field: value
         for field in CorpusRequest.model_fields.keys() - {"name", "data", "speakers"}
-        if (value := getattr(arguments, field)) is not None
+        if (value := getattr(arguments, field, None)) is not None
     }
     for field in fields.keys() & {"where", "balance"}:
         fields[field] = {column_name(column): value for column, value in fields[field]}

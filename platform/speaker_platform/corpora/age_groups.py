@@ -73,7 +73,7 @@ def has_own_groups(ages: pd.Series, given: pd.Series) -> bool:
 def derive_age_groups(ages: pd.Series, given: pd.Series, scheme: AgeGroups) -> pd.Series:
     """Missing where the age lies outside every group, or a given group straddles two."""
     if scheme == "decades" and has_own_groups(ages, given):
-        return given.fillna(_in_own_groups(ages, given))
+        return given.fillna(in_own_groups(ages, given))
     least, greatest = age_spans(ages, given)
     groups = given.mask(given.notna())
     for name, (low, high) in _spans(scheme).items():
@@ -81,7 +81,7 @@ def derive_age_groups(ages: pd.Series, given: pd.Series, scheme: AgeGroups) -> p
     return groups
 
 
-def _in_own_groups(ages: pd.Series, given: pd.Series) -> pd.Series:
+def in_own_groups(ages: pd.Series, given: pd.Series) -> pd.Series:
     """A corpus with groups of its own must not have decades mixed in. An age takes the one group that covers it."""
     spans = {name: span for name in given.dropna().unique() if (span := age_group_span(name))}
 

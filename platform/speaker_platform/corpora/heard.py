@@ -37,9 +37,15 @@ class HeardClips:
         clips = listing.anonymous_clips().assign(corpus=0, is_test=listing.clips["split"] == "test")
         return cls(clips[~clips.groupby("speaker")["is_test"].transform("all")])
 
-    def followed_by(self, later: "HeardClips") -> "HeardClips":
-        renumbered = later.clips.assign(corpus=later.clips["corpus"] + self.clips["corpus"].max() + 1)
-        return HeardClips(pd.concat([self.clips, renumbered]))
+    def after(self, earlier: "HeardClips | None") -> "HeardClips":
+        """These as the clips of an adaptation, added to those that the model had heard, if they are known."""
+        if earlier is None:
+            return HeardClips(self.clips.assign(corpus=1))
+        return HeardClips(pd.concat([earlier.clips, self.clips.assign(corpus=earlier.clips["corpus"].max() + 1)]))
+
+    @property
+    def includes_search(self) -> bool:
+        return bool((self.clips["corpus"] == 0).any())
 
     def save(self, model_folder: Path) -> None:
         self.clips.to_parquet(model_folder / HEARD_FILE, index=False, compression="zstd")

@@ -81,12 +81,12 @@ class Folds:
             speakers = np.random.default_rng(self._seed).permutation(np.unique(self.speakers[train]))
             train = train[np.isin(self.speakers[train], speakers[: math.ceil(data.share * len(speakers))])]
         if data.most_training_clips:
-            train = self._sample(train, data.most_training_clips)
+            train = self.sample(train, data.most_training_clips)
         if data.most_validation_clips and len(validation):
-            validation = self._sample(validation, data.most_validation_clips)
+            validation = self.sample(validation, data.most_validation_clips)
         return train, validation
 
-    def _sample(self, rows: np.ndarray, size: int) -> np.ndarray:
+    def sample(self, rows: np.ndarray, size: int) -> np.ndarray:
         """Spread over as many speakers as possible, with a labelled clip for every task."""
         shuffled = np.random.default_rng(self._seed).permutation(rows)
         turns = pd.Series(self.speakers[shuffled]).groupby(self.speakers[shuffled]).cumcount().to_numpy(copy=True)

@@ -33,6 +33,21 @@ _LICENCES = {
 }
 
 
+class AdaptedTo(BaseModel):
+    """One use of `platform adapt` in a model's history."""
+
+    # The model as it was.
+    model: str
+    corpus: str
+    synthetic: bool
+    speakers: int
+    clips: int
+    unlabelled_clips: int
+    protocol: str
+    # For each task that was adapted, how it compares with the model as it was.
+    verdicts: dict[str, str]
+
+
 class ModelCard(BaseModel):
     """What a registered model learned from, how it scored, and what it holds."""
 
@@ -55,6 +70,8 @@ class ModelCard(BaseModel):
     versions: dict[str, str]
     # On the held-out speakers that chose it. Empty for a model that did not learn from views.
     conditions: list[events.ConditionScores] = []
+    # Oldest first. The `scores` of the last one's tasks are cross-validated on its speakers.
+    adaptations: list[AdaptedTo] = []
 
     @classmethod
     def of(cls, folder: SearchFolder, record: SearchRecord, model: events.Chosen, ensemble: Ensemble) -> "ModelCard":
@@ -95,7 +112,12 @@ class ModelCard(BaseModel):
 
     @property
     def synthetic(self) -> bool:
-        return self.data.synthetic
+        return self.data.synthetic or any(each.synthetic for each in self.adaptations)
+
+    @property
+    def adapted_scores(self) -> dict[str, dict[str, Any]]:
+        """Of the tasks that the last adaptation changed."""
+        return {task: self.scores[task] for task in self.adaptations[-1].verdicts}
 
     @property
     def unproven_tasks(self) -> list[str]:
@@ -111,6 +133,12 @@ class ModelCard(BaseModel):
     @property
     def measured_on(self) -> str:
         voices = ", with synthetic voices" if self.synthetic else ""
+        if self.adaptations:
+            last = self.adaptations[-1]
+            others = [task for task in self.tasks if task not in last.verdicts]
+            rest = f" (for {', '.join(others)}, as for {last.model})" if others else ""
+            speakers = f"the {last.speakers:,} speakers of {last.corpus} that it was adapted to"
+            return f"{speakers}, by {last.protocol}{voices}{rest}"
         if not self.tested:
             return f"the speakers of {self.name} that chose the model, by {self.protocol}{voices}"
         speakers = "unseen speakers" if self.data.unseen_speakers else "speakers that training has SEEN"
@@ -137,6 +165,8 @@ class ModelCard(BaseModel):
         scores = ", ".join(f"{name.rpartition('_')[0]} {score}" for name, score in self.headlines.items())
         kind = f"An ensemble of {len(self.networks)} trials" if len(self.networks) > 1 else "A single network"
         summary = f"{'Test' if self.tested else 'Untested'}: {scores}. {kind}."
+        if self.adaptations:
+            summary = f"Adapted: {scores}. From {self.adaptations[-1].model}."
         text = self._render(f"models:/{self.name}/{version}", plain_tables=True, summary=summary)
         if len(text) <= _LONGEST_DESCRIPTION:
             return text

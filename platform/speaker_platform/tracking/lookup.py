@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # A version's tag with the numbers of the trials that it is made of, such as "3,17". Format 1 lacks it.
 TRIALS_TAG = "trials"
+# The `role` of a version that `platform adapt` made, and its tag with the model that it was made from.
+ADAPTED, ADAPTED_FROM_TAG = "adapted", "adapted_from"
 
 
 def all_pages(search: Callable[..., Any]) -> Iterator[Any]:

@@ -168,6 +168,9 @@ class ModelReference(Reference):
     @cached_property
     def folder(self) -> SearchFolder:
         if self.is_version:
+            if self.version.tags["role"] == lookup.ADAPTED:
+                origin = self.version.tags[lookup.ADAPTED_FROM_TAG]
+                raise PlatformError(f"{self.text} was made by `platform adapt`, so it has no search; name {origin}")
             return _folder_of(self, self.version.tags["search"], lookup.search_id_of_version(self.version))
         search, _ = self._stored_origin
         if not has_journal(self.store.home, search):

@@ -33,14 +33,17 @@ class ModelDescription(BaseModel):
     # What made the features that it was trained on. Format 1 does not say.
     feature_origin: FeatureOrigin | None = None
 
-    def save(self, folder: Path, weights: bytes, encoder_folder: str = "encoder") -> None:
-        """Models with the same extractions can be given one `encoder_folder`, which is then written once."""
+    def save(self, folder: Path, weights: bytes, encoder_folder: str = "encoder", source: Path | None = None) -> None:
+        """Models with the same extractions can be given one `encoder_folder`, which is then written once.
+
+        It is copied from the folder `source`, if one is given in place of the config's encoder.
+        """
         folder.mkdir(parents=True, exist_ok=True)
         (folder / WEIGHTS_FILE).write_bytes(weights)
         stored = self
         for extraction in (each for each in self.config.extractions() if each.uses_encoder):
             if not (folder / encoder_folder).exists():
-                EncoderFiles(extraction.encoder).copy_for(extraction, folder / encoder_folder)
+                EncoderFiles(str(source or extraction.encoder)).copy_for(extraction, folder / encoder_folder)
             stored = self.model_copy(update={"encoder_folder": encoder_folder})
         (folder / DESCRIPTION_FILE).write_text(stored.model_dump_json(indent=1), encoding="utf-8")
 

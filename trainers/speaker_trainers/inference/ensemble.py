@@ -1,7 +1,7 @@
 """A registered model: one or more trained networks, their parts in each task, and a calibration.
 
-Its folder holds `ensemble.json`, each member under `members/N`, their encoders beside them, and any files of the
-user's under `parts`. Needs no torch.
+Its folder holds `ensemble.json`, each member under `members/N`, their encoders beside them, any files of the user's
+under `parts`, and its `Familiarity`. Needs no torch.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -75,13 +75,19 @@ class Ensemble(BaseModel):
     def member_folder(folder: Path, number: int) -> Path:
         return folder / "members" / str(number)
 
-    def save(self, folder: Path, members: Iterable[tuple[ModelDescription, bytes]]) -> None:
-        """`members` are each one's description and weights, in the order of `shares`."""
+    def save(
+        self, folder: Path, members: Iterable[tuple[ModelDescription, bytes]], sources: Sequence[Path | None] = ()
+    ) -> None:
+        """`members` are each one's description and weights, in the order of `shares`.
+
+        `sources` says where each one's encoder is, if the members come from another model and not from a search.
+        """
         encoders: dict[object, int] = {}
         references: list[str] = []
         for number, (description, weights) in enumerate(members):
             encoder = encoders.setdefault(description.config.extractions(), len(encoders))
-            description.save(self.member_folder(folder, number), weights, f"../encoder-{encoder}")
+            source = sources[number] if sources else None
+            description.save(self.member_folder(folder, number), weights, f"../encoder-{encoder}", source)
             references += references_in(description.config.model_dump())
         if references:
             files_of(references).save(folder / PARTS_FOLDER)

@@ -29,14 +29,14 @@ class TrainedModel(nn.Module):
     def __init__(self, description: ModelDescription, weights: bytes, encoder: Path | None = None) -> None:
         """`encoder` is a folder to use in place of the config's encoder."""
         super().__init__()
-        self.description = description
+        self.description, self.encoder = description, encoder
         self._weights = safetensors.torch.load(weights)
         # Built when the first features show how wide they are.
         self.network: Network | None = None
-        self._local_config = config = description.config
+        self.local_config = config = description.config
         if encoder:
             features = config.features.model_copy(update={"encoder": str(encoder)})
-            self._local_config = config.model_copy(update={"features": features})
+            self.local_config = config.model_copy(update={"features": features})
 
     @classmethod
     def load(cls, folder: Path) -> "TrainedModel":
@@ -51,9 +51,14 @@ class TrainedModel(nn.Module):
         except WeightsUnavailable as error:
             raise UnreadableModel(f"{folder} is damaged: {error}") from error
 
+    @property
+    def weights(self) -> bytes:
+        """As they are stored."""
+        return safetensors.torch.save(self._weights)
+
     def local_extractions(self) -> dict[Extraction, Extraction]:
         """For each extraction of its config, the same with the encoder that is stored beside the weights."""
-        return dict(zip(self.description.config.extractions(), self._local_config.extractions(), strict=True))
+        return dict(zip(self.description.config.extractions(), self.local_config.extractions(), strict=True))
 
     def outputs_rows(self, features: FrameSource, rows: np.ndarray, speakers: Speakers = None) -> Outputs:
         """The outputs for these rows of `features`, each the mean over its windows. Raises Diverged unless finite."""
@@ -70,7 +75,7 @@ class TrainedModel(nn.Module):
 
     def _network_for(self, widths: Sequence[int]) -> Network:
         if self.network is None:
-            network = Network(self._local_config, self.description.targets, widths, pretrained=False)
+            network = Network(self.local_config, self.description.targets, widths, pretrained=False)
             network.load_state_dict(self._weights)
             self.network = network.eval()
         return self.network

@@ -12,6 +12,15 @@ def clip_errors(target: Target, truth: np.ndarray, predicted: np.ndarray | float
     return (truth != predicted).astype(float) if target.classes else np.abs(truth - predicted)
 
 
+def blending_loss(target: Target, truth: np.ndarray, outputs: np.ndarray) -> float:
+    """What blends are ranked on: the mean absolute error, or the Brier score, since accuracy is too coarse."""
+    known = ~np.isnan(truth)
+    truth, outputs = truth[known], outputs[known]
+    if not target.classes:
+        return float(np.abs(outputs[:, 0] - truth).mean())
+    return float(np.square(outputs - (truth[:, None] == np.arange(outputs.shape[1]))).sum(axis=1).mean())
+
+
 def task_metrics(target: Target, truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     """Over labelled clips only. Precision, recall and F1 are unweighted means over the classes in `truth`."""
     known = ~np.isnan(truth)

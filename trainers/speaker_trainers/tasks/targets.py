@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 
 _DISTRIBUTION_BINS = 32
+# Ridge regression fits a class as 0, or as this times the number of classes. That is linear discriminant analysis's
+# scale for a fit that explains half of the variance, so the outputs can serve as logits.
+LOGIT_PER_CLASS = 2.0
 
 
 def loss_problem(loss: str, is_classification: bool) -> str:
@@ -70,6 +73,10 @@ class Target:
         if self.lowest < 0:
             raise ValueError(f"scale log needs labels of 0 or more, not {self.lowest}")
         return (np.log1p(labels) - np.log1p(self.mean)) * (1 + self.mean) / self.deviation
+
+    def within_range(self, outputs: np.ndarray) -> np.ndarray:
+        """Keeps numbers within the range of the training labels."""
+        return outputs if self.classes else outputs.clip(self.lowest, self.highest)
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
         """From a network's outputs, or a mean of such, to one encoded label per clip."""

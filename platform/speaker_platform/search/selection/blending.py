@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from speaker_trainers.inference.ensemble import Outputs, blend
-from speaker_trainers.tasks.metrics import all_metrics
+from speaker_trainers.tasks.metrics import all_metrics, blending_loss
 from speaker_trainers.tasks.objective import Objective
 from speaker_trainers.tasks.targets import Target
 
@@ -50,9 +50,4 @@ class HeldOut:
         return shares
 
     def _loss(self, task: str, outputs: np.ndarray) -> float:
-        """The Brier score rather than accuracy, which is too coarse to rank on."""
-        known = ~np.isnan(self.truth[task])
-        truth, outputs = self.truth[task][known], outputs[known]
-        if not self.targets[task].classes:
-            return float(np.abs(outputs[:, 0] - truth).mean())
-        return float(np.square(outputs - (truth[:, None] == np.arange(outputs.shape[1]))).sum(axis=1).mean())
+        return blending_loss(self.targets[task], self.truth[task], outputs)

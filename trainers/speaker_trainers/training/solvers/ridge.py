@@ -9,14 +9,12 @@ from torch.nn import functional
 
 from speaker_trainers.models.windows import cropped
 from speaker_trainers.tasks.losses import TaskLoss, TotalLoss
+from speaker_trainers.tasks.targets import LOGIT_PER_CLASS
 from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.job import Epoch
 from speaker_trainers.training.lanes import Lane, Pause
 from speaker_trainers.training.solvers.solver import EarlierCosts, Problem, Solver
 
-# A class is fitted as 0, or as this times the number of classes. That is linear discriminant analysis's scale for a
-# fit that explains half of the variance, so the outputs can serve as logits.
-_LOGIT_PER_CLASS = 2.0
 _ROWS_AT_ONCE = 2048
 
 # Per batch of rows: their summaries, what is fitted to them, and their weights as a column.
@@ -70,7 +68,7 @@ def _batches(inputs: Inputs, tasks: Sequence[TaskLoss]) -> Iterator[tuple[Tensor
 
 def _truth(task: TaskLoss, rows: Tensor) -> Tensor:
     classes, labels = len(task.target.classes), task.labels[rows]
-    return functional.one_hot(labels, classes) * (_LOGIT_PER_CLASS * classes) if classes else labels[:, None]
+    return functional.one_hot(labels, classes) * (LOGIT_PER_CLASS * classes) if classes else labels[:, None]
 
 
 def _solve(batches: Batches, rows: int, penalty: float) -> Generator[Pause, None, tuple[Tensor, Tensor, Tensor]]:
