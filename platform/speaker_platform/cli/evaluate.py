@@ -17,23 +17,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("rows", nargs="+", metavar="TRIAL", help="a trial, a model, or a search: its tables' rows, else its best trial")
     add("--seeds", type=at_least(1), default=5, metavar="N", help="default: 5")
-    add("--out", type=Path, metavar="FOLDER", help="for evaluation.csv and evaluation.tex (default: NAME-evaluation)")
+    add("--out", type=Path, metavar="FOLDER", help="for the CSV and LaTeX files (default: NAME-evaluation)")
     add_hardware_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rich.table import Table
-
-    from speaker_platform.cli.progress import plain_console
     from speaker_platform.cli.running import working_on
     from speaker_platform.corpora.manifest import write_csv
-    from speaker_platform.corpora.text import printable
     from speaker_platform.home import Home
-    from speaker_platform.reports.seed_tables import headline_rows, latex, seed_table
+    from speaker_platform.reports.latex import latex_table
+    from speaker_platform.reports.rendering import listed
+    from speaker_platform.reports.seed_tables import (
+        difference_frame,
+        difference_table,
+        headline_table,
+        seed_differences,
+        seed_table,
+    )
     from speaker_platform.search.planning import reopen_search
     from speaker_platform.tracking.resolving import resolve
 
-    home, results = Home.from_environment(), []
+    home, results, differences = Home.from_environment(), [], {}
     chosen: dict[str, dict[int, None]] = {}
     for text in arguments.rows:
         reference = resolve(text, home, wanted="trial")
@@ -48,17 +52,19 @@ def run(arguments: argparse.Namespace) -> None:
 
             evaluated = evaluate_trials(plan, session, list(numbers), arguments.seeds)
         results += [(session.journal.record, each) for each in evaluated]
+        differences[name] = seed_differences(plan.folder, session.journal.record, list(numbers), arguments.seeds)
 
-    table = seed_table(results)
-    write_csv(table, out / "evaluation.csv")
-    (out / "evaluation.tex").write_text(latex(table), encoding="utf-8")
-    rows = headline_rows(table).map(printable)
-    shown = Table(*map(printable, rows.columns), box=None, pad_edge=False)
-    for row in rows.to_numpy():
-        shown.add_row(*row)
-    plain_console().print(shown)
-    print(f"Test scores over {arguments.seeds} seeds.", *filter(None, table["note"].unique()))
-    print(f"Wrote {out / 'evaluation.csv'} and {out / 'evaluation.tex'}.")
+    scores = seed_table(results)
+    tables, frames = [headline_table(scores)], {"evaluation.csv": scores}
+    if any(differences.values()):
+        tables.append(difference_table(differences, arguments.seeds))
+        frames["evaluation-differences.csv"] = difference_frame(differences)
+    for file, frame in frames.items():
+        write_csv(frame, out / file)
+    (out / "evaluation.tex").write_text("\n".join(latex_table(each, each.title) for each in tables), encoding="utf-8")
+    for table in tables:
+        print(*table.aligned(), table.title, "", sep="\n")
+    print(f"Wrote {listed(out / file for file in (*frames, 'evaluation.tex'))}.")
 
 
 def _trial_numbers(reference: "Reference") -> list[int]:

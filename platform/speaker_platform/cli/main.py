@@ -30,6 +30,7 @@ COMMANDS = (
     "register",
     "train",
     "evaluate",
+    "ablate",
     "delete",
     "doctor",
 )

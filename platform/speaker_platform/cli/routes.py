@@ -48,6 +48,7 @@ ROUTES: dict[str, OnHead | Tunnelled] = {
     "prepare": OnHead(as_job=True, reads=("space",), uses_store=False),
     "train": OnHead(as_job=True, reads=("config",)),
     "evaluate": OnHead(as_job=True, writes=("out",)),
+    "ablate": OnHead(as_job=True, writes=("out",)),
     "register": OnHead(as_job=True),
     "cache": OnHead(uses_store=False),
     "report": OnHead(writes=("out",), uses_store=False),

@@ -13,7 +13,7 @@ from speaker_platform.record import events
 from speaker_platform.record.naming import describe
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.reports.outcome import model_uri
-from speaker_platform.reports.recipe_tables import comparisons
+from speaker_platform.reports.recipe_tables import comparisons, missing_tables_notes
 from speaker_platform.reports.rendering import format_metric
 from speaker_platform.reports.scores import headline_metric
 
@@ -26,6 +26,8 @@ def print_summary(record: SearchRecord, console: Console) -> None:
         console.print("Pareto front: trials " + ", ".join(str(trial.number) for trial in record.pareto_front()))
     for table in comparisons(record):
         console.print(f"\n{table.markdown()}", soft_wrap=True, end="")
+    for note in missing_tables_notes(record):
+        console.print(f"\n{printable(note)}", soft_wrap=True)
     if winner := record.winner():
         print_model(record, winner, console)
 

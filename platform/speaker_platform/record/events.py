@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, model_validator
 
+from speaker_platform.record.effects import Effect, RowDifference, Unanswered
 from speaker_platform.record.fits import Fit, FitData
 from speaker_platform.record.settings import Budget, SearchSettings
 from speaker_trainers.features.origin import FeatureOrigin
@@ -230,6 +231,34 @@ class Evaluated(_Event):
     scores: list[dict[str, dict[str, Any]]]
 
 
+class Tabulated(_Event):
+    """The rows of one of the space's tables were compared on the validation speakers."""
+
+    event: Literal["tabulated"] = "tabulated"
+    table: str
+    # The trial of each row at that time, and how many speakers it was scored on.
+    trials: list[int]
+    speakers: list[int]
+    differences: list[RowDifference]
+
+
+class Ablated(_Event):
+    """The result of `platform ablate`, as far as its time reached. It changes no selection and uses no test clip."""
+
+    event: Literal["ablated"] = "ablated"
+    # Such as `default` or `duration-3f2a9c`. A later run of the same experiment replaces this result.
+    name: str
+    # The experiment's options, as they could be typed again.
+    options: list[str]
+    # False for speaker identification, where the fits are scored on the validation clips.
+    cross_validated: bool
+    seeds_asked: int
+    effects: list[Effect]
+    unanswered: list[Unanswered]
+    # An estimate of the time that the fits still missing would take, on the same workers.
+    seconds_left: float
+
+
 class Registered(_Event):
     event: Literal["registered"] = "registered"
     model: str
@@ -274,6 +303,8 @@ Event = (
     | Chosen
     | Tested
     | Evaluated
+    | Tabulated
+    | Ablated
     | Registered
     | Unregistered
     | Withdrawn

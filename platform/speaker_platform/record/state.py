@@ -54,6 +54,12 @@ class TrialRecord:
         """That section of `config`, unchecked, so that a journal opens even if today's rules would refuse a trial."""
         return TrainingConfig.model_construct(**self.start.config["training"])
 
+    def config_without_validation(self) -> TrialConfig:
+        """With no rows to choose an epoch on, a repeat trains as long as served the trial."""
+        training = self.config.training
+        epochs = len(self.curve) if training.schedule == "one_cycle" else (self.best_epoch or 0) + 1
+        return self.config.model_copy(update={"training": training.model_copy(update={"epochs": epochs})})
+
     @property
     def state(self) -> str:
         return self.end.state if self.end else "running"
@@ -140,6 +146,10 @@ class SearchRecord:
         self.tests: list[events.Tested] = []
         self.test_uses = 0
         self.evaluations: list[events.Evaluated] = []
+        # The latest comparison of each of the space's tables, by its name.
+        self.tabulated: dict[str, events.Tabulated] = {}
+        # The latest result of each experiment, the newest last.
+        self.ablations: list[events.Ablated] = []
         self.registrations: list[events.Registered] = []
         self._spent_budget: Budget | None = None
         self.last: events.Event = created
@@ -184,6 +194,10 @@ class SearchRecord:
             case events.Evaluated():
                 self.evaluations.append(event)
                 self.test_uses += len(event.scores)
+            case events.Tabulated():
+                self.tabulated[event.table] = event
+            case events.Ablated():
+                self.ablations = [*(each for each in self.ablations if each.name != event.name), event]
             case events.Registered():
                 self.registrations.append(event)
             case events.Unregistered():

@@ -4,6 +4,7 @@ from typing import Any
 
 from speaker_platform.record import events
 from speaker_platform.record.state import SearchRecord
+from speaker_platform.reports.recipe_tables import missing_tables
 
 
 def model_uri(record: SearchRecord, model: events.Chosen) -> str | None:
@@ -36,6 +37,7 @@ def outcome(record: SearchRecord) -> dict[str, Any]:
         else None,
         "synthetic": prepared and prepared.synthetic,
         "unseen_speakers": prepared and prepared.unseen_speakers,
+        "missing_tables": missing_tables(record),
         "devices": device_verdicts(record),
         "seconds": record.last.elapsed,
         "notes": record.notes,

@@ -15,7 +15,7 @@ from speaker_platform.files import read_sealed
 from speaker_platform.record import events
 from speaker_platform.record.fits import Fit, FitData
 from speaker_platform.record.journal import Journal
-from speaker_platform.record.state import OUT_OF_TIME, TrialRecord
+from speaker_platform.record.state import OUT_OF_TIME
 from speaker_platform.search.features import Features
 from speaker_platform.search.folds import Folds
 from speaker_platform.search.measuring import measure_encoders
@@ -80,7 +80,7 @@ class Fits:
         if fit.config is not None:
             return TrialConfig.model_validate(fit.config)
         trial = self._trials[fit.trial]
-        return trial.config if self.data(fit).speakers == "training" else without_validation(trial)
+        return trial.config if self.data(fit).speakers == "training" else trial.config_without_validation()
 
     def description(self, fit: Fit) -> ModelDescription:
         config, targets = self.config(fit), self.fold(fit).targets
@@ -200,10 +200,3 @@ class _ListedFits(FitSource):
 
     def _show_count(self) -> None:
         self._journal.doing(f"{self._doing}: {self._ended} of {self._total}")
-
-
-def without_validation(trial: TrialRecord) -> TrialConfig:
-    """With no rows to choose an epoch on, a repeat trains as long as served the trial."""
-    config = trial.config
-    epochs = len(trial.curve) if config.training.schedule == "one_cycle" else (trial.best_epoch or 0) + 1
-    return config.model_copy(update={"training": config.training.model_copy(update={"epochs": epochs})})

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
-from speaker_platform.record.fits import Fit
 from speaker_platform.record.state import TrialRecord
-from speaker_platform.reports.predictions import prediction_table
+from speaker_platform.reports.predictions import prediction_table, write_table
 from speaker_platform.reports.scores import score_table
+from speaker_platform.reports.seed_tables import evaluation_fits
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.planning import Plan
 from speaker_platform.search.selection.choosing import Chooser
@@ -42,15 +42,17 @@ def evaluate_trials(plan: Plan, session: Session, numbers: Sequence[int], seeds:
     done = {each.trial: each for each in record.evaluations if len(each.scores) == seeds}
     if todo := [number for number in numbers if number not in done]:
         corpus, fits = _reopen_trials(plan, session, [record.trials[number] for number in todo])
-        # Seeds from 1 up: the trial's own weights were picked for their luck on validation.
-        repeats = {number: [Fit(trial=number, repeat=seed) for seed in range(1, seeds + 1)] for number in todo}
+        repeats = {number: evaluation_fits(number, seeds) for number in todo}
         fits.require([fit for each in repeats.values() for fit in each], "Training each row with each seed")
         rows, all_targets = fits.folds.test, fits.folds.targets(fits.folds.development)
         for number, each in repeats.items():
             journal.doing(f"Scoring on the test split: trial {number}")
             targets = {task: all_targets[task] for task in record.trials[number].start.config["tasks"]}
             outputs = fits.outputs([(fit, rows) for fit in each])
-            scores = [score_table(prediction_table(corpus, rows, one, targets), targets) for one in outputs]
+            tables = [prediction_table(corpus, rows, one, targets) for one in outputs]
+            for fit, table in zip(each, tables, strict=True):
+                write_table(table, journal.folder.predictions(fit.name, "test"))
+            scores = [score_table(table, targets) for table in tables]
             done[number] = events.Evaluated(trial=number, scores=scores)
             journal.append(done[number])
             for fit in each:

@@ -15,10 +15,10 @@ from speaker_platform.tracking.claims import Claims, folders_with_id, search_id_
 from speaker_platform.tracking.erasing import (
     artifact_bytes,
     bytes_of_runs,
+    child_runs,
     folder_bytes,
     in_another_home,
     lies_in,
-    trial_runs,
 )
 from speaker_platform.tracking.lookup import all_pages, find_model, search_id_of_version, standing_of, version_uri
 from speaker_platform.tracking.references import ModelReference, Reference, TrialReference
@@ -167,13 +167,13 @@ def _fill_in(deletion: Deletion, store: Store, client: MlflowClient, with_champi
         _refuse_another_homes_files(deletion, store, parent.info.artifact_uri)
     _sort_versions(deletion, versions_that_need(store, client, parents), claims, with_champion)
 
-    trials = [] if deletion.kept_folders else _trial_runs(store, client, deletion.search_id)
+    children = [] if deletion.kept_folders else _child_runs(store, client, deletion.search_id)
     # Deleting a search takes its trials. So if a shared store still has them, the search is another home's.
-    is_elsewhere = not deletion.holders and not store.is_own and bool(trials)
+    is_elsewhere = not deletion.holders and not store.is_own and bool(children)
     is_in_use = bool(deletion.kept_folders) or is_elsewhere or _BY_A_COPY in deletion.spared.values()
     if not is_in_use and (deletion.is_whole_search or not deletion.spared):
         deletion.experiment_ids = {parent.info.experiment_id for parent in parents}
-        deletion.run_ids = sorted(trials)
+        deletion.run_ids = sorted(children)
     # A version's files are its run's artifacts, so the search's own run stays for as long as one of them does.
     if is_in_use or deletion.spared:
         deletion.artifacts = _unneeded_files(deletion, store, parents)
@@ -250,10 +250,11 @@ def _unneeded_files(deletion: Deletion, store: Store, parents: list[Any]) -> lis
     return unneeded
 
 
-def _trial_runs(store: Store, client: MlflowClient, search_id: str) -> list[str]:
+def _child_runs(store: Store, client: MlflowClient, search_id: str) -> list[str]:
     if store.is_own:
-        return trial_runs(client, search_id)
-    return [run.info.run_id for run in _runs(client, search_id, "trial", ViewType.ACTIVE_ONLY)]
+        return child_runs(client, search_id)
+    kinds = ("trial", "ablation")
+    return [run.info.run_id for kind in kinds for run in _runs(client, search_id, kind, ViewType.ACTIVE_ONLY)]
 
 
 def _runs(client: MlflowClient, search_id: str, kind: str, view: int) -> list[Any]:

@@ -81,10 +81,11 @@ def _repository(store: Store, uri: str) -> Any:
     return get_artifact_repository(uri, tracking_uri=store.uri)
 
 
-def trial_runs(client: MlflowClient, search_id: str) -> list[str]:
+def child_runs(client: MlflowClient, search_id: str) -> list[str]:
+    """A search's trials and ablations."""
     query = (
         "SELECT run_uuid FROM tags WHERE key = 'search_id' AND value = ? "
-        "INTERSECT SELECT run_uuid FROM tags WHERE key = 'kind' AND value = 'trial'"
+        "INTERSECT SELECT run_uuid FROM tags WHERE key = 'kind' AND value IN ('trial', 'ablation')"
     )
     with opened(_database_of(client)) as database:
         return [run_id for (run_id,) in database.execute(query, [search_id])]

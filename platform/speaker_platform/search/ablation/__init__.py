@@ -1,0 +1,1 @@
+"""Controlled experiments: a search's best trials, trained again with one setting changed."""
