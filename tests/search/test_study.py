@@ -11,9 +11,9 @@ from speaker_platform.record import events
 from speaker_platform.record.settings import SearchSettings
 from speaker_platform.record.state import SearchRecord, ranked
 from speaker_platform.search.selection.finalists import affordable
+from speaker_platform.search.trials.algorithms import view_of
 from speaker_platform.search.trials.keeping import KEPT_WEIGHTS, outranked_by_ending
 from speaker_platform.search.trials.stage import StageRun
-from speaker_platform.search.trials.view import view_of
 from speaker_platform.spaces.library import load_space
 
 SPACE = """
@@ -218,20 +218,6 @@ def test_optuna_reads_a_views_history_and_no_other():
         proposals = [tpe.sample_relative(history, running, {"x": x})["x"] for _ in range(9)]
         assert statistics.median(proposals) == pytest.approx(best, abs=0.15)
     assert (median.prune(study, running), median.prune(view, running)) == (True, False)
-
-
-def test_tune_still_tells_whether_a_trial_waits_for_an_actor():
-    from ray.tune.execution.tune_controller import TuneController
-    from ray.tune.experiment import Trial
-
-    from speaker_platform.search.trials.tune_internals import is_any_trial_waiting_for_an_actor
-
-    # Making a controller in the usual way would start Ray.
-    controller, trial = TuneController.__new__(TuneController), Trial("relay", stub=True)
-    controller._live_trials = {trial}
-    assert is_any_trial_waiting_for_an_actor(controller)
-    trial.set_status(Trial.RUNNING)
-    assert not is_any_trial_waiting_for_an_actor(controller)
 
 
 def test_finalists_that_are_trained_already_cost_nothing():

@@ -47,7 +47,7 @@ def _try_the_store(session: "Session") -> None:
     """A store that refuses the records ends the search now, and not after its budget."""
     started = time.monotonic()
     is_up = session.mirror.try_writing()
-    session.journal.forgive(time.monotonic() - started)
+    session.journal.exclude_from_budget(time.monotonic() - started)
     if not is_up:
         session.journal.note(f"MLflow at {session.store.public_uri} is down. The records will be sent later.")
 

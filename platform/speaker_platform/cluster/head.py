@@ -13,6 +13,7 @@ from pathlib import Path
 import filelock
 
 from speaker_platform.cluster.layout import MLFLOW_PORT, launched_config
+from speaker_platform.cluster.ray_commands import forget_listed_machines
 from speaker_platform.cluster.saving import SavedHome
 from speaker_platform.cluster.shelves import BucketShelf
 from speaker_platform.errors import PlatformError
@@ -25,15 +26,12 @@ _STOP_SECONDS = 60
 
 
 def start(home: Home) -> None:
-    from ray.autoscaler._private.local.config import get_state_path
-
     if kind := network_file_system(home.root):
         raise PlatformError(
             f"{home.root} is on {kind}, where SQLite and locks are unsafe. Make it a link to a folder on a local disk."
         )
     _end_server(home)
-    # Left by an earlier run, it would make the autoscaler take stopped workers for running ones.
-    Path(get_state_path(launched_config()["cluster_name"])).unlink(missing_ok=True)
+    forget_listed_machines(launched_config()["cluster_name"])
     if saved := _saved_home(home):
         saved.try_saving()
         saved.restore()

@@ -1,6 +1,6 @@
-"""What Ray does not tell a node provider: which of its commands is running, and that it has cached the cluster file.
+"""What Ray does not tell a node provider: which of its commands is running, and where it keeps what it has seen.
 
-tests/cluster/test_aws.py guards these private parts of Ray.
+tests/cluster/test_aws.py and tests/test_private_apis.py guard these private parts of Ray.
 """
 
 import atexit
@@ -28,3 +28,10 @@ def forget_cached_file(provider: dict[str, Any]) -> None:
 def forget_cached_file_at_exit(provider: dict[str, Any]) -> None:
     """For a command that ends before it makes a provider, as when its question is answered with no."""
     atexit.register(forget_cached_file, provider)
+
+
+def forget_listed_machines(cluster_name: str) -> None:
+    """Left by an earlier run, their state would make the autoscaler take stopped workers for running ones."""
+    from ray.autoscaler._private.local.config import get_state_path
+
+    Path(get_state_path(cluster_name)).unlink(missing_ok=True)

@@ -79,10 +79,11 @@ class Journal:
             yield cls(folder, started)
 
     def elapsed(self) -> float:
+        """The budget's clock: the seconds used so far, over all runs of the command."""
         return self.record.last.elapsed if self._origin is None else time.time() - self._origin
 
-    def forgive(self, seconds: float) -> None:
-        """Takes time out of the budget's count."""
+    def exclude_from_budget(self, seconds: float) -> None:
+        """Sets the budget's clock back, for time that the search spent waiting for others."""
         if self._origin is not None:
             self._origin += seconds
 

@@ -8,8 +8,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from speaker_platform.record.state import TaskSet, TrialRecord
-from speaker_platform.search.trials.pruning import FAMILY, FamilyPruner, curve_steps
-from speaker_platform.search.trials.sampling import TASKS, BranchwiseTpe
+from speaker_platform.search.trials.algorithms import FAMILY, TASKS, BranchwiseTpe, FamilyPruner, curve_steps
 from speaker_platform.spaces.distributions import Choice, Distribution
 from speaker_platform.spaces.plan import Stage
 from speaker_platform.spaces.space import Choose, Point

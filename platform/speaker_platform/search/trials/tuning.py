@@ -11,8 +11,8 @@ from ray.tune.search import Searcher
 
 from speaker_platform.search.scheduler import RunningFit, Scheduler
 from speaker_platform.search.trials.relay import Relay
-from speaker_platform.search.trials.tune_internals import is_any_trial_waiting_for_an_actor
 from speaker_platform.search.workers.messages import Progress
+from speaker_platform.search.workers.ray_internals import is_any_trial_waiting_for_an_actor
 
 
 class _TuneTrials:

@@ -16,8 +16,7 @@ from speaker_platform.preparation.batches import Batch
 from speaker_platform.preparation.filling import Resources
 from speaker_platform.record import events
 from speaker_platform.record.journal import Journal
-from speaker_platform.search.workers.capacity import Capacity, capacity
-from speaker_platform.search.workers.runtime import Hardware, cluster_address
+from speaker_platform.search.workers.runtime import Capacity, Hardware, capacity, cluster_address
 from speaker_trainers.devices.verdict import LANES_PER_GPU, Level, Precision, Verdict, cpu_precision, why_graphs_are_off
 
 # Longer than a worker takes to start: beyond it, the search is waiting for machines, and its clock stands still.
@@ -114,7 +113,7 @@ class Devices:
             self._waiting_since = now
         elif now - self._waiting_since > _START_SECONDS and self._journal:
             self._journal.note("Waiting for a free device. This time does not count against the budget.")
-            self._journal.forgive(min(now - self._last_tick, _LONGEST_TICK_SECONDS))
+            self._journal.exclude_from_budget(min(now - self._last_tick, _LONGEST_TICK_SECONDS))
         self._last_tick = now
         self._machines[resource].waiting()
 

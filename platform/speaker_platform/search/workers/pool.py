@@ -18,9 +18,9 @@ from speaker_platform.errors import PlatformError, last_line
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.record.folder import FitFiles
 from speaker_platform.record.journal import Journal
-from speaker_platform.search.workers.capacity import MOST_TRIALS_AT_ONCE, WorkerKind
 from speaker_platform.search.workers.devices import Devices
 from speaker_platform.search.workers.messages import Assignment, FeaturesKey, Progress, Scoring
+from speaker_platform.search.workers.runtime import MOST_TRIALS_AT_ONCE, WorkerKind
 from speaker_platform.search.workers.worker import DeviceWorker
 from speaker_trainers.devices.verdict import LANES_PER_GPU
 

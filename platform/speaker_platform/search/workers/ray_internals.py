@@ -1,7 +1,4 @@
-"""The private parts of Ray that starting it relies on.
-
-tests/search/test_no_outside_calls.py and tests/cluster/test_autoscaling.py guard them.
-"""
+"""The private parts of Ray that starting it and running Tune rely on. tests/test_private_apis.py guards them."""
 
 from contextlib import AbstractContextManager
 from typing import Any
@@ -58,3 +55,9 @@ def run_ray_command(words: list[str]) -> None:
     from ray.scripts.scripts import cli
 
     cli.main(words, prog_name="ray")
+
+
+def is_any_trial_waiting_for_an_actor(tune_controller: Any) -> bool:
+    from ray.tune.experiment import Trial
+
+    return any(trial.status == Trial.PENDING for trial in tune_controller.get_live_trials())

@@ -1,4 +1,4 @@
-"""Starting Ray, or joining the cluster that RAY_ADDRESS names. Ray reads much of its setup on import."""
+"""Starting Ray or joining a cluster, and how many workers a search should have there."""
 
 import logging
 import os
@@ -17,6 +17,9 @@ from speaker_platform.search.workers.ray_internals import without_dashboard_proc
 
 # Each search on a cluster has a named actor that starts like this, which is how they count each other.
 SEARCH_ACTOR_PREFIX = "speaker-platform-search-"
+# Each running trial has a Tune actor on the driver's node, of about 180 MB.
+MOST_TRIALS_AT_ONCE = 64
+_MOST_CPU_WORKERS_PER_NODE = 16
 # Only indexes and results pass through it; features are files.
 _OBJECT_STORE_BYTES = 1 << 30
 # The most of a small machine's memory that Ray's object store takes.
@@ -135,3 +138,40 @@ def _join(address: str) -> None:
         ray.init(address=address, runtime_env=environment, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise PlatformError(f"cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from error
+
+
+@dataclass(frozen=True)
+class WorkerKind:
+    """What a worker asks Ray for: a GPU and no cores, or some cores."""
+
+    device: str
+    cores: int
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """One search's share of the cluster."""
+
+    kind: WorkerKind
+    workers: int
+    # How many share a machine's memory budget. A GPU has one to itself.
+    sharing: int
+
+
+def capacity(hardware: Hardware, gpus: int) -> Capacity:
+    """On the `gpus` that can be used, if any, else on CPUs. Searches on one cluster take equal shares."""
+    import ray
+
+    if gpus:
+        kind, devices, most, sharing = WorkerKind("cuda", 0), gpus, hardware.gpus, 1
+    else:
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        cpus = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1] or [1]
+        cores = max(1, min(*cpus, hardware.cpus or max(cpus)) // _MOST_CPU_WORKERS_PER_NODE)
+        kind, devices = WorkerKind("cpu", cores), sum(count // cores for count in cpus)
+        most = hardware.cpus and hardware.cpus // cores
+        sharing = min(max(cpus) // cores, most or devices)
+    actors = ray.util.list_named_actors(all_namespaces=True)
+    searches = max(1, sum(actor["name"].startswith(SEARCH_ACTOR_PREFIX) for actor in actors))
+    share = max(1, devices // searches)
+    return Capacity(kind, min(share, most or share, MOST_TRIALS_AT_ONCE), sharing)

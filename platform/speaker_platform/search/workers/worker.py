@@ -28,7 +28,7 @@ from speaker_trainers.tasks.constraints import Infeasible
 from speaker_trainers.training.job import Failure
 
 if TYPE_CHECKING:
-    from speaker_platform.search.workers.capacity import Capacity
+    from speaker_platform.search.workers.runtime import Capacity
     from speaker_trainers.training.device import Device, DeviceFit
     from speaker_trainers.training.frames import FrameStore
 

@@ -98,8 +98,8 @@ class Encoder(ABC):
     def _layers(self, model: Any, first: int, last: int) -> Layers: ...
 
     def _model(self, deepest: int | None) -> Any:
-        config = transformers.CONFIG_MAPPING[self.files.model_type].from_dict(self.files.config)
-        config._attn_implementation = self.attention
+        settings = {**self.files.config, "attn_implementation": self.attention}
+        config = transformers.CONFIG_MAPPING[self.files.model_type].from_dict(settings)
         with torch.device("meta"):
             model = self._build(config)
         if deepest is not None:

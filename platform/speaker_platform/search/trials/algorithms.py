@@ -1,16 +1,20 @@
-"""TPE for spaces with branches."""
+"""The sampler and the pruner that Optuna is given. Each shows one of Optuna's own only the trials that compare."""
 
 import heapq
+import math
+from collections.abc import Container, Sequence
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution
-from optuna.trial import FrozenTrial
-
-from speaker_platform.search.trials.view import view_of
+from optuna.trial import FrozenTrial, TrialState
 
 # The user attribute that holds the tasks that a trial trains. It is set before anything is sampled.
 TASKS = "tasks"
+# Trials report at tenths of their epochs, so that short and long ones are compared at the same point of their schedule.
+STEPS = 10
+# The user attribute that holds a trial's family.
+FAMILY = "family"
 _RANDOM_TRIALS = 5
 # TPE's cost grows with its history, so it sees only the best and the latest trials.
 _BEST_SEEN, _LATEST_SEEN = 25, 100
@@ -66,3 +70,49 @@ def _notable(trials: list[FrozenTrial]) -> list[FrozenTrial]:
     older = (trial for trial in trials[:-_LATEST_SEEN] if trial.state == optuna.trial.TrialState.COMPLETE)
     best = heapq.nsmallest(_BEST_SEEN, older, key=lambda trial: trial.values)
     return [*sorted(best, key=lambda trial: trial.number), *trials[-_LATEST_SEEN:]]
+
+
+class FamilyPruner(optuna.pruners.BasePruner):
+    """Prunes a trial whose best cost so far is worse than the median of its family's at the same step.
+
+    Comparing only within a family keeps one from being wiped out for learning slowly at first. Nothing is pruned
+    before two of the family's trials are complete, or before three tenths of its own epochs.
+    """
+
+    def __init__(self) -> None:
+        self._median = optuna.pruners.MedianPruner(n_startup_trials=2, n_warmup_steps=3)
+
+    def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
+        family = trial.user_attrs[FAMILY]
+        peers = [each for each in study.get_trials(deepcopy=False) if each.user_attrs.get(FAMILY) == family]
+        return self._median.prune(view_of(study, peers), trial)
+
+
+def curve_steps(costs: list[float], epochs: int) -> dict[int, float]:
+    """The best cost so far at each step that the curve has passed."""
+    ends = {step: math.ceil(step * epochs / STEPS) for step in range(1, STEPS)}
+    return {step: min(costs[:end]) for step, end in ends.items() if end <= len(costs) and end < epochs}
+
+
+def view_of(study: optuna.Study, trials: Sequence[FrozenTrial]) -> optuna.Study:
+    """A read-only study with the directions of `study`, whose whole history is `trials`.
+
+    Adding the trials to a new study would do the same, but copies each, which takes longer than a small trial trains.
+    """
+    return optuna.create_study(
+        study_name="view", storage=_FixedHistory(trials), directions=study.directions, sampler=study.sampler
+    )
+
+
+class _FixedHistory(optuna.storages.InMemoryStorage):
+    def __init__(self, trials: Sequence[FrozenTrial]) -> None:
+        super().__init__()
+        self._history = trials
+
+    def get_all_trials(
+        self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
+    ) -> list[FrozenTrial]:
+        return [trial for trial in self._history if states is None or trial.state in states]
+
+    def set_trial_system_attr(self, trial_id: int, key: str, value: Any) -> None:
+        """TPE leaves its proposal here for samplers in other processes, and there are none."""
