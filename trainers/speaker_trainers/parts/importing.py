@@ -31,6 +31,9 @@ _importing = threading.RLock()
 def user_function(reference: str) -> Callable[..., Any]:
     """The function or class that `FILE.py:NAME` names. The file is run once in each process."""
     part, root = find_part(reference)
+    if not part.is_code:
+        # Consent is asked only for parts that are code.
+        raise UserPartError(f"{reference} stands for {part.entry}, which is not a Python file")
     # Another copy of the same part gets another package, since the first one's folder may be gone by now.
     name = f"_user_part_{digest_of_text(f'{part.key} {root}')[:16]}"
     with _importing, blaming_user(reference):
