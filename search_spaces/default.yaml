@@ -2,6 +2,9 @@ search:
   description: Heads on frozen Whisper encoders, and MLPs, CNNs and LSTMs on spectral features. Suits any corpus.
   optional_branches: [whisper_tiny, whisper_small]
 
+audio: {speech_only: true, normalize_level: true}
+augmentation: {views: true}
+
 # Each branch's first trial takes the first of every choice and the middle of every range.
 features:
   kind: {choice: [mfcc, mel]}

@@ -95,6 +95,10 @@ class ClipCache:
             indexes[extraction] = FeatureIndex.of(table, rows.reindex(keys, columns=_INDEX_COLUMNS))
         return indexes
 
+    def spared_any(self, keys: pd.Series) -> bool:
+        """Whether any of these clips was taken for a test clip, and so got none of the views or altered copies."""
+        return any(each.alteration for each in self._features) and not keys.isin(self._keys_to_alter).all()
+
     def _lacking(self, extraction: Extraction, keys: pd.Series, found: pd.DataFrame) -> np.ndarray:
         is_absent = ~keys.isin(found.index).to_numpy()
         return is_absent & keys.isin(self._keys_to_alter).to_numpy() if extraction.alteration else is_absent

@@ -134,6 +134,18 @@ class FeatureIndex:
         offset, length, width = (rows[name].fillna(0).to_numpy(np.int64) for name in ("offset", "length", "width"))
         return cls(paths, shard.clip(min=0), offset, length, int(width.max()))
 
+    @classmethod
+    def joined(cls, indexes: Sequence["FeatureIndex"], rows: np.ndarray) -> "FeatureIndex":
+        """These rows of each index, after those of the one before."""
+        firsts = np.cumsum([0, *(len(index.shards) for index in indexes)])
+        return cls(
+            [path for index in indexes for path in index.shards],
+            np.concatenate([index.shard[rows] + first for index, first in zip(indexes, firsts, strict=False)]),
+            np.concatenate([index.offset[rows] for index in indexes]),
+            np.concatenate([index.length[rows] for index in indexes]),
+            indexes[0].width,
+        )
+
     def open(self, files: HeadFiles) -> Ragged:
         blocks = [FrameFile(files.fetched(path), self.width) for path in self.shards]
         return Ragged(blocks, self.shard, self.offset, self.length)

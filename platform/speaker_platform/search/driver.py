@@ -64,7 +64,8 @@ def drive(plan: Plan, session: Session) -> None:
 def _test_on(session: Session, fits: Fits, model: events.Chosen, own: Corpus, other: Corpus) -> None:
     """Unless the model has been scored on just these clips and labels before."""
     configs = (fits.config(member.as_fit()) for member in model.members)
-    other, features = session.prepare(other, list({each: None for config in configs for each in config.extractions()}))
+    extractions = list({each: None for config in configs for each in config.scored_extractions()})
+    other, features = session.prepare(other, extractions)
     other = unheard_part(other, own)
     for note in other.notes:
         session.journal.note(note)

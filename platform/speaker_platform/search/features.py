@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import ray
 
+from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.preparation.shards import FeatureIndex
 from speaker_platform.search.workers.messages import FeaturesKey
-from speaker_trainers.config import Extraction
-from speaker_trainers.config.audio import Alteration
+from speaker_trainers.config import Extraction, TrialConfig
+from speaker_trainers.config.audio import VIEWS, Alteration, View
 from speaker_trainers.features.origin import FeatureOrigin
 
 
@@ -24,11 +26,23 @@ class Features:
         """What a worker opens them by. Ray must be running."""
         return FeaturesKey(ray.put(self.tables))
 
-    def of_view(self, alteration: Alteration | None) -> "Features":
-        """The tables of one altered view, in the place of the unaltered ones, so that any network reads them."""
-        tables = {
-            extraction.model_copy(update={"alteration": None}): table
-            for extraction, table in self.tables.items()
-            if extraction.alteration == alteration
-        }
+    def of_views(self, rows: np.ndarray) -> "Features":
+        """The views of some clips as if they were clips, so that any network reads them: [views, rows], flattened."""
+        tables = {}
+        for extraction in self.tables:
+            if extraction.alteration is None and all(_view_of(extraction, view) in self.tables for view in VIEWS):
+                tables[extraction] = FeatureIndex.joined(
+                    [self.tables[_view_of(extraction, view)] for view in VIEWS], rows
+                )
         return Features(tables, self.origin)
+
+    def speech_seconds(self, config: TrialConfig, rows: np.ndarray, view: View | None = None) -> np.ndarray:
+        """Of some clips, or of one view of each. The config must have views, or the cache does not hold them."""
+        extraction = config.duration_extraction
+        assert extraction is not None
+        durations = self.tables[_view_of(extraction, view) if view else extraction].open(HeadFiles())
+        return np.array([durations[row].item() for row in rows])
+
+
+def _view_of(extraction: Extraction, view: View) -> Extraction:
+    return extraction.model_copy(update={"alteration": Alteration(kind=view)})

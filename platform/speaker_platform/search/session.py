@@ -73,6 +73,9 @@ class Session:
         cache, origin = self._fill_cache(corpus.clips, extractions, most_seconds)
         # The journal has fixed the tasks, so one that the audio cannot support is an error, not something to drop.
         corpus = keep_usable(replace(corpus, tasks_are_defaults=False), cache.checks())
+        if cache.spared_any(corpus.clips["key"][corpus.clips["split"] != "test"]):
+            # Their audio has shown some test speakers to be training speakers, who need views after all.
+            cache, origin = self._fill_cache(corpus.clips, extractions, math.inf)
         for note in corpus.notes:
             self.journal.note(note)
         return corpus, Features(cache.features(corpus.clips["key"]), origin)

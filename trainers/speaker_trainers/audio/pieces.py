@@ -63,6 +63,7 @@ def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
 
 
 def release(array: np.ndarray) -> None:
-    """Gives back the memory that reading a result of `collect` took. Its values stay as they are."""
-    if isinstance(array.base, mmap.mmap):
-        array.base.madvise(mmap.MADV_DONTNEED)
+    """Gives back the memory that reading a result of `collect` took, or a slice of one. Its values stay."""
+    memory = array.base.base if isinstance(array.base, np.ndarray) else array.base
+    if isinstance(memory, mmap.mmap):
+        memory.madvise(mmap.MADV_DONTNEED)

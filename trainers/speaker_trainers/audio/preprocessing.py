@@ -7,7 +7,7 @@ import numpy as np
 
 from speaker_trainers.audio.alterations import alter
 from speaker_trainers.audio.decoding import Audio
-from speaker_trainers.audio.pieces import collect, in_pieces, release, resample
+from speaker_trainers.audio.pieces import collect, in_pieces, resample
 from speaker_trainers.audio.speech import Speech
 from speaker_trainers.audio.views import make_view
 from speaker_trainers.config import Alteration, AudioConfig
@@ -18,7 +18,10 @@ _LEVEL = 0.05
 # A quiet recording's rounding errors grow with it, and log spectra show them wherever there is no other sound. Noise
 # this far below the speech covers them, and digital silence and the empty band of a telephone recording too.
 _FLOOR_DB = -40
-_FLOOR_SAMPLES = 1 << 18
+_FLOOR_SAMPLES = 64_000
+# Speech is cut at multiples of the features' hops. Where the detector moves an edge, the other frames then stay as
+# they were, and so does the noise under them.
+_GRID_SECONDS = 0.02
 
 
 def preprocess(audio: Audio, config: AudioConfig, alteration: Alteration | None = None) -> np.ndarray:
@@ -27,18 +30,12 @@ def preprocess(audio: Audio, config: AudioConfig, alteration: Alteration | None 
     if alteration and alteration.is_view:
         # A view is treated as a recording of its own, so it meets the speech detector as a real one would.
         audio, alteration = make_view(audio, _speech_or_all(audio), alteration.kind, rate), None
-    samples = audio.samples
-    if config.speech_only:
-        samples = collect(_within(audio, _speech_or_all(audio)))
-    if config.normalize_level:
-        # Before resampling, which would make a click of an offset at each end.
-        mean, deviation = _mean_and_deviation(samples)
-        samples = collect((piece - mean) * (_LEVEL / (deviation or 1.0)) for piece in in_pieces(samples))
-    samples = resample(samples, audio.rate, rate)
+    if config.speech_only or config.normalize_level:
+        samples = collect(_heard(audio, config))
+    else:
+        samples = resample(audio.samples, audio.rate, rate)
     if alteration:
         samples = collect(alter(piece, rate, alteration) for piece in in_pieces(samples))
-    if config.normalize_level:
-        samples = collect(piece + np.resize(_noise_floor(), len(piece)) for piece in in_pieces(samples))
     if config.silence_threshold:
         mean, deviation = _mean_and_deviation(samples)
         least = config.silence_threshold * deviation
@@ -60,10 +57,28 @@ def _speech_or_all(audio: Audio) -> Speech:
     return audio.speech if audio.speech.seconds else Speech.throughout(audio.seconds)
 
 
-def _within(audio: Audio, speech: Speech) -> Iterator[np.ndarray]:
-    for start, end in speech.stretches.tolist():
-        yield from in_pieces(audio.samples[round(start * audio.rate) : round(end * audio.rate)])
-        release(audio.samples)
+def _heard(audio: Audio, config: AudioConfig) -> Iterator[np.ndarray]:
+    """Pieces of the clip at the config's rate, after `speech_only` and `normalize_level`."""
+    rate = config.sample_rate
+    speech = _speech_or_all(audio) if config.speech_only else Speech.throughout(audio.seconds)
+    starts = np.floor(speech.stretches[:, 0] / _GRID_SECONDS) * _GRID_SECONDS
+    ends = np.ceil(speech.stretches[:, 1] / _GRID_SECONDS) * _GRID_SECONDS
+    parts = [
+        audio.samples[round(start * audio.rate) : round(end * audio.rate)]
+        for start, end in zip(starts, ends, strict=True)
+    ]
+    if not config.normalize_level:
+        for part in parts:
+            yield from in_pieces(resample(part, audio.rate, rate))
+        return
+    mean, deviation = _mean_and_deviation(*parts)
+    for start, part in zip(starts, parts, strict=True):
+        # Before resampling, which would make a click of an offset at each end.
+        levelled = collect((piece - mean) * (_LEVEL / (deviation or 1.0)) for piece in in_pieces(part))
+        place = round(start * rate)
+        for piece in in_pieces(resample(levelled, audio.rate, rate)):
+            yield piece + np.resize(np.roll(_noise_floor(), -place), len(piece))
+            place += len(piece)
 
 
 @cache
@@ -90,9 +105,11 @@ def _low_passed(samples: np.ndarray, hertz: int, rate: int) -> Iterator[np.ndarr
         yield filtered
 
 
-def _mean_and_deviation(samples: np.ndarray) -> tuple[np.floating, np.floating]:
-    by_piece = [(len(piece) / len(samples), piece.mean(), piece.var()) for piece in in_pieces(samples)]
+def _mean_and_deviation(*parts: np.ndarray) -> tuple[np.floating, np.floating]:
+    """Of the parts together."""
+    total, kind = sum(map(len, parts)), parts[0].dtype.type
+    by_piece = [(len(piece) / total, piece.mean(), piece.var()) for part in parts for piece in in_pieces(part)]
     shares, means, variances = np.array(by_piece).T
     mean = shares @ means
     variance = shares @ (variances + (means - mean) ** 2)
-    return samples.dtype.type(mean), samples.dtype.type(np.sqrt(variance))
+    return kind(mean), kind(np.sqrt(variance))

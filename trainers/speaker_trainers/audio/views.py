@@ -20,8 +20,8 @@ from speaker_trainers.audio.speech import Speech
 _SHORT_SECONDS = (1.0, 3.0)
 # The other views take this share of the clip's speech, within these seconds. That bounds what they cost to prepare.
 _SHARE_OF_SPEECH, _VIEW_SECONDS = (0.15, 0.45), (2.0, 8.0)
-_NOISE_SNR_DB, _BABBLE_SNR_DB = (3.0, 22.0), (6.0, 20.0)
-_REVERBERATION_SECONDS, _DIRECT_TO_REVERBERANT_DB = (0.2, 1.0), (-5.0, 8.0)
+_NOISE_SNR_DB, _BABBLE_SNR_DB = (2.0, 20.0), (5.0, 18.0)
+_REVERBERATION_SECONDS, _DIRECT_TO_REVERBERANT_DB = (0.2, 1.0), (-6.0, 6.0)
 _TELEPHONE_RATE = 8_000
 # As libsndfile names them, with how often each is drawn.
 _CODECS = {"GSM610": 0.6, "ULAW": 0.2, "G721_32": 0.2}

@@ -13,6 +13,8 @@ ENCODER_FRAMES = "encoder_frames"
 ONNX_EMBEDDING = "onnx_embedding"
 # One row per clip, which the corpus brings in place of audio.
 PRECOMPUTED = "embedding"
+# One number per clip: the seconds that preprocessing leaves of it.
+DURATION = "duration"
 FilterBanks = Literal["auto", "wespeaker", "3d_speaker"]
 
 
@@ -40,4 +42,6 @@ class Extraction(Section):
     @property
     def frames_per_second(self) -> int:
         """0 where a clip is one row, whatever its length."""
-        return {ENCODER_STATISTICS: 0, ONNX_EMBEDDING: 0, PRECOMPUTED: 0, ENCODER_FRAMES: 50}.get(self.kind, 100)
+        if self.kind in (ENCODER_STATISTICS, ONNX_EMBEDDING, PRECOMPUTED, DURATION):
+            return 0
+        return 50 if self.kind == ENCODER_FRAMES else 100

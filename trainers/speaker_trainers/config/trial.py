@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from speaker_trainers.config.audio import AudioConfig, AugmentationConfig
-from speaker_trainers.config.extraction import PRECOMPUTED, Extraction
+from speaker_trainers.config.extraction import DURATION, PRECOMPUTED, Extraction
 from speaker_trainers.config.features import FeatureConfig, LengthConfig
 from speaker_trainers.config.model import ModelConfig
 from speaker_trainers.config.section import FieldError, Section
@@ -25,6 +25,7 @@ CACHED_FIELDS = (
     "features.averaged",
     "model.backbone",
     "model.pooling",
+    "augmentation.views",
     "augmentation.speed",
     "augmentation.pitch_semitones",
     "augmentation.stretch",
@@ -35,7 +36,8 @@ CACHED_FIELDS = (
 def needs_gradient_steps(path: tuple[str, ...]) -> bool:
     """Whether a field outside `training` means nothing to ridge."""
     of_losses = path[0] == "tasks" and path[2:] in (("weight",), ("loss",), ("label_smoothing",))
-    return of_losses or path[0] == "augmentation" or path in (("model", "input_dropout"), ("model", "head_width"))
+    of_augmentation = path[0] == "augmentation" and path[1:] not in (("views",), ("altered_share",))
+    return of_losses or of_augmentation or path in (("model", "input_dropout"), ("model", "head_width"))
 
 
 class TrialConfig(Section):
@@ -79,9 +81,21 @@ class TrialConfig(Section):
         altered = (extraction.model_copy(update={"alteration": each}) for each in self.augmentation.alterations())
         return (extraction, *altered)
 
+    @property
+    def duration_extraction(self) -> Extraction | None:
+        """Each clip's seconds of speech, which calibration reads. Only cached for a config with views."""
+        if not self.augmentation.views:
+            return None
+        return Extraction(audio=self.audio if self.audio.speech_only else AudioConfig(speech_only=True), kind=DURATION)
+
+    def scored_extractions(self) -> tuple[Extraction, ...]:
+        """What the cache must hold to score it."""
+        duration = self.duration_extraction
+        return (*self.extractions(), duration) if duration else self.extractions()
+
     def all_extractions(self) -> tuple[Extraction, ...]:
         """What the cache must hold to train it."""
-        return tuple(copy for extraction in self.extractions() for copy in self.copies(extraction))
+        return tuple(copy for extraction in self.scored_extractions() for copy in self.copies(extraction))
 
     def pretrained(self) -> tuple[str, ...]:
         """The hub names or folders of the weights that training starts from."""
@@ -114,8 +128,9 @@ class TrialConfig(Section):
             raise FieldError("training.optimizer", message)
         if features.layer_use == "mix":
             raise FieldError("features.layer_use", "ridge cannot learn a mix: use one or all")
-        if model.input_dropout or self.augmentation.mixup or self.augmentation.alterations():
-            raise FieldError("training.optimizer", "ridge sees each clip once, so takes no augmentation or dropout")
+        is_altered = any(not each.is_view for each in self.augmentation.alterations())
+        if model.input_dropout or self.augmentation.mixup or is_altered:
+            raise FieldError("training.optimizer", "ridge takes no dropout, and no augmentation but views")
         for task, each in self.tasks.items():
             if each.loss not in ("auto", "mse") or each.label_smoothing:
                 field = "label_smoothing" if each.label_smoothing else "loss"

@@ -12,7 +12,7 @@ import numpy as np
 from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.audio.preprocessing import preprocess
 from speaker_trainers.config import Extraction
-from speaker_trainers.config.extraction import ONNX_EMBEDDING
+from speaker_trainers.config.extraction import DURATION, ONNX_EMBEDDING
 from speaker_trainers.config.references import is_function
 from speaker_trainers.devices.verdict import Precision
 from speaker_trainers.features.encoder_files import EncoderFiles
@@ -37,6 +37,7 @@ EXTRACTORS: dict[str, Callable[[Signal, Extraction], np.ndarray]] = {
     "contrast": contrast,
     "pitch": pitch,
     ONNX_EMBEDDING: onnx_embedding,
+    DURATION: lambda signal, _: np.array([[len(signal.samples) / signal.rate]]),
 }
 
 # Of one clip: float16 [frames, width] for each extraction.
