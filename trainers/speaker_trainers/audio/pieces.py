@@ -62,6 +62,15 @@ def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
     return collect(pieces())
 
 
+def resample_about_mean(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
+    """As `resample`, which takes what lies beyond the ends for zero and so makes two clicks of an offset."""
+    if rate == new_rate:
+        return samples
+    mean = samples.dtype.type(sum(piece.sum(dtype=np.float64) for piece in in_pieces(samples)) / len(samples))
+    centred = resample(collect(piece - mean for piece in in_pieces(samples)), rate, new_rate)
+    return collect(piece + mean for piece in in_pieces(centred))
+
+
 def release(array: np.ndarray) -> None:
     """Gives back the memory that reading a result of `collect` took, or a slice of one. Its values stay."""
     memory = array.base.base if isinstance(array.base, np.ndarray) else array.base

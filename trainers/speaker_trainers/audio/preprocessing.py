@@ -7,7 +7,7 @@ import numpy as np
 
 from speaker_trainers.audio.alterations import alter
 from speaker_trainers.audio.decoding import Audio
-from speaker_trainers.audio.pieces import collect, in_pieces, resample
+from speaker_trainers.audio.pieces import collect, in_pieces, resample, resample_about_mean
 from speaker_trainers.audio.speech import Speech
 from speaker_trainers.audio.views import make_view
 from speaker_trainers.config import Alteration, AudioConfig
@@ -63,21 +63,17 @@ def _heard(audio: Audio, config: AudioConfig) -> Iterator[np.ndarray]:
     speech = _speech_or_all(audio) if config.speech_only else Speech.throughout(audio.seconds)
     starts = np.floor(speech.stretches[:, 0] / _GRID_SECONDS) * _GRID_SECONDS
     ends = np.ceil(speech.stretches[:, 1] / _GRID_SECONDS) * _GRID_SECONDS
-    parts = [
-        audio.samples[round(start * audio.rate) : round(end * audio.rate)]
-        for start, end in zip(starts, ends, strict=True)
-    ]
+    samples = resample_about_mean(audio.samples, audio.rate, rate)
+    firsts, lasts = (np.round(times * rate).astype(int).tolist() for times in (starts, ends))
+    parts = [samples[first:last] for first, last in zip(firsts, lasts, strict=True)]
     if not config.normalize_level:
-        for part in parts:
-            yield from in_pieces(resample(part, audio.rate, rate))
+        yield from (piece for part in parts for piece in in_pieces(part))
         return
     mean, deviation = _mean_and_deviation(*parts)
-    for start, part in zip(starts, parts, strict=True):
-        # Before resampling, which would make a click of an offset at each end.
-        levelled = collect((piece - mean) * (_LEVEL / (deviation or 1.0)) for piece in in_pieces(part))
-        place = round(start * rate)
-        for piece in in_pieces(resample(levelled, audio.rate, rate)):
-            yield piece + np.resize(np.roll(_noise_floor(), -place), len(piece))
+    for place, part in zip(firsts, parts, strict=True):
+        for piece in in_pieces(part):
+            floor = np.resize(np.roll(_noise_floor(), -place), len(piece))
+            yield (piece - mean) * (_LEVEL / (deviation or 1.0)) + floor
             place += len(piece)
 
 
