@@ -14,7 +14,7 @@ with working_on(plan, home, started=None, resume="") as session:
     from speaker_platform.search.reopening import reopen_fits
 
     record = session.journal.record
-    trial = next(each for each in record.trials.values() if each.training.most_epochs > 1 and each.curve)
+    trial = next(each for each in record.trials.values() if each.config.training.most_epochs > 1 and each.curve)
     config = trial.config.model_dump(mode="json")
     config["training"]["epochs"] = 2
     corpus, fits = reopen_fits(plan, session, [trial.config])

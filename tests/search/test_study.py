@@ -8,6 +8,7 @@ import pytest
 from optuna.trial import TrialState
 
 from speaker_platform.record import events
+from speaker_platform.record.naming import describe
 from speaker_platform.record.settings import SearchSettings
 from speaker_platform.record.state import SearchRecord, ranked
 from speaker_platform.search.selection.finalists import affordable
@@ -226,3 +227,15 @@ def test_finalists_that_are_trained_already_cost_nothing():
     best = search.record.contenders()
     assert affordable(best, 0, 10, lambda fit: False).trials == []
     assert affordable(best, 0, 10, lambda fit: fit.trial == best[2].number).trials == [best[2]]
+
+
+def test_a_journal_is_read_although_todays_rules_refuse_a_trials_config():
+    search = Search()
+    started = search.stage.next_trial(elapsed=None, is_subset=False)
+    started.config["training"] |= {"keep": "last", "batch_size": 1, "dropped_since": True}
+    search.record.apply(started)
+    search.record.apply(events.Epochs(number=0, first=0, curve=[{"relative_error": 0.1}, {"relative_error": 0.2}]))
+    trial = search.record.trials[0]
+    assert (trial.cost, trial.family.encoder) == (0.2, None) and describe(started.config).startswith(trial.branches[0])
+    with pytest.raises(ValueError, match="batch_size"):
+        _ = trial.config

@@ -6,8 +6,6 @@ from itertools import islice
 from typing import Any
 
 from speaker_trainers.config import TaskConfig, TrialConfig
-from speaker_trainers.config.extraction import PRECOMPUTED
-from speaker_trainers.config.references import is_onnx
 from speaker_trainers.config.solvers import is_closed_form
 
 _RENAMED = {("features", "kind"): "features", ("length", "seconds"): "duration"}
@@ -23,10 +21,12 @@ def parameters(config: Mapping[str, Any]) -> dict[str, Any]:
     An option of the user's network goes by its own name too, or by `options_NAME` if another setting has that.
     """
     named = {"tasks": "+".join(config["tasks"])}
+    typed = TrialConfig.unchecked(config)
     for section, fields in config.items():
-        if section == "length" and _reads_whole_clips(config):
+        # Showing the duration of a head that reads whole clips would credit that with the encoder's scores.
+        if section == "length" and typed.reads_statistics:
             continue
-        if section in ("audio", "length") and config["features"].get("kind") == PRECOMPUTED:
+        if section == "audio" and typed.reads_embeddings:
             continue
         for field, value in fields.items():
             if section == "tasks":
@@ -37,14 +37,6 @@ def parameters(config: Mapping[str, Any]) -> dict[str, Any]:
     for option, value in config["model"].get("options", {}).items():
         named[f"options_{option}" if option in named else option] = str(value) if isinstance(value, list) else value
     return named
-
-
-def _reads_whole_clips(config: Mapping[str, Any]) -> bool:
-    """A head on a frozen encoder does, so showing its duration would credit that with the encoder's scores."""
-    features, model = config["features"], config["model"]
-    pools = features.get("averaged") or (model.get("backbone") == "mlp" and model.get("pooling") != "attention")
-    pools = pools or is_onnx(str(features.get("encoder")))
-    return features.get("kind") == "encoder" and not features.get("tuned_layers") and bool(pools)
 
 
 def parameter_names(tasks: Iterable[str], options: Iterable[str] = ()) -> list[str]:

@@ -24,7 +24,7 @@ class Family(NamedTuple):
     """
 
     branches: tuple[str, ...]
-    backbone: str | None
+    backbone: str
     encoder: str | None
     tasks: TaskSet
 
@@ -50,9 +50,13 @@ class TrialRecord:
         return TrialConfig.model_validate(self.start.config)
 
     @cached_property
+    def stored_config(self) -> TrialConfig:
+        """`config` without validation, for rules that must work on every trial of every journal."""
+        return TrialConfig.unchecked(self.start.config)
+
+    @property
     def training(self) -> TrainingConfig:
-        """That section of `config`, unchecked, so that a journal opens even if today's rules would refuse a trial."""
-        return TrainingConfig.model_construct(**self.start.config["training"])
+        return self.stored_config.training
 
     def config_without_validation(self) -> TrialConfig:
         """With no rows to choose an epoch on, a repeat trains as long as served the trial."""
@@ -66,7 +70,7 @@ class TrialRecord:
 
     @property
     def produced_no_result(self) -> bool:
-        """Whether it came to nothing by itself: it failed, or was too large to be trained."""
+        """Whether it came to nothing by itself: it failed, or violated a constraint and was not trained."""
         return self.end is not None and self.end.reason != OUT_OF_TIME and (self.state == "failed" or not self.curve)
 
     @property
@@ -88,13 +92,14 @@ class TrialRecord:
 
     @cached_property
     def family(self) -> Family:
-        model, features = self.start.config["model"], self.start.config["features"]
-        return Family(tuple(self.branches), model.get("backbone"), features.get("encoder"), self.tasks)
+        features = self.stored_config.features
+        encoder = features.encoder if features.kind == "encoder" else None
+        return Family(tuple(self.branches), self.stored_config.model.backbone, encoder, self.tasks)
 
     def add_epochs(self, first: int, curve: list[dict[str, float]]) -> None:
         """Epochs repeated after a checkpoint replace the earlier attempt's."""
         self.curve[first:] = curve
-        if self.training.keep == "last":
+        if self.stored_config.training.keep == "last":
             self.best_epoch = len(self.curve) - 1
             return
         unchanged_best = [self.best_epoch] if self.best_epoch is not None and self.best_epoch < first else range(first)

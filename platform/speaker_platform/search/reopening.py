@@ -47,7 +47,7 @@ def evaluate_trials(plan: Plan, session: Session, numbers: Sequence[int], seeds:
         rows, all_targets = fits.folds.test, fits.folds.targets(fits.folds.development)
         for number, each in repeats.items():
             journal.doing(f"Scoring on the test split: trial {number}")
-            targets = {task: all_targets[task] for task in record.trials[number].start.config["tasks"]}
+            targets = {task: all_targets[task] for task in record.trials[number].config.tasks}
             outputs = fits.outputs([(fit, rows) for fit in each])
             tables = [prediction_table(corpus, rows, one, targets) for one in outputs]
             for fit, table in zip(each, tables, strict=True):

@@ -8,6 +8,7 @@ from speaker_platform.spaces.distributions import Choice, Distribution, Fixed, a
 from speaker_platform.spaces.plan import SearchPlan, Stage
 from speaker_trainers.config import TaskConfig, TrialConfig
 from speaker_trainers.config.section import Section
+from speaker_trainers.config.solvers import is_closed_form
 from speaker_trainers.config.trial import needs_gradient_steps
 
 FieldPath = tuple[str, ...]
@@ -126,7 +127,7 @@ def draw(scopes: Sequence[Scope], tasks: Sequence[str], choose: Choose) -> Point
     fields: dict[FieldPath, Field] = {}
     for scope in scopes:
         fields |= scope.resolve(choose)
-    if isinstance(optimizer := fields.get(("training", "optimizer")), Fixed) and optimizer.value == "ridge":
+    if isinstance(optimizer := fields.get(("training", "optimizer")), Fixed) and is_closed_form(optimizer.value):
         fields = {path: each for path, each in fields.items() if _is_off(each) or not needs_gradient_steps(path)}
     by_parent: dict[FieldPath, dict[str, Field]] = {}
     for path, each in fields.items():

@@ -1,6 +1,7 @@
 """The whole config, and the rules between its sections."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -34,7 +35,7 @@ CACHED_FIELDS = (
 
 
 def needs_gradient_steps(path: tuple[str, ...]) -> bool:
-    """Whether a field outside `training` means nothing to ridge."""
+    """Whether a field outside `training` means nothing to a closed-form solver, such as ridge."""
     of_losses = path[0] == "tasks" and path[2:] in (("weight",), ("loss",), ("label_smoothing",))
     of_augmentation = path[0] == "augmentation" and path[1:] not in (("views",), ("altered_share",))
     return of_losses or of_augmentation or path in (("model", "input_dropout"), ("model", "head_width"))
@@ -50,6 +51,18 @@ class TrialConfig(Section):
     model: ModelConfig = Field(default_factory=ModelConfig)
     tasks: dict[str, TaskConfig] = Field(min_length=1)
     training: TrainingConfig = Field(default_factory=TrainingConfig)
+
+    @classmethod
+    def unchecked(cls, dump: Mapping[str, Any]) -> "TrialConfig":
+        """For reading a stored config's fields and properties, even if today's rules would refuse it."""
+        sections: dict[str, Any] = {}
+        for name, fields in dump.items():
+            if name == "tasks":
+                sections[name] = {task: TaskConfig.model_construct(**each) for task, each in fields.items()}
+            else:
+                section: Any = cls.model_fields[name].annotation
+                sections[name] = section.model_construct(**fields)
+        return cls.model_construct(**sections)
 
     @property
     def summary(self) -> str | None:
@@ -119,22 +132,22 @@ class TrialConfig(Section):
         return self
 
     @model_validator(mode="after")
-    def _check_ridge(self) -> Self:
-        if self.training.optimizer != "ridge":
+    def _check_closed_form(self) -> Self:
+        if not self.training.is_closed_form:
             return self
-        model, features = self.model, self.features
+        model, features, solver = self.model, self.features, self.training.optimizer
         if model.layers or model.head_width or not model.pools_first or features.tuned_layers:
-            message = "ridge fits a linear model: an mlp of 0 layers, without attention, head_width or tuned_layers"
+            message = f"{solver} fits a linear model: an mlp of 0 layers, without attention, head_width or tuned_layers"
             raise FieldError("training.optimizer", message)
         if features.layer_use == "mix":
-            raise FieldError("features.layer_use", "ridge cannot learn a mix: use one or all")
+            raise FieldError("features.layer_use", f"{solver} cannot learn a mix: use one or all")
         is_altered = any(not each.is_view for each in self.augmentation.alterations())
         if model.input_dropout or self.augmentation.mixup or is_altered:
-            raise FieldError("training.optimizer", "ridge takes no dropout, and no augmentation but views")
+            raise FieldError("training.optimizer", f"{solver} takes no dropout, and no augmentation but views")
         for task, each in self.tasks.items():
             if each.loss not in ("auto", "mse") or each.label_smoothing:
                 field = "label_smoothing" if each.label_smoothing else "loss"
-                raise FieldError(f"tasks.{task}.{field}", "ridge fits plain squared errors")
+                raise FieldError(f"tasks.{task}.{field}", f"{solver} fits plain squared errors")
         return self
 
     @model_validator(mode="after")

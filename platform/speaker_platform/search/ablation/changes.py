@@ -53,7 +53,7 @@ class Change:
 
     @property
     def depends_on_seed(self) -> bool:
-        return not (_is_ridge(self.config) and _is_ridge(self.reference_config))
+        return not (self.config.training.is_closed_form and self.reference_config.training.is_closed_form)
 
     def unanswered(self, reason: str) -> Unanswered:
         return Unanswered(setting=self.setting, value=self.value, family=self.family, reason=reason)
@@ -183,7 +183,7 @@ class _Designer:
         if setting == TASKS or self._is_loss_weight(setting):
             if len(config.tasks) == 1:
                 return "it trains one task"
-            if _is_ridge(config):
+            if config.training.is_closed_form:
                 return "ridge fits each task on its own"
         if setting == "backbone" and config.reads_statistics:
             return "it reads an encoder's statistics, not frames"
@@ -285,7 +285,3 @@ def _usual_values(path: FieldPath, own: Value) -> list[Value]:
 
 def _is_number(value: Value) -> bool:
     return not isinstance(value, bool | str)
-
-
-def _is_ridge(config: TrialConfig) -> bool:
-    return config.training.optimizer == "ridge"

@@ -136,4 +136,4 @@ class _Costs:
 
 
 def _kind(config: TrialConfig) -> tuple[object, ...]:
-    return config.model.backbone, config.training.optimizer == "ridge", config.pretrained()
+    return config.model.backbone, config.training.is_closed_form, config.pretrained()

@@ -46,9 +46,8 @@ def check_unpinned_encoders(fits: Fits, prepared: Collection[Extraction]) -> set
 
 
 def _uses(trial: TrialRecord, encoder: str) -> bool:
-    features = trial.start.config["features"]
     # Format 1 scored `normalize: speaker` in another way.
-    return features.get("encoder") == encoder and features.get("normalize") != "speaker"
+    return trial.family.encoder == encoder and trial.stored_config.features.normalize != "speaker"
 
 
 def _change_of_score(fits: Fits, trial: TrialRecord) -> str:

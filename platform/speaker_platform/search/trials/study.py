@@ -95,7 +95,7 @@ class Study:
         if len(self._objectives) > 1:
             return {}
         costs = [trial.objective.cost(epoch) for epoch in trial.curve]
-        return curve_steps(costs, trial.training.most_epochs)
+        return curve_steps(costs, trial.stored_config.training.most_epochs)
 
 
 def _to_optuna(distribution: Distribution) -> BaseDistribution:
