@@ -10,6 +10,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from speaker_trainers.errors import last_line
+
 NOT_TRIED_AGAIN = "Ray does not try that machine again until the next `ray up`"
 
 # The output of the set-up's commands comes among these.
@@ -30,14 +32,14 @@ _UNTOUCHED_SECONDS = 15
 
 @dataclass(frozen=True)
 class SetupFailure:
-    """`machine` is a cloud's id for it, or the address under which the cluster file lists it."""
+    """A machine that was launched but could not be set up. `machine` is a cloud's ID for it, or its listed address."""
 
     machine: str
     cause: str
 
 
 class AutoscalerLogs:
-    """The logs in a Ray session's folder, whole or `from_now_on`. Away from the head there are none."""
+    """Reads the autoscaler's logs in a Ray session's folder, whole or `from_now_on`. Only the head has any."""
 
     def __init__(self, folder: Path, *, from_now_on: bool = False) -> None:
         self._folder = folder
@@ -112,7 +114,7 @@ class AutoscalerReports:
         from ray.experimental.internal_kv import _internal_kv_get
 
         if crash := _internal_kv_get(DEBUG_AUTOSCALING_ERROR):
-            return Report(failures=(f"Ray's autoscaler has ended: {crash.decode().strip().splitlines()[-1]}",))
+            return Report(failures=(f"Ray's autoscaler has ended: {last_line(crash.decode())}",))
         # `ray up` runs the first autoscaler here, and KubeRay the second.
         return self._of_second_autoscaler() if is_autoscaler_v2(fetch_from_server=True) else self._of_first_autoscaler()
 

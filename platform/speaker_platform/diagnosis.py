@@ -11,7 +11,7 @@ from typing import Any
 from speaker_platform.cluster.health import cluster_health
 from speaker_platform.gpus import verdicts_folder
 from speaker_platform.home import Home
-from speaker_platform.machine import network_file_system, usable_cores, usable_memory
+from speaker_platform.machine import LEAST_FREE_DISK_BYTES, network_file_system, usable_cores, usable_memory
 from speaker_platform.spaces.checks import needed_weights
 from speaker_platform.spaces.library import load_space, read_space
 from speaker_platform.tracking.store import Store, store_problem
@@ -20,8 +20,6 @@ from speaker_trainers.devices.verdict import Level, Verdict, cpu_precision
 from speaker_trainers.features.pretrained import is_cached
 
 Problems = list[dict[str, str]]
-# The default space's encoders and a small corpus's features take about half of this.
-_LEAST_FREE_BYTES = 5e9
 # By the step of the self-check that failed.
 _GPU_REMEDIES = {
     "starting CUDA": "Install an NVIDIA driver that this build of torch supports, or a torch built for your driver.",
@@ -111,7 +109,7 @@ def _weights(problems: Problems) -> list[dict[str, Any]]:
 
 def _disk(home: Home, problems: Problems) -> dict[str, Any]:
     free = shutil.disk_usage(home.root).free
-    if free < _LEAST_FREE_BYTES:
+    if free < LEAST_FREE_DISK_BYTES:
         problem = f"{home.root} has only {free / 1e9:.1f} GB free."
         problems.append({"problem": problem, "remedy": "Run `platform cache --prune`, or move PLATFORM_HOME."})
     return {"home": str(home.root), "free_bytes": free}

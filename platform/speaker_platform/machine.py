@@ -1,12 +1,15 @@
 """This machine as the process has it. In a container or a SLURM job, it may use only part of the cores and memory."""
 
 import os
+import socket
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
+# `platform doctor` warns below this. The default space's encoders and a small corpus's features take about half of it.
+LEAST_FREE_DISK_BYTES = 5 * 10**9
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 # How the second and the first version of cgroups write "no limit".
@@ -56,6 +59,12 @@ def network_file_system(path: Path) -> str | None:
     if nearest and nearest.fstype.removeprefix("fuse.").startswith(_NETWORK_FILE_SYSTEMS):
         return nearest.fstype
     return None
+
+
+def is_listening(port: int) -> bool:
+    """Whether a server accepts connections on this port of the loopback address."""
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:

@@ -1,4 +1,4 @@
-"""Errors that several packages raise. Imports nothing, so that every command can name them."""
+"""Errors that several packages raise, and shortening a message. Imports nothing, so every command can use it."""
 
 
 class UserPartError(Exception):
@@ -7,3 +7,13 @@ class UserPartError(Exception):
 
 class Diverged(Exception):
     """The loss or the outputs are no longer finite."""
+
+
+def first_line(message: BaseException | str) -> str:
+    """Of a library's error, which often goes on for many lines of advice."""
+    return str(message).strip().partition("\n")[0]
+
+
+def last_line(message: BaseException | str) -> str:
+    """Of an error from another process, which has a traceback before its cause. Without a closing full stop."""
+    return str(message).strip().rpartition("\n")[2].rstrip(".")

@@ -17,6 +17,11 @@ def run(arguments: argparse.Namespace) -> None:
     home = Home.from_environment()
     entries = [entry for entry in feature_entries(home) if entry.idle_days >= arguments.idle_days]
     for entry in entries:
-        fate = ("removed" if entry.remove() else "in use") if arguments.prune else f"{entry.idle_days:.0f} days idle"
+        if not arguments.prune:
+            fate = f"{entry.idle_days:.0f} days idle"
+        elif entry.remove():
+            fate = "removed"
+        else:
+            fate = "in use"
         print(f"{entry.size / 1e6:10,.1f} MB  {fate:14}{entry.settings}")
     print(f"{sum(entry.size for entry in feature_entries(home)) / 1e6:10,.1f} MB  in {home.cache}")

@@ -25,18 +25,17 @@ def run(arguments: argparse.Namespace) -> None:
 
     home = Home.from_environment()
     corpus = load_corpus(corpus_request(arguments), home, arguments.tasks, needs_a_task=False)
-    outputs = [
-        (path, table) for path, table in [(arguments.manifest, manifest), (arguments.left_out, exclusions)] if path
-    ]
-    for path, _ in outputs:
+    for path in filter(None, [arguments.manifest, arguments.left_out]):
         if path.suffix.lower() not in (".csv", ".tsv") or path.resolve() in corpus.tables:
             raise PlatformError(f"Will not write {path}: name a .csv or .tsv file that the corpus is not read from.")
     if not arguments.skip_audio:
         from speaker_platform.preparation.cache import check_audio
 
         corpus = keep_usable(corpus, check_audio(corpus.clips, home))
-    for path, table in outputs:
-        write_csv(table(corpus), path)
+    if arguments.manifest:
+        write_csv(manifest(corpus), arguments.manifest)
+    if arguments.left_out:
+        write_csv(exclusions(corpus), arguments.left_out)
     if arguments.json:
         listed = {
             "left_out_clips": left_out_with_places(corpus).to_dict("records"),

@@ -33,13 +33,15 @@ def run(arguments: argparse.Namespace) -> None:
     with store.connected(only_to_read=arguments.dry_run) as client:
         plan = partial(plan_deletions, store, client, arguments.targets, with_champion=arguments.with_champion)
         deletions = plan()
-        for folder in (folder for deletion in deletions for folder in deletion.changed_folders):
+        changed = [folder for deletion in deletions for folder in deletion.changed_folders]
+        for folder in changed:
             if folder.is_running():
                 raise PlatformError(f"the search {folder.name} is running; first: platform stop {folder.name}")
         print(printable(f"Home:  {store.home.root}"))
         print(printable(f"Store: {store.public_uri}"))
-        for line in (line for deletion in deletions for line in _describe(deletion)):
-            print(printable(line))
+        for deletion in deletions:
+            for line in _describe(deletion):
+                print(printable(line))
         freed = decimal(sum(freed_bytes(store, client, deletion) for deletion in deletions))
         print(f"This frees about {freed}, and cannot be undone.", flush=True)
         if arguments.dry_run:

@@ -33,4 +33,6 @@ def _lines(findings: dict[str, Any]) -> list[str]:
     lines = [f"{title:<9} {text}" for title, texts in parts.items() for text in texts]
     for each in findings["problems"]:
         lines += ["", f"Problem: {each['problem']}", f"Remedy:  {each['remedy']}"]
-    return lines if findings["problems"] else [*lines, "", "No problems found."]
+    if not findings["problems"]:
+        lines += ["", "No problems found."]
+    return lines

@@ -65,5 +65,11 @@ def _folder(request: dict[str, Any]) -> Path:
     return Path.home() / REQUESTS / request["name"]
 
 
+def _main() -> int:
+    if len(sys.argv) > 1:
+        return _run_job(Path(sys.argv[1]))
+    return _receive()
+
+
 if __name__ == "__main__":
-    sys.exit(exit_status(lambda: _run_job(Path(sys.argv[1])) if sys.argv[1:] else _receive()))
+    sys.exit(exit_status(_main))

@@ -66,6 +66,7 @@ def _prepare(plan: "Plan", home: "Home", limits: "Hardware") -> None:
             if batches := cache.missing_batches():
                 fill(batches, cluster.files, say, cluster.devices.for_preparation(batches))
     corpus = keep_usable(plan.corpus, cache.checks())
-    print(*corpus.notes, sep="\n", end="\n" * bool(corpus.notes))
+    for note in corpus.notes:
+        print(note)
     decoded = sum(batch.size for batch in batches)
     print(f"{len(corpus.clips):,} clips are ready for the space {plan.space.source}; {decoded:,} were decoded now.")

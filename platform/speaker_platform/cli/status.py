@@ -45,15 +45,20 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps({**outcome(record), "state": state}))
         return 0
     print_summary(record, plain_console())
-    if state != "finished":
-        reason = f": {record.closed.reason}" if state == "failed" and record.closed else "."
-        print(f"\nThe search {'failed' if state == 'failed' else f'was {state}'}{reason}")
-        print(f"To resume: platform search {record.settings.corpus['name']} --name {record.name}")
-    return int(state == "failed")
+    if state == "finished":
+        return 0
+    if state == "failed" and record.closed:
+        print(f"\nThe search failed: {record.closed.reason}")
+    else:
+        print(f"\nThe search was {state}.")
+    print(f"To resume: platform search {record.settings.corpus['name']} --name {record.name}")
+    return 1 if state == "failed" else 0
 
 
 def _state(folder: "SearchFolder", record: "SearchRecord") -> str:
-    return "running" if folder.is_running() else record.closed.outcome if record.closed else "interrupted"
+    if folder.is_running():
+        return "running"
+    return record.closed.outcome if record.closed else "interrupted"
 
 
 def _list(folders: "list[SearchFolder]", *, as_json: bool) -> None:

@@ -1,10 +1,11 @@
-"""Types of option values."""
+"""Parsers of options' values, for argparse, and a time as the terminal shows it."""
 
 import argparse
 import re
 from collections.abc import Callable
 
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
+_POWERS = {"k": 1, "m": 2, "g": 3, "t": 4}
 _PART = r"(\d+(?:\.\d+)?) *(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
 
 
@@ -18,8 +19,12 @@ def duration(text: str) -> float:
 
 def size(text: str) -> int:
     found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) *([kmgt])(i?)b?", text.strip().lower())
-    if found and (count := int(float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1))):
-        return count
+    if found:
+        number, prefix, is_binary = found.groups()
+        base = 1024 if is_binary else 1000
+        count = int(float(number) * base ** _POWERS[prefix])
+        if count > 0:
+            return count
     raise argparse.ArgumentTypeError(f"expected a size with its unit, such as 50MB or 4GiB, not {text!r}")
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import socket
 import sys
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -14,9 +13,10 @@ from speaker_platform.cluster import ssh, started
 from speaker_platform.cluster.layout import DASHBOARD_PORT, MLFLOW_PORT, SAVE_PROBLEM, launched_config
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
+from speaker_platform.machine import LEAST_FREE_DISK_BYTES, is_listening
+from speaker_trainers.errors import last_line
 
 _ANSWER_SECONDS = 8
-_LEAST_FREE_BYTES = 5 * 10**9
 _RESTART = "Run `ray up` with the cluster's file."
 
 
@@ -30,7 +30,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class ClusterHealth:
-    """`head` is its login and address."""
+    """What `platform doctor` shows of a cluster. `head` is its login and address."""
 
     name: str
     head: str
@@ -51,13 +51,14 @@ def cluster_health() -> ClusterHealth | None:
         answer = ssh.run(cluster, ssh.python_module(__name__), seconds=_ANSWER_SECONDS)
         problems = [Problem(**each) for each in json.loads(answer.splitlines()[-1])]
     except (ssh.Unreachable, OSError) as error:
-        answers, cause = False, error.cause if isinstance(error, ssh.Unreachable) else error
+        answers = False
+        cause = error.cause if isinstance(error, ssh.Unreachable) else error
         remedy = "If the cluster is gone, `ray down` with its file forgets it. Until then, pass --local to work here."
         if cluster.is_cloud:
             remedy = f"If your address has changed, edit provider.ssh_from and run `ray up --no-restart`. {remedy}"
         problems = [Problem(f"The head of {cluster} does not answer: {cause}.", remedy)]
     except PlatformError as error:
-        problems = [Problem(f"The head's installation is broken or older: {str(error).splitlines()[-1]}", _RESTART)]
+        problems = [Problem(f"The head's installation is broken or older: {last_line(error)}.", _RESTART)]
     return ClusterHealth(cluster.name, f"{cluster.user}@{cluster.host}", answers, problems)
 
 
@@ -70,7 +71,9 @@ def lasting_problems(home: Home) -> list[Problem]:
         problems.append(Problem(problem, "Put that right before `ray down`. It tries again every minute."))
     listed = launched_config()["provider"].get("worker_ips", [])
     logs = Path(os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp", "ray/session_latest/logs")
-    for failure in AutoscalerLogs(logs).setup_failures() if listed else ():
+    if not listed:
+        return problems
+    for failure in AutoscalerLogs(logs).setup_failures():
         if failure.machine in listed:
             problem = f"The worker {failure.machine} cannot be set up: {failure.cause.rstrip('.')}."
             problems.append(Problem(problem, f"Put that right. {NOT_TRIED_AGAIN}."))
@@ -78,7 +81,7 @@ def lasting_problems(home: Home) -> list[Problem]:
 
 
 def warn_of_lasting_problems(told: set[Problem]) -> None:
-    """Of those that are not yet in `told`, to which they are added."""
+    """Prints those of `lasting_problems` that are not yet in `told`, and adds them to it."""
     for each in lasting_problems(Home.from_environment()):
         if each not in told:
             told.add(each)
@@ -87,19 +90,14 @@ def warn_of_lasting_problems(told: set[Problem]) -> None:
 
 def _head_problems(home: Home) -> list[Problem]:
     problems = lasting_problems(home)
-    if not _listens(DASHBOARD_PORT):
+    if not is_listening(DASHBOARD_PORT):
         problems.append(Problem("Ray is not running on the head.", _RESTART))
-    if not _listens(MLFLOW_PORT):
+    if not is_listening(MLFLOW_PORT):
         problems.append(Problem(f"MLflow is not running on the head; see {home.root / 'head.log'} there.", _RESTART))
-    if (free := shutil.disk_usage(home.root).free) < _LEAST_FREE_BYTES:
+    if (free := shutil.disk_usage(home.root).free) < LEAST_FREE_DISK_BYTES:
         remedy = "Remove features with `platform cache`, or give the head a larger disk."
         problems.append(Problem(f"The head's disk has only {free / 1e9:.1f} GB free.", remedy))
     return problems
-
-
-def _listens(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 if __name__ == "__main__":

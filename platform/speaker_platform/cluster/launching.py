@@ -26,7 +26,10 @@ _STILL_BILLED = "The head is still running and costs money: run `ray up` again, 
 
 
 class Launching(NodeProvider):
-    """Comes before one of Ray's providers among a class's bases."""
+    """A mixin for a Ray node provider: checks before `ray up`, and saving the head before `ray down`.
+
+    List it before Ray's own provider among a class's bases. A subclass supplies the three class methods below.
+    """
 
     ray_type: ClassVar[str]
     is_cloud: ClassVar[bool]
@@ -36,7 +39,7 @@ class Launching(NodeProvider):
 
     @classmethod
     def problems(cls, config: Config) -> list[str]:
-        """Those that only this kind of cluster can have."""
+        """The mistakes in the file that only this kind of cluster can have."""
         raise NotImplementedError
 
     @classmethod
@@ -54,16 +57,17 @@ class Launching(NodeProvider):
         """Only `ray up` checks the file. A mistake in it must never keep `ray down` from ending the machines."""
         # They are off on the machines whatever the answer, so Ray need not ask.
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        is_visit = ray_commands.is_visit()
+        starts_nothing = ray_commands.is_visit()
         with _without_traceback():
-            if is_visit:
+            if starts_nothing:
                 config = cls.located(_as_started(config))
             else:
-                refuse(file_problems(config) + token_problems(config) or cls.problems(config))
+                refuse(file_problems(config) + token_problems(config))
+                refuse(cls.problems(config))
                 config = cls.completed(config)
                 config["file_mounts"] |= token_mount(config)
         mounts = list(config["file_mounts"].values())
-        config["provider"][_LAPTOP] = {"auth": dict(config["auth"]), "mounts": mounts, "is_visit": is_visit}
+        config["provider"][_LAPTOP] = {"auth": dict(config["auth"]), "mounts": mounts, "unchecked": starts_nothing}
         ray_commands.forget_cached_file_at_exit(config["provider"])
         return config
 
@@ -119,7 +123,7 @@ class Launching(NodeProvider):
         problems = [f"{tool} is not installed here" for tool in ("ssh", "rsync") if not shutil.which(tool)]
         if absent := [path for path in laptop["mounts"] if not Path(path).expanduser().exists()]:
             problems.append(f"file_mounts: cannot find {', '.join(absent)}; run `ray up` in the root of the checkout")
-        if laptop.get("is_visit"):
+        if laptop.get("unchecked"):
             problems.append("this command has not checked the cluster file; run `ray up`")
         with _without_traceback():
             refuse(problems)
@@ -135,7 +139,9 @@ class Launching(NodeProvider):
             except ssh.Unreachable as error:
                 if time.monotonic() >= deadline:
                     lines = [f"the head does not answer SSH: {error.cause}.", self.ssh_advice]
-                    raise PlatformError("\n".join([*lines, _STILL_BILLED] if self.is_cloud else lines)) from None
+                    if self.is_cloud:
+                        lines.append(_STILL_BILLED)
+                    raise PlatformError("\n".join(lines)) from None
             time.sleep(5)
 
     def _close_head(self, head: str) -> None:
@@ -143,7 +149,8 @@ class Launching(NodeProvider):
         cluster, noted = self._cluster(head), started.named(self.cluster_name)
         is_set_up = self.node_tags(head).get(ray_tags.TAG_RAY_NODE_STATUS) == ray_tags.STATUS_UP_TO_DATE
         # Our note also knows a head whose last update failed, or that Ray forgot when the laptop restarted.
-        if not (is_set_up and self.is_running(head)) and not (noted and noted.host == cluster.host):
+        is_noted = noted is not None and noted.host == cluster.host
+        if not is_noted and not (is_set_up and self.is_running(head)):
             return
         try:
             ssh.run(cluster, ["bash", NODE_SCRIPT, "stop"])
@@ -176,7 +183,7 @@ class Launching(NodeProvider):
             user=auth["ssh_user"],
             # A cloud's machine has no address in its first seconds.
             host=host or "",
-            key=key and str(Path(key).expanduser().resolve()),
+            key=str(Path(key).expanduser().resolve()) if key else None,
             proxy_command=auth.get("ssh_proxy_command"),
         )
 

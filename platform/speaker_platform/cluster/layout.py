@@ -39,5 +39,8 @@ def head_environment(config: dict[str, Any]) -> dict[str, str]:
 def _most_gpus(config: dict[str, Any]) -> int:
     types = config["available_node_types"]
     gpus = {name: each["resources"].get("GPU", 0) for name, each in types.items()}
-    workers = sorted((gpus[name] for name, each in types.items() for _ in range(each["max_workers"])), reverse=True)
+    workers: list[int] = []
+    for name, node_type in types.items():
+        workers += [gpus[name]] * node_type["max_workers"]
+    workers.sort(reverse=True)
     return int(gpus[config["head_node_type"]] + sum(workers[: config["max_workers"]]))

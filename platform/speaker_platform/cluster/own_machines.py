@@ -12,7 +12,7 @@ from speaker_platform.errors import PlatformError
 
 
 class Provider(Launching, LocalNodeProvider):
-    """What cluster-ssh.yaml names as its provider."""
+    """The node provider that cluster-ssh.yaml names: Ray's own for a list of machines, with the platform's checks."""
 
     ray_type = "local"
     is_cloud = False

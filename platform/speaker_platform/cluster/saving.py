@@ -31,7 +31,10 @@ _SAVE_SECONDS = 60
 
 
 class SavedHome:
-    """A home and its copy on a shelf, which gets only whole files."""
+    """Saves a home's searches and MLflow store to a `Shelf`, and restores them to a new machine.
+
+    It sends only what has changed, and only whole files, so the copy is usable however a save is cut short.
+    """
 
     def __init__(self, home: Home, shelf: Shelf) -> None:
         self._root, self._shelf = home.root, shelf
@@ -78,9 +81,14 @@ class SavedHome:
             saved = json.loads(self._index.read_bytes())
             journals = self._signatures(self._root.glob(_JOURNALS))
             growing = self._signatures(self._root.glob(_DATABASE)) | journals
-            copies = {name: Path(scratch, str(n)) for n, name in enumerate(growing) if growing[name] != saved.get(name)}
+            grown = [name for name in growing if growing[name] != saved.get(name)]
+            copies = {name: Path(scratch, str(number)) for number, name in enumerate(grown)}
+            # In reverse, so that the journals are copied before the database, and sent after it.
             for name in reversed(copies):
-                (_copy_database if name == _DATABASE else shutil.copyfile)(self._root / name, copies[name])
+                if name == _DATABASE:
+                    _copy_database(self._root / name, copies[name])
+                else:
+                    shutil.copyfile(self._root / name, copies[name])
             whole = self._signatures(self._whole_files())
             with ThreadPoolExecutor(_TRANSFERS_AT_ONCE) as threads:
                 changed = [name for name in whole if whole[name] != saved.get(name)]
@@ -109,9 +117,9 @@ class SavedHome:
     def _whole_files(self) -> Iterator[Path]:
         yield self._root / _SCHEMA_STAMP
         for folder in _FOLDERS:
-            yield from (
-                p for p in (self._root / folder).rglob("*") if p.is_file() and not any(map(p.match, _TRANSIENT))
-            )
+            for path in (self._root / folder).rglob("*"):
+                if path.is_file() and not any(path.match(pattern) for pattern in _TRANSIENT):
+                    yield path
 
     def _signatures(self, paths: Iterator[Path]) -> dict[str, str]:
         signatures = {}
@@ -127,7 +135,8 @@ class SavedHome:
             with suppress(FileNotFoundError):
                 log = (self._root / f"{name}-wal").stat()
                 # Merely opening the database makes an empty log, or touches the log's change time.
-                parts += [f"{log.st_size}:{log.st_mtime_ns}"] if log.st_size else []
+                if log.st_size:
+                    parts.append(f"{log.st_size}:{log.st_mtime_ns}")
         return " ".join(parts)
 
     def _upload(self, name: str, path: Path) -> None:

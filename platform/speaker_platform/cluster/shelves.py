@@ -13,7 +13,10 @@ SHELF_ERRORS = (Boto3Error, BotoCoreError, ClientError, OSError)
 
 
 class Shelf(Protocol):
-    """Whole files by name. A file is replaced at once or not at all. `str` gives the place, ending in a slash."""
+    """A place that keeps a home's copy, as whole files by name.
+
+    A file is replaced at once or not at all. `str` gives the place, ending in a slash.
+    """
 
     def names(self, folder: str) -> list[str]:
         """The files at any depth below one of the shelf's folders."""
@@ -26,7 +29,7 @@ class Shelf(Protocol):
 
 
 class BucketShelf:
-    """A folder in an S3 bucket."""
+    """A `Shelf` in a folder of an S3 bucket."""
 
     def __init__(self, *, bucket: str, folder: str, region: str | None) -> None:
         self.s3, self._bucket, self._prefix = boto3.client("s3", region), bucket, f"{folder}/"
@@ -51,7 +54,7 @@ class BucketShelf:
 
 
 class FolderShelf:
-    """A folder that is itself a home, and can be read as one."""
+    """A `Shelf` in a folder that is itself a home, and can be read as one."""
 
     def __init__(self, root: Path) -> None:
         self._root = root

@@ -14,6 +14,7 @@ from typing import IO
 from speaker_platform.cluster.layout import MLFLOW_PORT, NODE_SCRIPT
 from speaker_platform.cluster.started import Cluster
 from speaker_platform.errors import PlatformError
+from speaker_trainers.errors import first_line
 
 # The status with which ssh reports a failure of its own.
 NO_CONNECTION = 255
@@ -24,8 +25,9 @@ class Unreachable(PlatformError):
 
     def __init__(self, cluster: Cluster, cause: str = "") -> None:
         self.cause = cause.strip().rstrip(".")
+        why = f": {self.cause}" if self.cause else ""
         super().__init__(
-            f"cannot reach {cluster}{cause and ': '}{self.cause}. What runs there goes on; `platform status` "
+            f"cannot reach {cluster}{why}. What runs there goes on; `platform status` "
             "shows it once the head answers. If the cluster is gone, `ray down` with its file forgets it. "
             "To work on this machine, pass --local."
         )
@@ -39,6 +41,7 @@ def introduced(cluster: Cluster) -> Cluster:
 
 
 def python_module(module: str, *arguments: str) -> list[str]:
+    """The command that runs one of the platform's modules in a node's own environment."""
     return ["bash", NODE_SCRIPT, "run", "python", "-m", module, *arguments]
 
 
@@ -109,7 +112,7 @@ def _ssh(cluster: Cluster) -> list[str]:
         "StrictHostKeyChecking": "accept-new",
         "UserKnownHostsFile": f'"{cluster.folder / "known_hosts"}"',
         "ProxyCommand": cluster.proxy_command,
-        "IdentitiesOnly": cluster.key and "yes",
+        "IdentitiesOnly": "yes" if cluster.key else None,
     }
     key = ["-i", cluster.key] if cluster.key else []
     return ["ssh", *key, *(f"-o{name}={value}" for name, value in options.items() if value)]
@@ -118,6 +121,6 @@ def _ssh(cluster: Cluster) -> list[str]:
 def _check(cluster: Cluster, status: int, complaints: bytes) -> None:
     complaint = complaints.decode(errors="replace").strip()
     if status == NO_CONNECTION:
-        raise Unreachable(cluster, complaint.partition("\n")[0])
+        raise Unreachable(cluster, first_line(complaint))
     if status:
         raise PlatformError(f"a command on {cluster} failed: {complaint[-1000:]}")

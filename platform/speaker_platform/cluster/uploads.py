@@ -29,7 +29,11 @@ from speaker_trainers.parts.files import LIST_FILE
 
 
 class Uploads:
-    """What one command sends. On the head, a file lies under the uploads' folder at the path that it has here."""
+    """Sends what one command needs from the laptop, and tells where the head will find it.
+
+    On the head, a file lies under the uploads' folder at the path that it has here. A cloud gets a corpus only once
+    the user has consented.
+    """
 
     def __init__(self, cluster: Cluster, *, consented: bool) -> None:
         self._cluster, self._consented = cluster, consented
@@ -58,12 +62,17 @@ class Uploads:
 
     def corpus(self, name: str, request: CorpusRequest, *, for_training: bool) -> str | None:
         """Where the head will find one source of a corpus; None leaves that to the head."""
-        if name not in READERS or (path := request.data.get(name) or self._usual_place(name)) is None:
+        if name not in READERS:
             return None
+        path = request.data.get(name) or self._usual_place(name)
+        if path is None:
+            return None
+        path_on_head = Path(self._cluster.head_home, str(path).removeprefix("~/"))
         if path.expanduser().exists():
             path = resolved(path)
             on_head = self._bring(name, Source(path, request, self._home))
-        elif ssh.exists(self._cluster, path := Path(self._cluster.head_home, str(path).removeprefix("~/"))):
+        elif ssh.exists(self._cluster, path_on_head):
+            path = path_on_head
             on_head = str(path)
         elif name in request.data:
             raise PlatformError(f"{request.data[name]} exists neither here nor on {self._cluster} (--data for {name}).")

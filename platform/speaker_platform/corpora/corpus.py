@@ -46,6 +46,12 @@ def are_embeddings(paths: pd.Series) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
+    """The validated clips of one or more sources, with their split and the tasks that they can teach.
+
+    `clips` has a row per clip and the `COLUMNS`, then any of the user's own. Once the audio has been checked, it has
+    the `AUDIO_COLUMNS` too. Every clip that was dropped on the way is in `left_out`, with the reason.
+    """
+
     name: str
     request: CorpusRequest
     clips: pd.DataFrame
@@ -103,6 +109,7 @@ def leave_out(clips: pd.DataFrame, reasons: pd.Series) -> tuple[pd.DataFrame, pd
 
 
 def reason_where(condition: pd.Series, reason: str) -> pd.Series:
+    """Reasons for `leave_out`: `reason` where the condition holds, and empty elsewhere."""
     return pd.Series(reason, index=condition.index).where(condition, "")
 
 

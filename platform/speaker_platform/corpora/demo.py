@@ -33,6 +33,8 @@ _HEADER = "; Synthetic speakers. None is a real person.\n;ID  Sex DR Use  RecDat
 
 @dataclass(frozen=True)
 class Voice:
+    """What makes one synthetic speaker sound like themselves in every clip."""
+
     pitch: float
     formants: np.ndarray
     melody: float

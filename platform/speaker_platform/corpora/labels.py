@@ -77,10 +77,12 @@ _ACCENTS = {spelling: name for name, spellings in _ACCENT_SPELLINGS.items() for 
 
 
 def is_blank(text: str) -> bool:
+    """Whether a cell says that the value is not known, as `n/a` does."""
     return fold(text) in _NOT_GIVEN
 
 
 def gives_no_value(text: str) -> bool:
+    """Whether a cell is blank, or says that the speaker declined to answer."""
     return fold(text) in _NOT_GIVEN | _DECLINED
 
 

@@ -25,16 +25,18 @@ from speaker_platform.home import Home
 def load_corpus(
     request: CorpusRequest, home: Home, tasks: Sequence[str] | None = None, *, needs_a_task: bool = True
 ) -> Corpus:
-    """Without `tasks`, the corpus's defaults; if it supports none of them, that is an error when `needs_a_task`."""
+    """Reads, validates, filters and splits a corpus. No audio is opened.
+
+    Without `tasks`, it takes the corpus's defaults. If it supports none of those, that is an error when `needs_a_task`.
+    """
     corpus = replace(_read(request, home, tasks), needs_a_task=needs_a_task)
     for name, path in corpus.request.data.items():
         remember(name, path, home)
     corpus = assign_splits(corpus)
     clips = with_broad_accents(corpus.clips) if len(request.sources) > 1 else corpus.clips
     clips, thinned = balance_classes(clips, request)
-    return choose_learnable_tasks(
-        _tidied(replace(corpus, clips=clips, left_out=pd.concat([corpus.left_out, *thinned])))
-    )
+    corpus = replace(corpus, clips=clips, left_out=pd.concat([corpus.left_out, *thinned]))
+    return choose_learnable_tasks(_tidied(corpus))
 
 
 def load_test_corpus(
@@ -53,11 +55,12 @@ def load_test_corpus(
         # A second table to test on must not become the one that the next search trains on.
         if last_given(name, home) is None:
             remember(name, path, home)
-    readings = [corpus.clips, with_broad_accents(corpus.clips)]
+    clips, broadened = corpus.clips, with_broad_accents(corpus.clips)
     if classes and "accent" in classes:
-        clips = max(readings, key=lambda clips: clips["accent"].isin(classes["accent"]).sum())
-    else:
-        clips = readings[len(request.sources) > 1]
+        # Whichever names of accents the model knows more of.
+        clips = max(clips, broadened, key=lambda each: each["accent"].isin(classes["accent"]).sum())
+    elif len(request.sources) > 1:
+        clips = broadened
     if classes and "age_group" in classes:
         # A stored model may spell its groups as its corpus did: 20-29 for twenties.
         spellings = {parse_age_group(name): name for name in classes["age_group"]}
@@ -91,10 +94,7 @@ def _read(
     masked = [part.masked for part in in_order]
     for task in asked or ():
         if task not in STANDARD_TASKS:
-            stated = True if task in request.as_classes else False if task in request.as_number else None
-            clips[task], impossible, remarks = parse_own_target(
-                clips, task, stated if classes is None else task in classes
-            )
+            clips[task], impossible, remarks = parse_own_target(clips, task, _has_classes(task, request, classes))
             masked.append(impossible)
             notes += remarks
     all_masked = pd.concat(masked, ignore_index=True)
@@ -113,6 +113,17 @@ def _read(
         tables=tuple(table for part in in_order for table in part.tables),
         cut_by=tuple(dict.fromkeys(column for part in in_order for column in part.cut_by)),
     )
+
+
+def _has_classes(task: str, request: CorpusRequest, models_classes: Mapping[str, Sequence[str]] | None) -> bool | None:
+    """Whether a column of the user's own holds classes, not numbers. None leaves that to be told from its values."""
+    if models_classes is not None:
+        return task in models_classes
+    if task in request.as_classes:
+        return True
+    if task in request.as_number:
+        return False
+    return None
 
 
 def _check_columns(clips: pd.DataFrame, request: CorpusRequest, tasks: Sequence[str]) -> None:

@@ -36,6 +36,11 @@ def pattern_expression(pattern: str) -> re.Pattern[str]:
 
 
 class CorpusRequest(BaseModel):
+    """The options that say which corpus to read, and how to label, filter and split it.
+
+    Each field is the command's option of the same name. With the same files, an equal request gives the same corpus.
+    """
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str
@@ -81,15 +86,16 @@ class CorpusRequest(BaseModel):
 
     def maps_of(self, source: str) -> dict[str, dict[str, str]]:
         """The meanings of codes in one source, by column. TIMIT's M is not the M of a table that it is joined with."""
-        own = [name for name in self.sources if name in ("csv", "kaldi") or name in self.speakers]
+        users_own = [name for name in self.sources if name in ("csv", "kaldi") or name in self.speakers]
         maps = {}
         for key, meanings in self.map.items():
             named, _, column = key.rpartition(":")
             if named and named not in self.sources:
                 raise PlatformError(f"--map names {named!r}, which is not part of {self.name}.")
-            if not named and len(own) > 1:
-                raise PlatformError(f"Say whose codes --map {column} explains, as in --map {own[0]}:{column}=...")
-            if source in ([named] if named else own or self.sources):
+            if not named and len(users_own) > 1:
+                raise PlatformError(f"Say whose codes --map {column} explains, as in --map {users_own[0]}:{column}=...")
+            applies_to = [named] if named else (users_own or self.sources)
+            if source in applies_to:
                 maps[column] = meanings
         return maps
 

@@ -122,7 +122,9 @@ def _origin_and_id(reader: str, listed: str) -> tuple[str, str]:
     while prefixes and prefixes[0] in READERS:
         reader = prefixes.pop(0)
     name = without_zero_decimals("/".join([*prefixes, name]))
-    return reader, (name.lstrip("0") or "0") if name.isdecimal() else name
+    if name.isdecimal():
+        name = name.lstrip("0") or "0"
+    return reader, name
 
 
 def _join(listings: Sequence[Listing], links: Iterable[pd.Series | np.ndarray]) -> list[np.ndarray]:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -24,6 +25,20 @@ _UNITS = {
     **dict.fromkeys(["ms", "msec", "millisecond", "milliseconds"], 0.001),
 }
 _PART = re.compile(rf"({_NUMBER}) ?([a-z]+) ?")
+
+
+class Segment(NamedTuple):
+    """A clip's part of its recording, as `decode` takes it. None means from the start, to the end, or all channels."""
+
+    start: float | None
+    end: float | None
+    channel: int | None
+
+    @classmethod
+    def of(cls, clip: Mapping[Any, Any]) -> "Segment":
+        """From a row of a table of clips, where what is not given is NaN."""
+        start, end, channel = (None if pd.isna(clip[name]) else clip[name] for name in SEGMENT_COLUMNS)
+        return cls(start, end, None if channel is None else int(channel))
 
 
 def parse_duration(text: str) -> float | None:

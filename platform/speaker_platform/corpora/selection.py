@@ -21,7 +21,7 @@ _SHARES = {"train": 0.7, "validation": 0.1, "test": 0.2}
 
 
 def hash_order(names: pd.Series | pd.Index, seed: int) -> np.ndarray:
-    """A random number for each name; sorting by it shuffles."""
+    """A random number for each name, from a hash of it and the seed. Sorting by it shuffles."""
     draws = (xxhash.xxh3_64_intdigest(name.lower().encode(), seed) for name in names.tolist())
     return np.fromiter(draws, dtype=np.uint64, count=len(names))
 
@@ -79,9 +79,9 @@ def balance_classes(clips: pd.DataFrame, request: CorpusRequest) -> tuple[pd.Dat
         most = most or int(sizes.quantile(0.5, interpolation="lower"))
         pool = pool.assign(
             turn=turns(pool, ["speaker", "label"], request.split_seed),
-            lot=hash_order(pool["utterance"], request.split_seed),
+            order=hash_order(pool["utterance"], request.split_seed),
         )
-        surplus = pool.sort_values(["turn", "lot"]).groupby("label").cumcount() >= most
+        surplus = pool.sort_values(["turn", "order"]).groupby("label").cumcount() >= most
         clips, thinned = leave_out(clips, reason_where(surplus, f"over --balance {column}={most}"))
         left_out.append(thinned)
     return clips, left_out
@@ -91,9 +91,9 @@ def sample_of(corpus: Corpus, size: int) -> Corpus:
     """Of clips with a label, every speaker's first is taken before anyone's second."""
     seed, clips = corpus.request.split_seed, corpus.clips[corpus.labels.notna().any(axis=1)]
     order = pd.DataFrame(
-        {"turn": turns(clips, ["split", "speaker"], seed), "lot": hash_order(clips["utterance"], seed)}
+        {"turn": turns(clips, ["split", "speaker"], seed), "order": hash_order(clips["utterance"], seed)}
     )
-    clips = clips.loc[order.sort_values(["turn", "lot"]).index]
+    clips = clips.loc[order.sort_values(["turn", "order"]).index]
     kept = clips[clips.groupby("split").cumcount() < clips["split"].map(_SHARES) * size]
     note = (
         f"To fit its time, this search uses a sample of {len(kept):,} of the {len(corpus.clips):,} clips, in every "

@@ -44,6 +44,7 @@ class Part:
 
 
 def read_source(name: str, source: Source) -> Part:
+    """Runs the reader of this name, then validates, labels and filters its clips."""
     request = source.request
     try:
         reading = READERS[name].read(source)
@@ -136,7 +137,10 @@ def first_example(rows: pd.DataFrame) -> str:
     """The file, line and value of the first row of `Corpus.left_out` or `Corpus.masked`."""
     first = rows.iloc[0]
     value = excerpt(first["value"] or first["utterance"])
-    return ("first at " if len(rows) > 1 and first["place"] else "") + ": ".join(filter(None, [first["place"], value]))
+    example = ": ".join(filter(None, [first["place"], value]))
+    if len(rows) > 1 and first["place"]:
+        return f"first at {example}"
+    return example
 
 
 def _label_notes(name: str, clips: pd.DataFrame) -> list[str]:

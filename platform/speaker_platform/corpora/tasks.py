@@ -20,6 +20,7 @@ class _Unlearnable(Exception):
 
 
 def task_names(tasks: Sequence[str]) -> tuple[str, ...]:
+    """The tasks as a user typed them, in the platform's spelling and without repeats."""
     names = tuple(dict.fromkeys(_SYNONYMS.get(name, name) for name in map(column_name, tasks)))
     if not names:
         raise PlatformError("--tasks names no task.")
@@ -42,12 +43,16 @@ def fewest_speakers(speakers: pd.Series, request: CorpusRequest) -> int:
 
 
 def common_classes(labels: pd.Series, speakers: pd.Series, request: CorpusRequest) -> tuple[str, ...]:
+    """The classes that have enough speakers to be learned."""
     sizes = speakers.groupby(labels).nunique()
     return tuple(sorted(sizes.index[sizes >= fewest_speakers(speakers, request)]))
 
 
 def choose_learnable_tasks(corpus: Corpus) -> Corpus:
-    """Check that the splits and tasks are usable, and fix the classes of each task."""
+    """The corpus with the tasks that it can teach, and the classes of each.
+
+    A default task that cannot be learned is dropped, with a note. One that the user asked for is an error.
+    """
     if corpus.test_only:
         return corpus
     _require_every_split(corpus)
@@ -62,7 +67,8 @@ def choose_learnable_tasks(corpus: Corpus) -> Corpus:
         if learned:
             classes[task] = learned
             notes += _rare_class_notes(corpus, task, learned)
-    if refusals and not (corpus.tasks_are_defaults and (tasks or not corpus.needs_a_task)):
+    lacks_a_task = corpus.needs_a_task and not tasks
+    if refusals and (lacks_a_task or not corpus.tasks_are_defaults):
         raise PlatformError(f"{_place(corpus)}: " + " ".join(refusals) + " Choose what to learn with --tasks.")
     earlier = [note for note in corpus.notes if note not in corpus.task_notes]
     dropped = [f"{refusal} It is left out of the default tasks." for refusal in refusals]

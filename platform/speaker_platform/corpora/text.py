@@ -13,6 +13,7 @@ _FORMULA = r"(?!-[\d.]+$)'*[=+\-@\t\r]"
 
 
 def column_name(text: str) -> str:
+    """A header as an identifier: `Speaker ID` becomes `speaker_id`."""
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", text).casefold()).strip("_")
 
 
@@ -34,6 +35,7 @@ def map_distinct(values: pd.Series, function: Callable[[Any], Any], dtype: Any =
 
 
 def guard_formula(text: str) -> str:
+    """Keeps a spreadsheet from running the text as a formula. `unguard_formula` undoes it."""
     return f"'{text}" if re.match(_FORMULA, text) else text
 
 
@@ -58,10 +60,15 @@ def excerpt(text: str, most: int = 80) -> str:
 
 
 def some(values: Iterable[object], most: int = 3) -> str:
+    """The first few values for a message, as in `a, b, c and 12 more`."""
     listed = list(values)
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(excerpt(str(value), 500) for value in listed[:most]) + more
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+    """As in `1 clip` and `1,200 classes`."""
+    if number == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith("s") else "s"
+    return f"{number:,} {noun}{ending}"

@@ -17,6 +17,7 @@ from speaker_platform.gpus import own_gpu_verdict
 from speaker_platform.preparation.batches import Batch, Done
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.preparation.ray_data import as_row, cpu_tasks, dataset_of, item_of, without_renting_machines
+from speaker_trainers.errors import first_line
 from speaker_trainers.features.pretrained import WeightsUnavailable
 from speaker_trainers.parts import UserPartError
 
@@ -36,7 +37,7 @@ class _Stopped:
         if isinstance(error, PlatformError | OSError | WeightsUnavailable | UserPartError):
             return cls(str(error))
         logging.exception("Preparation failed")
-        return cls(f"{type(error).__name__}: {error}".partition("\n")[0])
+        return cls(f"{type(error).__name__}: {first_line(error)}")
 
 
 def _prepare(row: Row, files: HeadFiles) -> Row:
@@ -92,14 +93,14 @@ def run_batches(
                     raise PlatformError(f"preparation stopped: {result.reason}")
                 yield result
     except ray.exceptions.RayError as error:
-        first_line = str(error).strip().partition("\n")[0]
-        raise PlatformError(f"preparation stopped, because a worker was lost: {first_line}") from error
+        raise PlatformError(f"preparation stopped, because a worker was lost: {first_line(error)}") from error
 
 
 def _while_machines_can_come(results: ray.data.Dataset, wait: MachineWait) -> Generator[Any, None, None]:
     """Ray Data would wait for ever for a machine that cannot start. Like Ctrl-C, a thread then interrupts it."""
     # Held while the caller has a result, so that only one thread at a time says anything.
-    callers_turn, ended = threading.Lock(), threading.Event()
+    callers_turn = threading.Lock()
+    ended = threading.Event()
     hopeless: list[PlatformError] = []
 
     def watch() -> None:

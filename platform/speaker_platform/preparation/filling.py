@@ -18,7 +18,10 @@ _SECONDS_TO_JUDGE_SPEED = 15.0
 
 @dataclass(frozen=True)
 class Resources:
-    """At most `cpus` cores, or all that are up. With `gpus`, that many are asked for and run the encoders."""
+    """What one round of preparation may run on.
+
+    At most `cpus` cores, or all that are up. With `gpus`, that many are asked for, and they run the encoders.
+    """
 
     cpus: int | None
     gpus: int
@@ -45,22 +48,28 @@ def fill(
     from speaker_platform.preparation.distributed import run_batches
 
     total, done, written = sum(batch.size for batch in batches), 0, 0
-    started, first = time.monotonic(), None
+    started = time.monotonic()
+    # When the first result came, and how many clips it had.
+    first_at, first_clips = None, 0
     say(f"Preparing {total:,} clips" + (", with the encoders on GPUs" if resources.gpus else ""))
     results = run_batches(batches, files, cpus=resources.cpus, gpus=resources.gpus, wait=resources.wait)
     with closing(results):
         for clips, size in results:
-            now, done, written = time.monotonic(), done + clips, written + size
-            first = first or (now, done)
-            needed, folder = written / done * (total - done), batches[0].checks.folder.parent
+            now = time.monotonic()
+            done += clips
+            written += size
+            if first_at is None:
+                first_at, first_clips = now, done
+            needed = written / done * (total - done)
+            folder = batches[0].checks.folder.parent
             if needed > (free := shutil.disk_usage(folder).free):
                 raise PlatformError(
                     f"the remaining features need about {needed / 1e9:.3g} GB, and {folder} has {free / 1e9:.3g} GB "
                     "free. Make room (`platform cache`), set PLATFORM_HOME to a larger disk, or narrow the space"
                 )
             outlook = f"about {(written + needed) / 1e6:,.0f} MB"
-            if now - first[0] > _SECONDS_TO_JUDGE_SPEED:
-                left = (now - first[0]) / (done - first[1]) * (total - done)
+            if now - first_at > _SECONDS_TO_JUDGE_SPEED:
+                left = (now - first_at) / (done - first_clips) * (total - done)
                 if now - started + left > most_seconds and done < total / 2:
                     raise TooSlow(left, (total - done) / left)
                 outlook += f", {left / 60:,.1f} more minutes"

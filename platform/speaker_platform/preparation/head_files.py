@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 
 class FileServer:
-    """The Ray actor on the driver's node."""
+    """The Ray actor on the driver's node, through which other nodes read and write its files."""
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         return function(*arguments)
@@ -23,7 +23,7 @@ class FileServer:
 
 @dataclass(frozen=True)
 class HeadFiles:
-    """Without a server, everything runs on the driver's machine."""
+    """Access to the driver's files from any node. Without a `server`, this process is on the driver's machine."""
 
     server: Any = None
     node_id: str = ""

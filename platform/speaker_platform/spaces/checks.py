@@ -42,13 +42,11 @@ _RANDOM_POINTS = 100
 
 
 def check_space(space: Space, tasks: Sequence[str], problems: Problems, *, is_new: bool = False) -> None:
+    """Adds to `problems` whatever would make a trial of this space invalid, or the space too large to run."""
     _check_distributions(space, problems)
     for branch in set(space.plan.optional_branches) - set(space.outer_branches()):
         problems.add(1, ["search", "optional_branches"], f"the first one_of has no branch named {branch}")
-    for stage, pick in ((each, pick) for each in space.plan.stages for pick in each.start_from):
-        scopes = [scope for chain in space.lineages(space.plan.stage(pick.stage)) for scope in chain]
-        for branch in set(pick.branches).difference(*(scope.branch_names() for scope in scopes)):
-            problems.add(1, ["search", "stages", stage.name], f"{pick.stage} has no branch named {branch}")
+    _check_picked_branches(space, problems)
     used = set()
     for scope in _branch_combinations(space, problems):
         for point in _boundary_points(scope, tasks):
@@ -118,14 +116,24 @@ def _check_cache_size(space: Space, tasks: Sequence[str], problems: Problems) ->
 
 
 def is_single_point(space: Space) -> bool:
-    scopes = (space.root, *space.stage_scopes.values())
-    return len(scopes) == 2 and all(
-        not scope.forks and all(isinstance(each, Fixed) for each in scope.fields.values()) for scope in scopes
-    )
+    """Whether the space is one config: a single stage, no branches and no distributions."""
+    if len(space.stage_scopes) > 1:
+        return False
+    has_forks = any(scope.forks for scope in (space.root, *space.stage_scopes.values()))
+    return not has_forks and all(isinstance(field, Fixed) for _, field in space.walk())
 
 
 def _is_cached(path: FieldPath) -> bool:
     return path[0] in CACHED_FIELDS or ".".join(path) in CACHED_FIELDS
+
+
+def _check_picked_branches(space: Space, problems: Problems) -> None:
+    for stage in space.plan.stages:
+        for pick in stage.start_from:
+            scopes = [scope for chain in space.lineages(space.plan.stage(pick.stage)) for scope in chain]
+            known = {name for scope in scopes for name in scope.branch_names()}
+            for branch in set(pick.branches) - known:
+                problems.add(1, ["search", "stages", stage.name], f"{pick.stage} has no branch named {branch}")
 
 
 def _check_distributions(space: Space, problems: Problems) -> None:

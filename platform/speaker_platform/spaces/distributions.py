@@ -10,7 +10,7 @@ DISTRIBUTIONS = ("choice", "int", "uniform", "log_uniform")
 
 @dataclass(frozen=True)
 class Fixed:
-    """One value. Here and below, `line` is where the space's file gives it."""
+    """A field with one value. Here and in `Choice` and `Range`, `line` is where the space's file gives it."""
 
     value: Any
     line: int

@@ -10,6 +10,7 @@ import yaml
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.spaces.distributions import DISTRIBUTIONS
+from speaker_trainers.errors import first_line
 
 EXTENDS = "extends"
 _MOST_VALUES = 20_000
@@ -29,16 +30,18 @@ class Problems:
         return bool(self._found)
 
     def raise_any(self) -> None:
-        if self._found:
-            count = f"{len(self._found)} mistakes" if len(self._found) > 1 else "a mistake"
-            lines = [
-                f"  {self.source}:{line}: {path + ': ' if path else ''}{message}"
-                for line, path, message in sorted(self._found)
-            ]
-            raise PlatformError("\n".join([f"the search space has {count}", *lines]))
+        if not self._found:
+            return
+        count = f"{len(self._found)} mistakes" if len(self._found) > 1 else "a mistake"
+        lines = [f"the search space has {count}"]
+        for line, path, message in sorted(self._found):
+            field = f"{path}: " if path else ""
+            lines.append(f"  {self.source}:{line}: {field}{message}")
+        raise PlatformError("\n".join(lines))
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """The message for a name that is not among `known`, with the closest one if any is close."""
     known = list(known)
     close = difflib.get_close_matches(name.lower(), known, n=1)
     return f"unknown {kind}; " + (f"did you mean {close[0]}?" if close else f"expected one of {', '.join(known)}")
@@ -75,7 +78,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+
 
 
 def read_document(text: str, problems: Problems) -> Block:
-    """Where the text holds several documents, each extends the next."""
+    """Parses a space's YAML, or raises. Where the text holds several documents, each extends the next."""
     documents = []
     try:
         loader = _Loader(text)
@@ -86,7 +89,7 @@ def read_document(text: str, problems: Problems) -> Block:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problems.add(line, [], "not valid YAML: " + ", ".join(filter(None, [error.context, error.problem])))
     except (yaml.YAMLError, RecursionError, ValueError) as error:
-        problems.add(1, [], f"not valid YAML: {str(error).splitlines()[0]}")
+        problems.add(1, [], f"not valid YAML: {first_line(error)}")
     else:
         documents = [each for each in documents if each is not None]
         if not documents or not all(isinstance(each, Block) for each in documents):
@@ -116,13 +119,14 @@ def _laid_over(top: Block, base: Block) -> Block:
 def _walk(documents: list[Block]) -> Iterator[Any]:
     pending: list[Any] = list(documents)
     while pending:
-        yield (value := pending.pop())
+        value = pending.pop()
+        yield value
         if isinstance(value, dict | list):
             pending.extend(value.values() if isinstance(value, dict) else value)
 
 
 def line_of(document: Any, path: tuple[int | str, ...], line: int) -> int:
-    """Of the deepest key of `path` that exists."""
+    """The line of the deepest key of `path` that exists, or `line` if none does."""
     for step in path:
         if isinstance(document, Block) and step in document:
             line, document = document.lines[str(step)], document[str(step)]

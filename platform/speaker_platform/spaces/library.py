@@ -22,7 +22,9 @@ def built_in_spaces() -> dict[str, Path]:
 def space_for(corpus: str, asked: str | None) -> str:
     """A built-in space may have a variant for one corpus."""
     own = f"{asked}-{corpus}" if asked else corpus
-    return own if own in built_in_spaces() else asked or "default"
+    if own in built_in_spaces():
+        return own
+    return asked or "default"
 
 
 def read_space(name_or_path: str) -> str:

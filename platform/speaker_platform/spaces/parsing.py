@@ -69,13 +69,15 @@ def _parse_plan(document: Block, problems: Problems) -> tuple[SearchPlan, dict[s
 def _parse_scope(block: Any, path: FieldPath, prefix: str, problems: Problems, line: int = 1) -> Scope:
     """`prefix` is the way here through the branches, for naming parameters."""
     scope = Scope()
-    if block is not None and not isinstance(block, Block):
-        problems.add(line, path, f"expected a mapping of fields, got {block!r}")
-    for key, value in block.items() if isinstance(block, Block) else ():
+    if not isinstance(block, Block):
+        if block is not None:
+            problems.add(line, path, f"expected a mapping of fields, got {block!r}")
+        return scope
+    for key, value in block.items():
         here, name, line = (*path, key), f"{prefix}{key}", block.lines[key]
         known = _known_keys(path)
         if key == _BRANCHES:
-            scope.forks[:0] = _parse_fork(value, path, name, line, problems)
+            scope.forks = _parse_fork(value, path, name, line, problems) + scope.forks
         elif known is not None and key not in known:
             problems.add(line, here, unknown("field" if path else "section", key, known))
         elif not path or here == OPTIONS or (path == ("tasks",) and key != ONLY_TASK):
@@ -104,9 +106,10 @@ def _parse_fork(value: Any, path: FieldPath, name: str, line: int, problems: Pro
     if not isinstance(value, Block) or not value:
         problems.add(line, (*path, _BRANCHES), "expected named branches, each a mapping of fields")
         return []
-    for branch in (branch for branch, fields in value.items() if fields is None):
-        message = "there is no such branch to remove; for a branch without settings, write {}"
-        problems.add(value.lines[branch], (*path, _BRANCHES, branch), message)
+    for branch, fields in value.items():
+        if fields is None:
+            message = "there is no such branch to remove; for a branch without settings, write {}"
+            problems.add(value.lines[branch], (*path, _BRANCHES, branch), message)
     branches = {
         branch: _parse_scope(fields, path, f"{name}.{branch}.", problems, value.lines[branch])
         for branch, fields in value.items()
@@ -144,4 +147,6 @@ def _distribution_problem(kind: str, arguments: Any) -> str:
         return f"{kind} takes [low, high], two {'whole ' if kind == 'int' else ''}numbers, got {arguments!r}"
     if arguments[0] > arguments[1]:
         return f"low must not exceed high, got {arguments!r}"
-    return f"log_uniform needs bounds above 0, got {arguments!r}" if kind == "log_uniform" and arguments[0] <= 0 else ""
+    if kind == "log_uniform" and arguments[0] <= 0:
+        return f"log_uniform needs bounds above 0, got {arguments!r}"
+    return ""

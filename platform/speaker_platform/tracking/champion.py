@@ -68,7 +68,10 @@ def challenge(new: Standing, old: Standing, old_version: str) -> tuple[bool, str
         return wins, f"the scores cannot be compared ({difference}), and {_compare_corpora(new, old, champion)}"
     # Of a cross-validated model and another, only the validation speakers were held out from both.
     kind = "held-out" if new.protocol == old.protocol else "validation"
-    ours, theirs = (each.held_out if kind == "held-out" else each.validation for each in (new, old))
+    if kind == "held-out":
+        ours, theirs = new.held_out, old.held_out
+    else:
+        ours, theirs = new.validation, old.validation
     wins = ours > theirs if Objective.named(new.objective).is_maximised else ours < theirs
     shown = [format_metric(new.objective, score) for score in (ours, theirs)]
     if shown[0] == shown[1] and ours != theirs:
@@ -104,6 +107,7 @@ def _compare_corpora(new: Standing, old: Standing, champion: str) -> str:
 
 
 def champion_of(registered: Any) -> str | None:
+    """The version that holds the alias, given MLflow's registered model."""
     holder = registered.aliases.get(CHAMPION)
     return None if holder is None else str(holder)
 

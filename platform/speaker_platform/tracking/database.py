@@ -19,6 +19,7 @@ from urllib.parse import quote, unquote
 from speaker_platform.errors import PlatformError
 from speaker_platform.scratch import scratch_folder
 from speaker_platform.tracking.champion import PIN_TRIGGERS
+from speaker_trainers.errors import last_line
 
 DATABASE_FILE = "mlflow.db"
 _STAMP_FILE = "mlflow-version"
@@ -60,7 +61,7 @@ def opened(path: Path) -> Iterator[sqlite3.Connection]:
 def make_ready(path: Path, artifacts: Path) -> None:
     """Creates or migrates the database, and makes it name `artifacts` whichever folder it was last used in."""
     stamp, current = path.with_name(_STAMP_FILE), version("mlflow-skinny")
-    if _is_empty(path) and (stray := stray_database(path)):
+    if _is_empty(path) and (stray := _stray_database(path)):
         _copy(stray, path)
     if _is_empty(path):
         _create(path, artifacts)
@@ -88,7 +89,8 @@ def readable_copy(path: Path, artifacts: Path) -> Path:
 
 @functools.cache
 def _lasting_scratch() -> Path:
-    atexit.register((lifetime := ExitStack()).close)
+    lifetime = ExitStack()
+    atexit.register(lifetime.close)
     return lifetime.enter_context(scratch_folder())
 
 
@@ -131,7 +133,8 @@ def _create(path: Path, artifacts: Path) -> None:
 def _migrate(path: Path, backup: Path) -> None:
     with opened(path) as database:
         if not backup.exists():
-            (draft := backup.with_suffix(".draft")).unlink(missing_ok=True)
+            draft = backup.with_suffix(".draft")
+            draft.unlink(missing_ok=True)
             database.execute("VACUUM INTO ?", [str(draft)])
             draft.replace(backup)
         # A migration may rebuild a table, which SQLite refuses while a trigger names it.
@@ -139,7 +142,7 @@ def _migrate(path: Path, backup: Path) -> None:
             database.execute(f"DROP TRIGGER IF EXISTS {name}")
     command = [sys.executable, "-m", "mlflow", "db", "upgrade", sqlite_uri(path)]
     if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-        cause = done.stderr.strip().rpartition("\n")[2]
+        cause = last_line(done.stderr)
         raise PlatformError(f"cannot bring {path} to this MLflow's schema: {cause}. A copy is {backup}.")
 
 
@@ -158,7 +161,7 @@ def point_at_own_artifacts(database: sqlite3.Connection, artifacts: Path) -> Non
             )
 
 
-def stray_database(path: Path) -> Path | None:
+def _stray_database(path: Path) -> Path | None:
     """Where release 0.1.0 put the database that belongs at `path`: it took a `?` or `%20` there for part of a URL."""
     stray = Path(unquote(str(path).partition("?")[0]))
     return stray if stray != path and path.exists() and stray.is_file() else None
@@ -172,7 +175,9 @@ def local_path(uri: str) -> Path | None:
 def _bring_home(database: sqlite3.Connection, old: str, artifacts: Path) -> None:
     """Release 0.1.0 went on writing to the old place after a home was copied or moved. Those files are fetched."""
     named = database.execute("SELECT artifact_uri FROM runs UNION ALL SELECT source FROM model_versions").fetchall()
-    for uri in (uri for (uri,) in named if uri and uri.startswith(old)):
+    for (uri,) in named:
+        if not uri or not uri.startswith(old):
+            continue
         source, own = local_path(uri), artifacts / unquote(uri.removeprefix(old))
         if source and not own.exists() and os.access(source, os.R_OK):
             draft = shutil.copytree(source, own.with_name(f".{own.name}.partial"), dirs_exist_ok=True)

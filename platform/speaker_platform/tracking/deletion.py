@@ -23,8 +23,9 @@ def delete(
 ) -> None:
     """In an order that a crash can interrupt: nothing ever names files that are gone, and the journal goes last."""
     with ExitStack() as locks:
-        for folder in (folder for each in deletions for folder in each.changed_folders):
-            locks.enter_context(holding(folder))
+        for deletion in deletions:
+            for folder in deletion.changed_folders:
+                locks.enter_context(holding(folder))
         locks.enter_context(registry_lock(store))
         if plan_again() != deletions:
             raise PlatformError("runs, versions or aliases have changed since this list, so nothing was deleted")

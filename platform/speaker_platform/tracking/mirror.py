@@ -23,7 +23,10 @@ Result = TypeVar("Result")
 
 
 class Mirror:
-    """One search's copy in MLflow."""
+    """Keeps one search's copy in MLflow up with its journal.
+
+    A thread sends what is new every few seconds, and after an outage looks at what arrived and sends the rest.
+    """
 
     def __init__(self, store: Store, folder: SearchFolder) -> None:
         self._store, self._reader = store, JournalReader(folder)

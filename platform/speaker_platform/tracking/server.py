@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 from speaker_platform.errors import PlatformError
+from speaker_platform.machine import is_listening
 from speaker_platform.scratch import afterwards
 from speaker_platform.tracking.store import Store
 
@@ -18,12 +19,15 @@ _HOST, _USUAL_PORT = "127.0.0.1", 5000
 
 @dataclass(frozen=True)
 class Server:
+    """A running MLflow server, and the URL at which it answers."""
+
     address: str
     process: subprocess.Popen[bytes]
 
 
 @contextmanager
 def serving(store: Store, port: int | None) -> Iterator[Server]:
+    """Runs a server for as long as the block lasts. It ends even if this process is killed."""
     port = _free_port(port)
     store.connect()
     log = store.home.mlflow / "server.log"
@@ -36,7 +40,7 @@ def serving(store: Store, port: int | None) -> Iterator[Server]:
     with ExitStack() as ending:
         ending.callback(process.wait)
         ending.enter_context(afterwards('kill -s TERM -- "-$1"', process.pid))
-        while not _is_listening(port):
+        while not is_listening(port):
             if process.poll() is not None:
                 raise PlatformError(f"the MLflow server did not start; see {log}")
             time.sleep(0.2)
@@ -44,12 +48,9 @@ def serving(store: Store, port: int | None) -> Iterator[Server]:
 
 
 def _free_port(wanted: int | None) -> int:
-    for port in [wanted] if wanted else [_USUAL_PORT, 0]:
+    # Port 0 lets the system choose.
+    candidates = [wanted] if wanted else [_USUAL_PORT, 0]
+    for port in candidates:
         with suppress(OSError, OverflowError), socket.create_server((_HOST, port)) as probe:
             return probe.getsockname()[1]
     raise PlatformError(f"cannot listen on port {wanted}; choose another with --port")
-
-
-def _is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((_HOST, port)) == 0

@@ -15,7 +15,7 @@ import xxhash
 
 from speaker_trainers.audio.channels import Mixer
 from speaker_trainers.audio.faults import NoSound, UnusableAudio
-from speaker_trainers.audio.headers import read_first_bytes, settle_size
+from speaker_trainers.audio.headers import read_first_bytes, check_stated_size
 from speaker_trainers.audio.pieces import collect, in_pieces
 from speaker_trainers.audio.sndfile import open_with_sndfile
 from speaker_trainers.audio.source import SourceFile, Track, open_source
@@ -136,7 +136,7 @@ def _open_track(source: Path | bytes, start: float) -> Iterator[Track]:
 
 def _track_in(file: SourceFile, start: float) -> Track:
     first_bytes = read_first_bytes(file)
-    settle_size(file, first_bytes)
+    check_stated_size(file, first_bytes)
     if track := open_with_sndfile(file, first_bytes, start):
         return track
     from speaker_trainers.audio.ffmpeg import FfmpegTrack  # A corpus of WAV files is spared the import.

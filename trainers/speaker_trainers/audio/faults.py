@@ -7,11 +7,11 @@ _SPARE_BYTES = 128 << 20
 
 
 class UnusableAudio(Exception):
-    """A fault of the content. The message is a short reason, the same for every clip with that fault."""
+    """A clip cannot be used, because of its content. The message is a short reason, the same for each such clip."""
 
 
 class NoSound(UnusableAudio):
-    """Silent, or too short to tell."""
+    """A clip is silent, or too short to tell."""
 
 
 def blame_content(reason: str) -> UnusableAudio:

@@ -32,7 +32,7 @@ _FAILURES = (av.FFmpegError, ValueError, OverflowError, RuntimeError)
 
 
 class FfmpegTrack:
-    """A `Track` of a file's first sound stream."""
+    """A `Track` that FFmpeg decodes: the first sound stream of any file that libsndfile does not take."""
 
     def __init__(self, file: SourceFile) -> None:
         self._file = file
@@ -53,7 +53,8 @@ class FfmpegTrack:
         done = 0
         try:
             for block in _gathered(frames, self.rate, last):
-                wanted = block[max(first - done, 0) : None if last is None else max(last - done, 0)]
+                stop = None if last is None else max(last - done, 0)
+                wanted = block[max(first - done, 0) : stop]
                 if len(wanted):
                     yield wanted
                 done += len(block)
@@ -158,11 +159,13 @@ def _gathered(frames: Iterator[av.AudioFrame], rate: int, enough: int | None) ->
             frame.pts = None
             waiting.write(frame)
             if waiting.samples >= size or (enough is not None and done + waiting.samples >= enough):
-                yield (block := _take_floats(waiting, rate))
+                block = _take_floats(waiting, rate)
                 done += len(block)
+                yield block
         if waiting.samples:
-            yield (block := _take_floats(waiting, rate))
+            block = _take_floats(waiting, rate)
             done += len(block)
+            yield block
 
 
 def _take_floats(waiting: av.AudioFifo, rate: int) -> np.ndarray:

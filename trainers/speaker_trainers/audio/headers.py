@@ -42,12 +42,12 @@ def is_cut_short(present: int, promised: int) -> bool:
     return present < 0.99 * promised and promised < _UNKNOWN_SIZE
 
 
-def settle_size(file: SourceFile, first: bytes) -> None:
+def check_stated_size(file: SourceFile, first: bytes) -> None:
     """Refuses a file of plain samples that is shorter than it says, and supplies a size that was never written."""
     if first.startswith(b"RIFF"):
-        _settle_chunks(file, first, "little")
+        _check_chunk_sizes(file, first, "little")
     elif first.startswith((b"RIFX", b"FORM")):
-        _settle_chunks(file, first, "big")
+        _check_chunk_sizes(file, first, "big")
     elif first.startswith(b".snd"):
         start, size = int.from_bytes(first[4:8], "big"), int.from_bytes(first[8:12], "big")
         if _goes_on(file, start, size):
@@ -58,7 +58,7 @@ def settle_size(file: SourceFile, first: bytes) -> None:
                 if name == b"data":
                     file.replace(28, (file.size - start).to_bytes(8, "little"))
     elif first.startswith(b"riff"):
-        _settle_wave64(file, first)
+        _check_wave64_size(file, first)
 
 
 def holds_mp3(file: SourceFile, first: bytes) -> bool:
@@ -106,7 +106,7 @@ def _chunks(file: SourceFile, order: Literal["little", "big"] = "little") -> Ite
         position += 8 + size + size % 2
 
 
-def _settle_chunks(file: SourceFile, first: bytes, order: Literal["little", "big"]) -> None:
+def _check_chunk_sizes(file: SourceFile, first: bytes, order: Literal["little", "big"]) -> None:
     for name, start, size in _chunks(file, order):
         if name not in _SAMPLE_CHUNKS:
             continue
@@ -120,7 +120,7 @@ def _settle_chunks(file: SourceFile, first: bytes, order: Literal["little", "big
             file.replace(start - 4, min(present, 0xFFFFFFFF).to_bytes(4, order))
 
 
-def _settle_wave64(file: SourceFile, first: bytes) -> None:
+def _check_wave64_size(file: SourceFile, first: bytes) -> None:
     """Its sizes count the chunks' own headers."""
     is_unknown = _is_unknown_long_size(file, first[16:24])
     if (chunk := first.find(_WAVE64_DATA)) < 0:

@@ -19,6 +19,7 @@ import xxhash
 from filelock import FileLock
 
 from speaker_trainers.devices.verdict import Level, Verdict
+from speaker_trainers.errors import first_line, last_line
 
 # Raise it when the self-check changes, so that remembered verdicts are not trusted.
 _CHECK_VERSION = 1
@@ -35,7 +36,7 @@ _process_verdict: Verdict | None = None
 
 @dataclass(frozen=True)
 class TrialSize:
-    """Of the check's trials. Smaller ones would not overlap, nor show cuDNN's LSTMs sharing a workspace."""
+    """The size of the self-check's trials. Smaller ones would not overlap, nor show LSTMs sharing a workspace."""
 
     width: int = 128
     batch: int = 64
@@ -57,7 +58,7 @@ class Gpu:
 
 
 def installed_gpus() -> list[Gpu]:
-    """None where there is no NVIDIA driver, or it does not answer."""
+    """Empty where there is no NVIDIA driver, or it does not answer."""
     query = ["nvidia-smi", "--query-gpu=index,uuid,name,driver_version", "--format=csv,noheader"]
     try:
         status, listing, _ = _run(query, dict(os.environ), _LISTING_SECONDS)
@@ -144,7 +145,7 @@ def _problem_with_starting() -> str:
             torch.ones(1, device="cuda").sum().item()
             problems[0] = ""
         except Exception as error:
-            problems[0] = str(error).strip().partition("\n")[0]
+            problems[0] = first_line(error)
 
     thread = threading.Thread(target=start, daemon=True)
     thread.start()
@@ -178,7 +179,7 @@ def _run_check(environment: dict[str, str], gpu: Gpu | None) -> tuple[Verdict, b
         ending = f"did not end within {_CHECK_SECONDS} s"
     else:
         how = signal.strsignal(-status) if status < 0 else f"status {status}"
-        last_words = errors.strip().rpartition("\n")[2][:300]
+        last_words = last_line(errors)[:300]
         ending = f"ended the process ({how}): {last_words}" if last_words else f"ended the process ({how})"
     reports = [json.loads(line) for line in output.splitlines() if line.startswith('{"name"')]
     if not reports:

@@ -8,6 +8,7 @@ from pathlib import Path
 import xxhash
 
 from speaker_trainers.config.model import ALEXNET_WEIGHTS
+from speaker_trainers.errors import first_line
 from speaker_trainers.features.alexnet_weights import download_alexnet
 from speaker_trainers.parts.files import files_in_use
 
@@ -182,5 +183,4 @@ def _explained(error: Exception) -> str:
             "there is no such folder, and Hugging Face shows no model of that name. Check its spelling; "
             f"if it is private, {logging_in}"
         )
-    first_line = str(error).strip().partition("\n")[0]
-    return f"there is no such folder, and they cannot be had from Hugging Face: {first_line}"
+    return f"there is no such folder, and they cannot be had from Hugging Face: {first_line(error)}"

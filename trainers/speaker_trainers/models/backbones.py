@@ -4,6 +4,7 @@ A backbone maps frames and their mask to one vector per clip, and has that vecto
 start from ImageNet weights are in `imagenet`.
 """
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 
@@ -81,9 +82,14 @@ def convolutions(config: ModelConfig, input_width: int) -> list[nn.Module]:
     stages: list[nn.Module] = []
     for layer in range(config.layers):
         if config.convolution == "pooled":
-            width, kernel, stride = max(_FEWEST_CHANNELS, config.width >> (config.layers - 1 - layer)), 3, 1
+            # The width doubles with each layer, up to the model's.
+            layers_after = config.layers - 1 - layer
+            width = max(_FEWEST_CHANNELS, config.width // 2**layers_after)
+            kernel, stride = 3, 1
         else:
-            width, kernel, stride = config.width, 3 if layer else 5, 2 if layer < _HALVING_LAYERS else 1
+            width = config.width
+            kernel = 5 if layer == 0 else 3
+            stride = 2 if layer < _HALVING_LAYERS else 1
         stages.append(Convolution(config, input_width, width, kernel=kernel, stride=stride))
         input_width = width
     return stages
@@ -94,7 +100,7 @@ def cnn(config: ModelConfig, input_width: int) -> nn.Module:
 
 
 class PlaneConvolution(nn.Module):
-    """A frame holds its bins one after another, each with its channels."""
+    """One block over time and frequency. In its input and output, a frame holds each bin's channels in turn."""
 
     def __init__(self, config: ModelConfig, input_channels: int, channels: int, *, stride: int) -> None:
         super().__init__()
@@ -125,14 +131,15 @@ def cnn2d(config: ModelConfig, input_width: int) -> nn.Module:
     stages: list[nn.Module] = []
     bins, channels = input_width, 1
     for layer in range(config.layers):
-        stride, wider = 2 if layer < _HALVING_LAYERS else 1, min(config.width, _FIRST_CHANNELS << layer)
+        stride = 2 if layer < _HALVING_LAYERS else 1
+        wider = min(config.width, _FIRST_CHANNELS * 2**layer)
         stages.append(PlaneConvolution(config, channels, wider, stride=stride))
-        bins, channels = -(-bins // stride), wider
+        bins, channels = math.ceil(bins / stride), wider
     return SequenceBackbone(config, [*stages, Projection(config, bins * channels)])
 
 
 class Recurrence(nn.Module):
-    """One layer at a time, because cuDNN's dropout between layers has a random state that all trials would share."""
+    """One LSTM layer and its dropout. cuDNN's own dropout between layers has a state that all trials would share."""
 
     def __init__(self, config: ModelConfig, input_width: int, *, stacked_frames: int = 1) -> None:
         super().__init__()

@@ -13,7 +13,7 @@ _MASKS = 2
 
 
 class RandomLayer(nn.Module):
-    """The training step sets `generator`."""
+    """A layer that draws random numbers from its own trial's generator, which the training step sets."""
 
     generator: torch.Generator | None = None
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from speaker_trainers.config.references import file_of, function_of
-from speaker_trainers.errors import UserPartError
+from speaker_trainers.errors import UserPartError, first_line
 from speaker_trainers.parts.sources import Part, digest_of_file, digest_of_text, read_part
 
 # In a search's folder and in a model's.
@@ -48,7 +48,7 @@ class UserFiles:
             parts = {name: Part.model_validate(part) for name, part in listed["parts"].items()}
             return cls(parts, {name: folder / part.key for name, part in parts.items()}, listed["weight_folders"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UserPartError(f"{folder / LIST_FILE} is damaged: {str(error).splitlines()[0]}") from error
+            raise UserPartError(f"{folder / LIST_FILE} is damaged: {first_line(error)}") from error
 
     def save(self, folder: Path) -> "UserFiles":
         """Makes a copy that `load` reads, and returns it. The list is written last."""

@@ -34,7 +34,9 @@ class TaskLoss(nn.Module):
         if target.classes and config.class_weights == "balanced":
             _, classes, counts = np.unique(labels[known], return_inverse=True, return_counts=True)
             row_weights[known] = len(known) / counts[classes]
-        labels = np.where(row_weights > 0, labels if target.classes else target.scaled(labels, config.scale), 0)
+        if not target.classes:
+            labels = target.scaled(labels, config.scale)
+        labels = np.where(row_weights > 0, labels, 0)
         kind = torch.int64 if target.classes else torch.float32
         self.register_buffer("labels", torch.tensor(labels).to(kind), persistent=False)
         self.register_buffer("row_weights", torch.tensor(row_weights, dtype=torch.float32), persistent=False)

@@ -19,6 +19,7 @@ from speaker_trainers.config import TrialConfig
 from speaker_trainers.devices.arithmetic import exact_arithmetic, fastest_precision
 from speaker_trainers.devices.checking import TRIAL_SIZE, UNNAMED_GPU, TrialSize
 from speaker_trainers.devices.verdict import LANES_PER_GPU, Level, Verdict, why_graphs_are_off
+from speaker_trainers.errors import first_line
 from speaker_trainers.features.ragged import Ragged
 from speaker_trainers.models.network import Network
 from speaker_trainers.models.windows import StreamedFrames, WindowReader, cropped
@@ -197,7 +198,7 @@ def reports(size: TrialSize) -> Iterator[tuple[Verdict, str, bool]]:
             step()
             verdict = Verdict(torch.cuda.get_device_name(), level, precision=fastest_precision(_GPU))
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0][:300]
+            cause = first_line(error)[:300]
             is_final = isinstance(error, WrongResult) or any(sign in cause for sign in _LASTING_ERRORS)
             yield replace(verdict, reason=f"{name} failed: {cause}"), "", is_final
             return

@@ -121,7 +121,8 @@ def quota_problems(config: Config, session: Any, warn: Callable[[str], None]) ->
             continue
         always = sum(need.vcpus * need.least for need in needs)
         one_more = min((need.vcpus for need in needs if not need.is_head), default=0)
-        least = always if any(need.least and not need.is_head for need in needs) else always + one_more
+        has_lasting_worker = any(need.least and not need.is_head for need in needs)
+        least = always if has_lasting_worker else always + one_more
         most = sum(need.vcpus * need.most for need in needs)
         types = " and ".join(dict.fromkeys(need.instance_type for need in needs))
         fact = f"the account may run {allowed} vCPUs of {quota.name} in {region}"
@@ -169,7 +170,7 @@ def _allowed(quotas: Any, quota: _Quota) -> int:
 
 
 def running_head(config: Config, ec2: Any) -> Config | None:
-    """As DescribeInstances gives it."""
+    """The cluster's head as DescribeInstances gives it, or None if it has none."""
     filters = {
         f"tag:{TAG_RAY_CLUSTER_NAME}": [config["cluster_name"]],
         f"tag:{TAG_RAY_NODE_KIND}": [NODE_KIND_HEAD],

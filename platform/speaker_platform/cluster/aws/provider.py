@@ -27,7 +27,7 @@ _SSH = {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22}
 
 
 class Provider(Launching, AWSNodeProvider):
-    """What cluster.yaml names as its provider."""
+    """The node provider that cluster.yaml names: Ray's own for AWS, with the platform's checks and resources."""
 
     ray_type = "aws"
     is_cloud = True
@@ -106,7 +106,8 @@ def _with_resources(config: Config, session: Any) -> Config:
 
     head, iam = config["available_node_types"][config["head_node_type"]]["node_config"], session.client("iam")
     # A role that the file names is the user's, and is left as it is.
-    role_is_ours, role = "IamInstanceProfile" not in head, f"{name[:45]}-{provider['region']}"
+    role_is_ours = "IamInstanceProfile" not in head
+    role = f"{name[:45]}-{provider['region']}"
     if role_is_ours:
         head["IamInstanceProfile"] = {"Arn": ensure_profile(iam, role)}
     try:

@@ -220,8 +220,11 @@ def _join_copies(clips: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     spare = is_copy & ~is_sound & originals.isin(clips["utterance"][is_sound & ~is_copy].unique())
     reasons = reason_where(spare, "an altered copy of another clip; ").where(~spare, lambda text: text + clips[PROBLEM])
     renamed = sorted(speakers[people != speakers].unique())
-    notes = [f"Altered copies count as their originals' speakers: {counted(len(renamed), 'ID')} ({some(renamed)})."]
-    return clips.assign(speaker=people, **{ORIGINAL: originals, UNWANTED: reasons}), notes if renamed else []
+    clips = clips.assign(speaker=people, **{ORIGINAL: originals, UNWANTED: reasons})
+    if not renamed:
+        return clips, []
+    note = f"Altered copies count as their originals' speakers: {counted(len(renamed), 'ID')} ({some(renamed)})."
+    return clips, [note]
 
 
 def _people(speakers: pd.Series, originals: pd.Series, is_copy: pd.Series) -> pd.Series:

@@ -30,7 +30,10 @@ def _names_from_paths(clips: pd.DataFrame) -> pd.Series:
     """Below the folder that all the speakers' clips share, so that names stay the same when the corpus moves."""
     paths = clips["path"]
     inner_names = clips[INNER_NAME] if INNER_NAME in clips else pd.Series("", index=clips.index)
-    real = paths[(paths != "") & (inner_names == "") & (clips["speaker"] != "" if "speaker" in clips else True)]
+    is_real = (paths != "") & (inner_names == "")
+    if "speaker" in clips:
+        is_real &= clips["speaker"] != ""
+    real = paths[is_real]
     shared = os.path.commonpath([Path(path).parent for path in (real.min(), real.max())]) if len(real) else ""
     names = paths.str.removeprefix(f"{shared}/").mask(inner_names != "", inner_names)
     return names + map_distinct(clips["start"], lambda start: f"@{start:.3f}" if start > 0 else "")

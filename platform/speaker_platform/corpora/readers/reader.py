@@ -16,6 +16,8 @@ BROAD_ACCENT = "_broad_accent"
 
 @dataclass(frozen=True)
 class Source:
+    """What a reader is given: the folder or file of one corpus, and the user's options."""
+
     root: Path
     request: CorpusRequest
     home: Home
@@ -25,7 +27,9 @@ class Source:
 
 @dataclass(frozen=True)
 class Reading:
-    """`clips` is all text, as the corpus spells it: utterance, speaker, path and any other columns it has.
+    """What a reader gives back: the clips that it found, not yet validated.
+
+    `clips` is all text, as the corpus spells it: utterance, speaker, path and any other columns it has.
 
     `split` is train, validation, test or empty. A reason in `PROBLEM` or `UNWANTED` leaves the clip out, and
     `PLACE` says where it is listed. `start`, `end` and `channel` may instead all be numbers, from `with_segments`.
@@ -45,14 +49,18 @@ class Reading:
 
 @dataclass(frozen=True)
 class Reader:
+    """One kind of corpus: the function that lists its clips, and what commands need to know about it."""
+
     read: Callable[[Source], Reading]
     default_tasks: tuple[str, ...]
+    # Shown when the corpus cannot be found.
     how_to_get: str
+    # Whether `--data` may be a file, and not only a folder.
     reads_a_file: bool = False
 
 
 def require_lone_speakers(source: Source, lack: str, remedy: str = "Add them") -> None:
-    """For clips that come with no speaker."""
+    """Refuses clips that name no speaker, unless the user has said that each is by a different person."""
     if not source.request.each_row_is_a_speaker:
         raise PlatformError(
             f"{lack}. Without speakers, one person could be on both sides of the split and flatter every score. "

@@ -69,7 +69,8 @@ def _read_speakers(path: Path) -> pd.DataFrame:
         raise PlatformError(f"{path}: no line describes a speaker, as in `XYZ0  F  3  TRN  02/11/86  07/04/55  5'07`.")
     table = pd.DataFrame(list(rows.values()), index=list(rows), columns=_FIELDS)
     dates = [*table["recorded"], *table["born"]]
-    day_first = sum(_date(text, True) is None for text in dates) < sum(_date(text, False) is None for text in dates)
+    # A spreadsheet may have rewritten the dates. The order under which fewer are impossible is the file's.
+    day_first = _impossible_dates(dates, day_first=True) < _impossible_dates(dates, day_first=False)
     return pd.DataFrame(
         {
             "speaker": table["sex"] + table["id"],
@@ -78,6 +79,10 @@ def _read_speakers(path: Path) -> pd.DataFrame:
             "height_cm": table["height"],
         }
     )
+
+
+def _impossible_dates(texts: list[str], *, day_first: bool) -> int:
+    return sum(_date(text, day_first) is None for text in texts)
 
 
 def _age(recorded: str, born: str, day_first: bool) -> str:

@@ -27,6 +27,7 @@ _IDENTIFICATION_VALIDATION_SHARE = 0.1
 
 
 def assign_splits(corpus: Corpus) -> Corpus:
+    """Gives every clip a split: within speakers for identification, else by speaker unless the user asks by clip."""
     if corpus.tasks == ("speaker",):
         return _for_identification(corpus)
     if corpus.request.split == "clip":
@@ -110,7 +111,7 @@ def split_within_speakers(clips: pd.DataFrame, seed: int) -> pd.Series:
 
 def split_by_clip(clips: pd.DataFrame, labels: pd.DataFrame, seed: int) -> pd.Series:
     """80/20 by clip: every fifth of the clips, sorted by their labels, is test. Validation comes from the 80."""
-    keys = stratum_codes(labels).assign(_lot=hash_order(clips["utterance"], seed))
+    keys = stratum_codes(labels).assign(_order=hash_order(clips["utterance"], seed))
     rest = keys.sort_values(list(keys.columns)).index
     splits = pd.Series("train", index=clips.index)
     for split, share in [("test", TEST_SHARE), ("validation", VALIDATION_SHARE)]:

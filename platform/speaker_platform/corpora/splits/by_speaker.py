@@ -47,6 +47,7 @@ def split_by_speaker(clips: pd.DataFrame, labels: pd.DataFrame, seed: int) -> tu
 
 
 def on_both_sides(speakers: pd.Series, splits: pd.Series, held_out: str) -> list[str]:
+    """The speakers who have clips both in the split `held_out` and outside it."""
     inside = splits == held_out
     return sorted(set(speakers[inside].unique()) & set(speakers[~inside].unique()))
 
@@ -86,11 +87,14 @@ def deal(labels: pd.DataFrame, quotas: Mapping[str, int], seed: int) -> pd.Serie
     splits = [""] * len(labels)
     # Commonest first, so that the few speakers with a rare label are not spent on anchoring common ones.
     for row in reversed(order):
-        classes = [(column, code) for column, code in strata[row] if has_classes[column] and code not in (None, -1)]
+        classes = [
+            (column, code) for column, code in strata[row] if has_classes[column] and code not in (None, _MISSING)
+        ]
         if dealer.room["train"] and any(not dealer.dealt[stratum]["train"] for stratum in classes):
             splits[row] = dealer.give(strata[row], "train")
     for row in order:
-        splits[row] = splits[row] or dealer.give(strata[row], dealer.neediest(strata[row]))
+        if not splits[row]:
+            splits[row] = dealer.give(strata[row], dealer.neediest(strata[row]))
     return pd.Series(splits, index=labels.index, dtype=str)
 
 
@@ -118,9 +122,12 @@ class _Dealer:
         return max((split for split, room in self.room.items() if room), key=lambda split: self._need(strata, split))
 
     def _need(self, strata: list[Stratum], split: str) -> tuple[int, float]:
+        """How many of these labels the split lacks altogether, and how far it is behind its share of these strata."""
         unlabelled, behind = 0, 0.0
         for stratum in strata:
             dealt = self.dealt[stratum]
-            unlabelled += stratum[1] is None and not dealt[split]
+            is_any_label = stratum[1] is None
+            if is_any_label and not dealt[split]:
+                unlabelled += 1
             behind += (self.shares[split] * (sum(dealt.values()) + 1) - dealt[split]) / self.sizes[stratum]
         return unlabelled, behind

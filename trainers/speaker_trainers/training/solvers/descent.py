@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from speaker_trainers.devices.arithmetic import fastest_precision, tf32_in_cudnn
+from speaker_trainers.errors import first_line
 from speaker_trainers.models.layers import RandomLayer
 from speaker_trainers.tasks.losses import TotalLoss
 from speaker_trainers.training.batches import Batches
@@ -69,7 +70,7 @@ class GradientDescent(Solver):
         try:
             compiled = self.lane.compile(step, step.state().values(), step.random)
         except CaptureFailed as cause:
-            self.capture_failure = str(cause).partition("\n")[0]
+            self.capture_failure = first_line(cause)
             return step
         # An eager step holds the thread that feeds every lane, so it takes one step a turn.
         if compiled is not step:
