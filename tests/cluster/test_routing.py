@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from speaker_platform.cli import to_head
 from speaker_platform.cli.main import COMMANDS, parse
 from speaker_platform.cli.routes import ROUTES, OnHead, run_in_place
 from speaker_platform.cluster import users_store
@@ -19,6 +20,7 @@ from speaker_platform.cluster.layout import LAUNCHED_CONFIG, NODE_SCRIPT, SAVE_P
 from speaker_platform.cluster.started import Cluster
 from speaker_platform.corpora.folders import MIRROR_MARKER
 from speaker_platform.files import write_atomically
+from stored.samples import unpack
 
 SSH = """#!/bin/sh
 echo "$@" >>"$HEAD/calls"
@@ -93,6 +95,19 @@ def test_a_command_reaches_the_head_through_no_shell(platform, cluster, head):
     assert "\"x'; touch made; '\" is not a valid search name" in done.stderr
     assert "touch" not in (head / "calls").read_text()
     assert f"no search named a in {head}/speaker-platform/home" in platform.run("stop", "a", status=1).stderr
+
+
+def test_the_best_configs_of_a_search_on_the_laptop_travel_with_start_from(platform, cluster, monkeypatch):
+    unpack(1, platform.folder)
+    monkeypatch.setenv("PLATFORM_HOME", str(platform.home.root))
+    requests = []
+    monkeypatch.setattr(to_head, "_follow", lambda cluster, request, route: requests.append(json.dumps(request)) or 0)
+    for name in ("stored", "only-on-the-head"):
+        words = ["search", "demo", "--start-from", name]
+        to_head.run_on_head(parse(words), words, ROUTES["search"], cluster)
+    sent, unsent = (json.loads(request)["changes"]["laptop_configs"] for request in requests)
+    assert sent[0]["config"] == platform.record("stored").contenders()[0].start.config
+    assert unsent == []
 
 
 def test_local_and_cluster_override_the_latest(platform, cluster, head):

@@ -26,10 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model-name", metavar="NAME", help="register the model under this name (default: the corpus's)")
     add("--seed", type=at_least(0), metavar="N", help="for sampling and training; never changes the split (default: 0)")
     add("--max-model-size", type=size, metavar="50MB", help="register no more weights than this, encoders included")
+    add(
+        "--start-from", metavar="SEARCH", help="first try the best configs of another search, or a trial's or a model's"
+    )
     add("--test-on", action="append", metavar="CORPUS[=PATH]", help="also score the winner on another corpus")
     add("--json", action="store_true", help="print only the result, as JSON")
     add_hardware_arguments(parser)
     add_corpus_arguments(parser)
+    # No option sets this. `to_head` does, for a command that it sends to a cluster.
+    parser.set_defaults(laptop_configs=())
 
 
 def add_hardware_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,6 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def search_request(arguments: argparse.Namespace) -> "SearchRequest":
     from speaker_platform.corpora.request import CorpusRequest
+    from speaker_platform.record.settings import StartingPoint
     from speaker_platform.search.request import SearchRequest
 
     corpus, others = corpus_request(arguments), []
@@ -87,6 +93,8 @@ def search_request(arguments: argparse.Namespace) -> "SearchRequest":
         seed=arguments.seed,
         model_name=arguments.model_name,
         max_model_bytes=arguments.max_model_size,
+        start_from=arguments.start_from,
+        laptop_configs=[StartingPoint.model_validate(each) for each in arguments.laptop_configs],
         trials=arguments.trials,
         seconds=arguments.time,
         test_on=others or None,

@@ -42,6 +42,8 @@ def run_on_head(arguments: argparse.Namespace, argv: Sequence[str], route: OnHea
     request["settings"] = store | {name: os.environ[name] for name in _SETTINGS if name in os.environ}
     if route.reads or hasattr(arguments, "data"):
         request |= _send_inputs(arguments, route, cluster, list(outputs.values()))
+    if getattr(arguments, "start_from", None):
+        request["changes"]["laptop_configs"] = _configs_here(arguments.start_from)
     request["outputs"] = {option: f"{folder}/{option}/{path.resolve().name}" for option, path in outputs.items()}
     if sys.stdout.isatty() and sys.stderr.isatty():
         request["terminal"] = {"TTY_COMPATIBLE": "1", "TERM": "xterm", "COLUMNS": str(shutil.get_terminal_size()[0])}
@@ -54,6 +56,17 @@ def run_on_head(arguments: argparse.Namespace, argv: Sequence[str], route: OnHea
         for option, path in outputs.items():
             _bring_back(cluster, f"{folder}/{option}", path.resolve().parent)
     return status
+
+
+def _configs_here(start_from: str) -> list[dict[str, Any]]:
+    """Lets a search on the cluster start from one that ran on this machine. Empty if there is none of that name."""
+    from speaker_platform.home import Home
+    from speaker_platform.search.starting_points import best_configs
+
+    try:
+        return [point.model_dump() for point in best_configs(start_from, Home.from_environment())]
+    except PlatformError:
+        return []
 
 
 def _bring_back(cluster: Cluster, source: str, target: Path) -> None:

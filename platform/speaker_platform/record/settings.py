@@ -8,6 +8,16 @@ from speaker_trainers.tasks.constraints import Constraint
 from speaker_trainers.tasks.objective import Objective
 
 
+class StartingPoint(BaseModel):
+    """A config from another search, which this one tries before its sampler has a say."""
+
+    model_config = ConfigDict(frozen=True)
+
+    # Such as `first/17`.
+    trial: str
+    config: dict[str, Any]
+
+
 class SearchSettings(BaseModel):
     """The corpus, space, tasks and objectives of a search. A resume may not change them."""
 
@@ -23,6 +33,9 @@ class SearchSettings(BaseModel):
     seed: int
     model_name: str
     max_model_bytes: int | None = None
+    # What `--start-from` was given, and the configs that it named then, best first.
+    start_from: str | None = None
+    starting_points: list[StartingPoint] = []
 
     @property
     def objective(self) -> Objective:

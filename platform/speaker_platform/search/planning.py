@@ -65,6 +65,7 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
 
     # Only now, so that a mistake in the space is reported without waiting for pandas.
     from speaker_platform.search.other_corpora import read_again, read_asked, with_distinct_names
+    from speaker_platform.search.starting_points import choose_starting_points
     from speaker_platform.search.suitability import check_suits_corpus
 
     tasks = request.tasks or (stored.tasks if stored else space.default_tasks())
@@ -92,6 +93,10 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
         seed=seed,
         model_name=check_name("model name", request.model_name or (stored.model_name if stored else corpus.name)),
         max_model_bytes=request.max_model_bytes or (stored.max_model_bytes if stored else None),
+        start_from=request.start_from or (stored.start_from if stored else None),
+        starting_points=stored.starting_points
+        if stored
+        else choose_starting_points(request, space, corpus.tasks, home),
     )
     cpus, gpus, memory = astuple(request.hardware)
     if record and (before := record.opened):
@@ -168,7 +173,7 @@ def refuse_changes(record: SearchRecord, new: SearchSettings) -> None:
     old = record.settings
     before = CorpusRequest.model_validate(old.corpus).model_dump(mode="json")
     pairs = {f"corpus {name}": (before[name], value) for name, value in new.corpus.items() if name not in _MAY_CHANGE}
-    fixed = ("objectives", "seed", "model_name", "max_model_bytes")
+    fixed = ("objectives", "seed", "model_name", "max_model_bytes", "start_from")
     pairs |= {name: (getattr(old, name), getattr(new, name)) for name in fixed}
     pairs["tasks"] = (sorted(old.tasks), sorted(new.tasks))
     lines = [f"  {name.replace('_', ' ')}: was {was}, now {now}" for name, (was, now) in pairs.items() if was != now]

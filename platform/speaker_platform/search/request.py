@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from speaker_platform.corpora.request import CorpusRequest
+from speaker_platform.record.settings import StartingPoint
 from speaker_platform.search.workers.runtime import Hardware
 from speaker_trainers.parts import UserFiles
 
@@ -23,6 +24,9 @@ class SearchRequest:
     seed: int | None = None
     model_name: str | None = None
     max_model_bytes: int | None = None
+    start_from: str | None = None
+    # On a cluster's head: what `start_from` names on the laptop, for when the head has no such search.
+    laptop_configs: list[StartingPoint] = field(default_factory=list)
     trials: int | None = None
     seconds: float | None = None
     test_on: list[CorpusRequest] | None = None

@@ -55,6 +55,18 @@ def all_values(distribution: Distribution) -> tuple[Any, ...]:
     return tuple(range(int(distribution.low), int(distribution.high) + 1))
 
 
+def typical_value(distribution: Distribution) -> Any:
+    """The first of a choice, or the middle of a range."""
+    if isinstance(distribution, Choice):
+        return distribution.values[0]
+    low, high = distribution.low, distribution.high
+    if distribution.kind == "int":
+        return int(low + high) // 2
+    if distribution.kind == "log_uniform":
+        return min(high, max(low, math.sqrt(low * high)))
+    return (low + high) / 2
+
+
 def boundary_values(distribution: Distribution) -> tuple[Any, ...]:
     """The values to check a config with: every choice, or both ends of a range."""
     return distribution.values if isinstance(distribution, Choice) else (distribution.low, distribution.high)

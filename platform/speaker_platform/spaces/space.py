@@ -155,7 +155,7 @@ def draw(scopes: Sequence[Scope], tasks: Sequence[str], choose: Choose) -> Point
     trained = _draw_trained_tasks(fields.get(("tasks", ONLY_TASK)), tasks, choose)
     config["tasks"] = {}
     for task in trained:
-        shared = {name: _for_task(each, task) for name, each in by_parent.get(("tasks", EACH_TASK), {}).items()}
+        shared = {name: for_task(each, task) for name, each in by_parent.get(("tasks", EACH_TASK), {}).items()}
         members = shared | by_parent.get(("tasks", task), {})
         if len(trained) == 1 and not isinstance(members.get("weight"), Fixed):
             # Alone, a loss has nothing to be weighed against.
@@ -176,7 +176,8 @@ def _draw_trained_tasks(only: Field | None, tasks: Sequence[str], choose: Choose
     return [chosen] if chosen in tasks else tasks
 
 
-def _for_task(member: Field, task: str) -> Field:
+def for_task(member: Field, task: str) -> Field:
+    """A field under `tasks.each`, as one task's own parameter."""
     if isinstance(member, Fixed):
         return member
     return replace(member, name=member.name.replace(f"tasks.{EACH_TASK}.", f"tasks.{task}."))

@@ -15,7 +15,7 @@ import xxhash
 
 from speaker_trainers.audio.channels import Mixer
 from speaker_trainers.audio.faults import NoSound, UnusableAudio
-from speaker_trainers.audio.headers import read_first_bytes, check_stated_size
+from speaker_trainers.audio.headers import check_stated_size, read_first_bytes
 from speaker_trainers.audio.pieces import collect, in_pieces
 from speaker_trainers.audio.sndfile import open_with_sndfile
 from speaker_trainers.audio.source import SourceFile, Track, open_source

@@ -12,6 +12,7 @@ from speaker_platform.record.fits import Fit
 from speaker_platform.record.state import TrialRecord, ranked
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.scheduler import Ending, FitSource
+from speaker_platform.search.starting_points import describe_starting_points
 from speaker_platform.search.trials.budget import Mark, TrialBudget
 from speaker_platform.search.trials.keeping import delete_outranked_weights
 from speaker_platform.search.trials.stage import StageRun
@@ -36,6 +37,9 @@ class TrialSource(FitSource):
         # Those that were handed out and have not ended, each with the time by which it must.
         self._deadlines: dict[TrialRecord, float] = {}
         self._has_result = bool(self._record.contenders())
+        if not self._record.trials:
+            for line in describe_starting_points(space, self._record.settings):
+                self._journal.note(line)
         begun = {trial.start.stage for trial in self._record.trials.values()}
         self._enter_stage(max((n for n, stage in enumerate(space.plan.stages) if stage.name in begun), default=0))
 

@@ -12,9 +12,10 @@ import numpy as np
 from speaker_platform.record import events
 from speaker_platform.record.fits import FitData
 from speaker_platform.record.state import SearchRecord, TaskSet, TrialRecord, ranked
+from speaker_platform.search.starting_points import starting_points_of
 from speaker_platform.search.trials.sharing import Choices, TaskSets, deciding_tasks, owed_branch
 from speaker_platform.search.trials.study import Study
-from speaker_platform.spaces.distributions import Choice, Distribution, Fixed
+from speaker_platform.spaces.distributions import Choice, Fixed, typical_value
 from speaker_platform.spaces.plan import Stage
 from speaker_platform.spaces.space import ALL_TASKS, ONLY_TASK, Choose, Point, Scope, Space, draw, enumerate_draws
 from speaker_trainers.config import TrialConfig
@@ -50,6 +51,7 @@ class StageRun:
         for trial in self.trials:
             self.study.replay(trial)
         self._task_sets = TaskSets(self._draw_tasks)
+        self._starting_points = starting_points_of(stage, space, settings)
         self._grid: list[Choices] | None = None
         only = self._scopes[-1].fields.get(("tasks", ONLY_TASK))
         is_for_another_task = isinstance(only, Fixed) and only.value not in (*settings.tasks, ALL_TASKS)
@@ -134,6 +136,10 @@ class StageRun:
 
     def _next_fixed_choices(self, elapsed: float | None) -> tuple[TaskSet, Choices]:
         """The next trial's tasks, and those of its choices that are not left to the sampler."""
+        while self._starting_points:
+            first = self._starting_points.pop(0)
+            if self._claim(first.choices):
+                return first.tasks, first.choices
         if self._grid:
             point = self._grid.pop(0)
             return self._tasks_of(point), point
@@ -149,8 +155,17 @@ class StageRun:
         )
         return tasks, self._typical_point(fixed) if is_first_of_branch else fixed
 
+    def _claim(self, choices: Choices) -> bool:
+        """Whether no trial has had these choices yet. A grid will then not offer them again."""
+        if self._grid is None:
+            return all(trial.start.choices != choices for trial in self.trials)
+        if choices not in self._grid:
+            return False
+        self._grid.remove(choices)
+        return True
+
     def _typical_point(self, chosen: Choices) -> Choices:
-        self._draw(lambda distribution: chosen.setdefault(distribution.name, _typical_value(distribution)))
+        self._draw(lambda distribution: chosen.setdefault(distribution.name, typical_value(distribution)))
         return chosen
 
 
@@ -165,17 +180,7 @@ def _settings_of(trial: TrialRecord, space: Space, record: SearchRecord) -> Scop
     fields |= space.stage_scopes[trial.start.stage].resolve(lambda fork: choices[fork.name])
     fields.pop(("tasks", ONLY_TASK), None)
     fixed = {
-        path: each if isinstance(each, Fixed) else Fixed(choices.get(each.name, _typical_value(each)), each.line)
+        path: each if isinstance(each, Fixed) else Fixed(choices.get(each.name, typical_value(each)), each.line)
         for path, each in fields.items()
     }
     return Scope(fixed | Scope.of_config({"tasks": trial.start.config["tasks"]}).fields)
-
-
-def _typical_value(distribution: Distribution) -> Any:
-    """The first of a choice, the middle of a range."""
-    if isinstance(distribution, Choice):
-        return distribution.values[0]
-    low, high = distribution.low, distribution.high
-    if distribution.kind == "int":
-        return int(low + high) // 2
-    return min(high, max(low, math.sqrt(low * high))) if distribution.kind == "log_uniform" else (low + high) / 2
