@@ -140,6 +140,7 @@ def test_no_chain_of_shared_audio_crosses_a_split_or_a_fold(pairs, seed):
     ids = pd.Series([f"s{row // 2}" for row in range(120)])
     clips = pd.DataFrame(dict.fromkeys(COLUMNS, np.nan) | {"speaker": ids, "source": "csv", "split": ""})
     clips = clips.assign(utterance=clips.index.astype(str), age=clips.index // 2 + 20.0, **{DEFAULT_AGE_GROUP: "x"})
+    clips["path"] = clips["utterance"] + ".wav"
     corpus = assign_splits(Corpus("c", CorpusRequest(name="csv", split_seed=seed), clips, ("age",)))
     found = checks(corpus)
     # Each speaker has two recordings, so pairs can form a chain.
