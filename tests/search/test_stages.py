@@ -1,9 +1,13 @@
 """A staged plan, its tables, and what can be done with its trials afterwards."""
 
+import io
+
 import pandas as pd
 import pytest
 
 from commands import SMALL_DEMO, Platform
+from speaker_platform.cli.progress import plain_console
+from speaker_platform.cli.summary import print_summary
 from speaker_platform.corpora.demo import generate_demo
 
 SPACE = """
@@ -86,6 +90,26 @@ def test_tables_are_in_mlflow(staged):
     assert "synthetic" in next(staged.home.mlflow.rglob("tables/sizes.md")).read_text()
 
 
+def test_tables_give_each_rows_paired_difference_from_the_best_and_its_speakers(staged):
+    (rows,) = (pd.read_csv(path) for path in staged.home.mlflow.rglob("tables/sizes.csv"))
+    assert list(rows["speakers"]) == [staged.record("s").prepared.speakers["validation"]] * 2
+    for metric, best in (("age_mae", rows["age_mae"].min()), ("gender_accuracy", rows["gender_accuracy"].max())):
+        (row,) = rows.dropna(subset=f"{metric}_difference").to_dict("records")
+        assert row[f"{metric}_difference"] == pytest.approx(row[metric] - best, abs=1e-3)
+        assert row[f"{metric}_low"] < row[f"{metric}_difference"] < row[f"{metric}_high"]
+    assert "age MAE against best (years)" in next(staged.home.mlflow.rglob("tables.md")).read_text()
+
+
+def test_tables_that_the_budget_did_not_reach_are_named(staged, platform):
+    lines = staged.search_folder("s").journal.read_text().splitlines(keepends=True)
+    last_stage = next(number for number, line in enumerate(lines) if '"stage":"tasks"' in line)
+    platform.search_folder("s").path.mkdir(parents=True)
+    platform.search_folder("s").journal.write_text("".join(lines[:last_stage]))
+    print_summary(platform.record("s"), plain_console(printed := io.StringIO()))
+    assert "## Sizes" in printed.getvalue() and "did not reach these tables: Tasks." in printed.getvalue()
+    assert staged.result["missing_tables"] == {}
+
+
 def test_companion_identifies_speakers_with_its_own_split_and_model(staged):
     companion = staged.result["companion"]
     assert (companion["model"], companion["unseen_speakers"]) == ("models:/demo-speaker/1", False)
@@ -106,6 +130,10 @@ def test_evaluate_scores_seeds_on_test_and_changes_no_selection(staged):
     assert set(errors.index) == {"all", "female", "male"}
     assert errors["mean"]["all"] == pytest.approx(sum(each["age"]["mae"] for each in after.evaluations[1].scores) / 2)
     assert errors["deviation"]["all"] > 0
+    (paired,) = pd.read_csv(staged.folder / "paper" / "evaluation-differences.csv").to_dict("records")
+    means = table[(table["metric"] == "mae") & (table["gender"] == "all")].set_index("trial")["mean"]
+    assert paired["difference"] == pytest.approx(means[paired["trial"]] - means[paired["reference_trial"]])
+    assert paired["low"] < paired["difference"] < paired["high"] and paired["speakers"] == errors["speakers"]["all"]
     assert r"$\pm$" in (staged.folder / "paper" / "evaluation.tex").read_text()
 
 

@@ -8,7 +8,7 @@ from speaker_platform.record import events
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.other_corpora import NothingUnseen, unheard_part
 from speaker_platform.search.planning import Plan
-from speaker_platform.search.publishing import publish_tables
+from speaker_platform.search.publishing import compare_rows, publish_tables
 from speaker_platform.search.scheduler import Scheduler
 from speaker_platform.search.scope import prepare_within_budget
 from speaker_platform.search.selection.choosing import Chooser
@@ -47,6 +47,7 @@ def drive(plan: Plan, session: Session) -> None:
         if model.trials_ended == winner.trials_ended and model.role != "picked":
             register_model(fits, model, session.store, session.mirror)
     if space.plan.tables:
+        compare_rows(fits, corpus)
         session.mirror.with_runs(lambda runs: publish_tables(runs, record))
     unscored = []
     for other in plan.test_corpora:
