@@ -77,9 +77,17 @@ def load(model: str | Path | SearchResult, *, trust_code: bool = False) -> "Mode
 
 
 def predict(
-    model: str | Path | SearchResult, paths: "Paths", *, per_speaker: bool = False, trust_code: bool = False
+    model: str | Path | SearchResult,
+    paths: "Paths",
+    *,
+    per_speaker: bool = False,
+    segments: bool = False,
+    mix_channels: bool = False,
+    trust_code: bool = False,
 ) -> "pd.DataFrame":
-    return load(model, trust_code=trust_code).predict(paths, per_speaker=per_speaker)
+    """Loads a model, then calls its `predict`."""
+    loaded = load(model, trust_code=trust_code)
+    return loaded.predict(paths, per_speaker=per_speaker, segments=segments, mix_channels=mix_channels)
 
 
 def _arguments(option: str, value: object) -> list[str]:

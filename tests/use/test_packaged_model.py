@@ -122,8 +122,13 @@ def test_a_copied_model_is_served_from_its_own_wheel_with_no_home_or_cache(packa
             status, answer = post(body)
             assert status == 200, answer
             assert answer["predictions"][0]["age"] == pytest.approx(expected, abs=1e-3)
-        status, answer = post(records(base64.b64encode(b"not audio").decode()))
-        assert status == 400 and "UnusableAudio" in answer
+        broken = base64.encodebytes(b"not audio" * 20).decode()
+        batch = [{"audio": broken}, {"channel": 0, "audio": encoded}, {"audio": encoded, "channel": 1}]
+        for form in ("dataframe_records", "inputs"):
+            status, answer = post({form: batch})
+            assert status == 200, answer
+            assert [row["error"] for row in answer["predictions"]] == ["undecodable", "", "no channel 1"]
+            assert [row["age"] for row in answer["predictions"]] == [None, pytest.approx(expected, abs=1e-3), None]
         status, answer = post(records(base64.b64encode(bytes(pyfunc.MOST_BYTES + 1)).decode()))
         assert status == 400 and "RequestTooLarge" in answer
         named = [post(records(path)), post({"inputs": [path]}), post(f"audio\n{path}\n".encode(), "text/csv")]

@@ -17,7 +17,7 @@ from speaker_platform.prediction.inputs import Clip
 from speaker_platform.prediction.running import load_profiler, predict_clips
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_trainers.audio.decoding import decode
-from speaker_trainers.inference import recordings
+from speaker_trainers.inference import listening
 from trainers.audio_files import by_ffmpeg, compressed_call
 
 
@@ -140,9 +140,9 @@ def _write(path, samples):
 @pytest.mark.parametrize("ending", [".wav", ".mp3"])
 @pytest.mark.parametrize("seconds", [1.0, 4.0, 4.03, 11.7, 12.0, 13.0])
 def test_windows_cover_a_recording_once(tmp_path, monkeypatch, ending, seconds):
-    monkeypatch.setattr(recordings, "WINDOW_SECONDS", 4.0)
+    monkeypatch.setattr(listening, "WINDOW_SECONDS", 4.0)
     _write(path := tmp_path / f"long{ending}", 0.3 * np.sin(np.arange(round(seconds * 16000)) ** 1.2 / 60))
-    parts = [window.samples for window in recordings.windows(recordings.Recording(path))]
+    parts = [window.samples for _, window in listening.windows(listening.Recording(path))]
     joined, whole = np.concatenate(parts), decode(path).samples
     assert max(map(len, parts)) <= 4 * 16000
     assert 0 <= len(whole) - len(joined) < 1600
@@ -150,7 +150,7 @@ def test_windows_cover_a_recording_once(tmp_path, monkeypatch, ending, seconds):
 
 
 def test_a_gap_in_the_timestamps_does_not_end_a_recording(tmp_path, monkeypatch):
-    monkeypatch.setattr(recordings, "WINDOW_SECONDS", 4.0)
+    monkeypatch.setattr(listening, "WINDOW_SECONDS", 4.0)
     noise = np.random.default_rng(0).integers(-3000, 3000, (1, 1600), np.int16)
     with av.open(path := tmp_path / "call.mka", "w") as container:
         stream = container.add_stream("pcm_s16le", rate=16_000, layout="mono")
@@ -158,7 +158,7 @@ def test_a_gap_in_the_timestamps_does_not_end_a_recording(tmp_path, monkeypatch)
             frame = av.AudioFrame.from_ndarray(noise, layout="mono")
             frame.rate, frame.pts, frame.time_base = 16_000, tenth * 1600, Fraction(1, 16_000)
             container.mux(stream.encode(frame))
-    total = sum(window.seconds for window in recordings.windows(recordings.Recording(path)))
+    total = sum(window.seconds for _, window in listening.windows(listening.Recording(path)))
     assert total == pytest.approx(59.5, abs=1)
 
 
@@ -170,7 +170,7 @@ def test_two_minutes_are_read_whole_and_more_in_windows_without_the_silence(mode
     rows = model.predict([tmp_path / f"{name}.wav" for name in parts])
     (whole,) = model.profiler.ensemble.read(model.profiler.outputs([decode(tmp_path / "first.wav")]))
     assert rows["age"][0] == pytest.approx(whole["age"], abs=1e-3)
-    assert rows["age"][2] == pytest.approx((2 * rows["age"][0] + rows["age"][1]) / 3, abs=1e-3)
+    assert rows["age"][2] == pytest.approx(np.average(rows["age"][:2], weights=rows["speech_seconds"][:2]), abs=1e-3)
     assert rows["seconds"].tolist() == [120, 60, 180]
 
 
@@ -199,6 +199,9 @@ def test_an_audit_counts_the_models_labels_beside_its_errors(finished, clips, mo
     audit, rows = finished.json("audit", "demo", folder), model.predict(folder)
     assert (audit["labels"], audit["count"], audit["synthetic_model"]) == ("model-labelled", len(rows), True)
     found = {task: {g: each["count"] for g, each in groups.items()} for task, groups in audit["balance"].items()}
+    is_flagged = rows["warnings"].map(lambda each: bool(set(each) - {"weak_model"}))
+    assert audit["flagged"] == is_flagged.sum() < len(rows) / 2
+    rows = rows[~is_flagged]
     assert found["gender"] == {group: (rows["gender"] == group).sum() for group in ("female", "male")}
     assert found["age"]["thirties"] == rows["age"].between(30, 40, "left").sum()
     assert sum(found["age"].values()) == len(rows)

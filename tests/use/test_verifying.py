@@ -8,7 +8,7 @@ import pytest
 
 from speaker_platform.errors import Unresumable
 from speaker_platform.search.selection import verifying
-from speaker_trainers.inference.recordings import WINDOW_SECONDS
+from speaker_trainers.inference.listening import WINDOW_SECONDS
 from speaker_trainers.tasks.targets import Target
 
 TARGETS = {"age": Target(deviation=10), "gender": Target(classes=("female", "male"))}

@@ -2,18 +2,22 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from speaker_platform.corpora.age_groups import DECADES, derive_age_groups
 from speaker_platform.errors import PlatformError
+from speaker_platform.prediction.model import Model, Subject
 from speaker_platform.reports.rendering import in_order
 from speaker_platform.reports.scores import headline_metric
 from speaker_platform.tracking.card import ModelCard
+from speaker_trainers.inference.rows import SEVERAL_SPEAKERS, SHORT, UNFAMILIAR, WARNINGS, Row
 
 _AUDITED = ("gender", "age", "age_group")
+# The warnings that are about a row and not about the model.
+_FLAGS = {SHORT, UNFAMILIAR, SEVERAL_SPEAKERS}
 # A bad row's reason ends with its file and line, which would make each one a kind of its own.
 _PLACE_IN_A_TABLE = re.compile(r" \(/.*\)$")
 
@@ -24,42 +28,79 @@ def audited_tasks(card: ModelCard, name: str) -> list[str]:
     raise PlatformError(f"{name} predicts {', '.join(card.tasks)}; an audit needs age, age_group or gender")
 
 
-def audit(rows: Sequence[Mapping[str, Any]], card: ModelCard, name: str, unit: str) -> dict[str, Any]:
-    """`rows` are predictions, one for each `unit`: file or speaker."""
+def audit(model: Model, subjects: Sequence[Subject], unit: str) -> dict[str, Any]:
+    """`subjects` have results for the whole and for their turns. Each is a `unit`: file or speaker."""
+    card, rows = model.card, model.rows(subjects)
     unusable = Counter(_PLACE_IN_A_TABLE.sub("", row["error"]) for row in rows if "error" in row)
-    usable = pd.DataFrame([row for row in rows if "error" not in row])
-    if usable.empty:
+    usable = [(row, subject) for row, subject in zip(rows, subjects, strict=True) if "error" not in row]
+    if not usable:
         raise PlatformError(f"no {unit} could be used; the commonest reason is: {unusable.most_common(1)[0][0]}")
-    tasks = audited_tasks(card, name)
+    counted = pd.DataFrame([row | {"flagged": bool(_FLAGS & set(row["warnings"]))} for row, _ in usable])
+    segments = pd.DataFrame([each for row, subject in usable for each in _segments(model, subject, row)])
+    warnings = Counter(name for row, _ in usable for name in row["warnings"])
+    unfamiliar_time = segments["speech_seconds"][segments["unfamiliar"]].sum() / segments["speech_seconds"].sum()
+    is_mostly_unfamiliar = bool(max(warnings[UNFAMILIAR] / len(usable), unfamiliar_time) > 0.5)
+    tasks = audited_tasks(card, model.name)
     return {
-        "model": name,
+        "model": model.name,
         "labels": "model-labelled",
         "unit": unit,
         "count": len(usable),
-        "hours": usable["seconds"].sum() / 3600,
+        "hours": counted["seconds"].sum() / 3600,
+        "speech_hours": segments["speech_seconds"].sum() / 3600,
         "unusable": dict(unusable),
-        "balance": {task: _balance(usable, task, card) for task in tasks},
-        "model_errors": {task: _errors(task, card) for task in tasks},
+        "flagged": int(counted["flagged"].sum()),
+        "warnings": {name: warnings[name] for name in WARNINGS if warnings[name]},
+        "mostly_unfamiliar": is_mostly_unfamiliar,
+        "balance": {task: _balance(counted, segments, task, card) for task in tasks},
+        # They were measured on familiar speech, and say nothing about any other.
+        "model_errors": {} if is_mostly_unfamiliar else {task: _errors(task, card) for task in tasks},
         "synthetic_model": card.synthetic,
-        "errors_measured_on": card.measured_on,
+        "errors_measured_on": None if is_mostly_unfamiliar else card.measured_on,
     }
 
 
-def _balance(usable: pd.DataFrame, task: str, card: ModelCard) -> dict[str, dict[str, float]]:
+def _segments(model: Model, subject: Subject, row: Row) -> list[Row]:
+    """With whether each is `unfamiliar`, and `flagged`, as part of its row.
+
+    Leaving out single segments would count those people less who speak briefly, or whom the model knows less well.
+    """
+    segments = [each for each in model.timeline([subject]) if "error" not in each]
+    is_unfamiliar = UNFAMILIAR in row["warnings"]
+    if SEVERAL_SPEAKERS in row["warnings"]:
+        unfamiliar_seconds = sum(each["speech_seconds"] for each in segments if UNFAMILIAR in each["warnings"])
+        is_unfamiliar = unfamiliar_seconds > row["speech_seconds"] / 2
+    flags = {"unfamiliar": is_unfamiliar, "flagged": is_unfamiliar or SHORT in row["warnings"]}
+    return [each | flags for each in segments]
+
+
+def _balance(rows: pd.DataFrame, segments: pd.DataFrame, task: str, card: ModelCard) -> dict[str, dict[str, Any]]:
     """A group that the model knows and never found is listed too, since that is the finding."""
-    labels, known = usable[task], card.classes[task]
+    known, of_rows, of_segments = card.classes[task], rows[task], segments[task]
     if not known:
-        ends = pd.Series([*card.ranges[task], labels.min(), labels.max()]).clip(0, 90) // 10
+        ends = pd.Series([*card.ranges[task], *of_rows, *of_segments]).clip(0, 90) // 10
         known = list(DECADES)[int(ends.min()) : int(ends.max()) + 1]
-        labels = derive_age_groups(labels, pd.Series(None, index=labels.index, dtype=str), "decades")
+        of_rows, of_segments = _decades(of_rows), _decades(of_segments)
+    counts, flagged = Counter(of_rows[~rows["flagged"]]), Counter(of_rows[rows["flagged"]])
+    seconds = segments["speech_seconds"][~segments["flagged"]].groupby(of_segments).sum()
     return {
         group: {
-            "count": int((labels == group).sum()),
-            "share": float((labels == group).mean()),
-            "share_of_time": float(usable["seconds"][labels == group].sum() / usable["seconds"].sum()),
+            "count": counts[group],
+            "share": _share(counts[group], counts.total()),
+            "speech_seconds": round(float(seconds.get(group, 0)), 3),
+            "share_of_time": _share(seconds.get(group, 0), seconds.sum()),
+            "flagged": flagged[group],
         }
         for group in in_order(known)
     }
+
+
+def _decades(ages: pd.Series) -> pd.Series:
+    return derive_age_groups(ages, pd.Series(None, index=ages.index, dtype=str), "decades")
+
+
+def _share(part: float, total: float) -> float | None:
+    return float(part / total) if total else None
 
 
 def _errors(task: str, card: ModelCard) -> dict[str, Any]:

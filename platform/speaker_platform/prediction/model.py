@@ -4,11 +4,12 @@ import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
+from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 from speaker_platform.prediction.inputs import Clip, find_inputs
 from speaker_platform.prediction.running import load_profiler, predict_clips
@@ -16,11 +17,42 @@ from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.tracking.card import ModelCard
 from speaker_platform.tracking.fetching import model_folder
 from speaker_platform.tracking.resolving import resolve
-from speaker_trainers.inference.recordings import RecordingResult, mean_profile
-from speaker_trainers.inference.rows import column_types, flatten
+from speaker_trainers.inference.recordings import RecordingResult, Wanted
+from speaker_trainers.inference.rows import Answers, Row, column_types, flatten
 
-Row = dict[str, Any]
 Paths = str | Path | Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What gets a row: a file, one channel of a call, or a speaker with all their clips."""
+
+    identity: Row
+    results: list[RecordingResult]
+
+
+def what_to_work_out(*, per_speaker: bool, segments: bool, mix_channels: bool) -> Wanted:
+    """Channels stay mixed for a speaker's row, since nothing says which of them is that speaker's."""
+    if per_speaker and segments:
+        raise PlatformError("a row is for a speaker or for a segment: ask for only one of the two")
+    return Wanted(whole=not segments, turns=segments, by_channel=not (mix_channels or per_speaker))
+
+
+def subjects_of(clips: Sequence[Clip], results: Sequence[RecordingResult], *, per_speaker: bool) -> list[Subject]:
+    subjects = []
+    by_speaker: dict[str, list[RecordingResult]] = defaultdict(list)
+    for clip, result in zip(clips, results, strict=True):
+        if per_speaker:
+            by_speaker[clip.speaker].append(result if clip.speaker else RecordingResult(problem="no speaker"))
+        elif result.by_channel:
+            subjects += [Subject(clip.identity | {"channel": n}, [own]) for n, own in result.by_channel.items()]
+        else:
+            subjects.append(Subject(clip.identity, [result]))
+    for speaker, results_of_one in by_speaker.items():
+        unusable = sum(bool(each.problem) for each in results_of_one)
+        identity = {"speaker": speaker, "clips": len(results_of_one) - unusable, "unusable": unusable}
+        subjects.append(Subject(identity, results_of_one))
+    return subjects
 
 
 class Model:
@@ -35,43 +67,49 @@ class Model:
         self.folder = downloaded.enter_context(model_folder(self.reference.model_location(), self.reference.store))
         self.profiler = load_profiler(self.folder, name, trust_code=trust_code)
         self.targets = self.profiler.ensemble.targets
+        self.answers = Answers(self.profiler.ensemble, self.folder)
 
     @property
     def card(self) -> ModelCard:
         return ModelCard.beside(self.folder)
 
-    def predict(self, paths: Paths, *, per_speaker: bool = False) -> pd.DataFrame:
-        """A row per file or speaker. `paths` are audio files, folders or tables. See `error` for unusable ones."""
+    def predict(
+        self, paths: Paths, *, per_speaker: bool = False, segments: bool = False, mix_channels: bool = False
+    ) -> pd.DataFrame:
+        """A row per file, speaker or segment of speech. `paths` are audio files, folders or tables.
+
+        Channels that hold different people get a row each, unless `mix_channels`. A row with an `error` has no
+        prediction, and one with `warnings` should not be relied on.
+        """
+        wanted = what_to_work_out(per_speaker=per_speaker, segments=segments, mix_channels=mix_channels)
         inputs = find_inputs([paths] if isinstance(paths, str | Path) else paths, self._home, per_speaker=per_speaker)
-        table = self.table(self.rows(inputs.clips, self.predict_clips(inputs.clips), per_speaker=per_speaker))
+        subjects = subjects_of(inputs.clips, self.predict_clips(inputs.clips, wanted), per_speaker=per_speaker)
+        table = self.table(self.timeline(subjects) if segments else self.rows(subjects))
         table.attrs["passed_over"] = inputs.passed_over
         return table
 
-    def predict_clips(self, clips: Sequence[Clip]) -> list[RecordingResult]:
-        return predict_clips(self.profiler, clips, HeadFiles())
+    def predict_clips(self, clips: Sequence[Clip], wanted: Wanted | None = None) -> list[RecordingResult]:
+        return predict_clips(self.profiler, clips, HeadFiles(), wanted)
 
-    def rows(self, clips: Sequence[Clip], results: Sequence[RecordingResult], *, per_speaker: bool) -> list[Row]:
-        if not per_speaker:
-            return [clip.identity | self._answer([each]) for clip, each in zip(clips, results, strict=True)]
-        by_speaker: dict[str, list[RecordingResult]] = defaultdict(list)
-        for clip, each in zip(clips, results, strict=True):
-            by_speaker[clip.speaker].append(each if clip.speaker else RecordingResult(problem="no speaker"))
+    def rows(self, subjects: Sequence[Subject]) -> list[Row]:
+        return [self._row(each, self.answers.whole(each.results)) for each in subjects]
+
+    def timeline(self, subjects: Sequence[Subject]) -> list[Row]:
+        """A row for each segment of speech, and one for each recording that cannot be used."""
         rows = []
-        for speaker, own in by_speaker.items():
-            unusable = sum(bool(each.problem) for each in own)
-            rows.append({"speaker": speaker, "clips": len(own) - unusable, "unusable": unusable} | self._answer(own))
+        for subject in subjects:
+            for result in subject.results:
+                answers = [self.answers.whole([result])] if result.problem else self.answers.segments(result)
+                rows += [self._row(subject, answer) for answer in answers]
         return rows
 
     def table(self, rows: Sequence[Row]) -> pd.DataFrame:
-        answers = [*column_types(self.targets), "seconds", "synthetic_model", "error"]
+        answers = [*column_types(self.targets), "seconds", "synthetic_model", "error", "speech_seconds", "warnings"]
         names = ("path", "speaker", "start", "end", "channel", "clips", "unusable")
         given = [name for name in names if name not in answers and any(name in row for row in rows)]
-        flat = [row if "error" in row else row | flatten(row, self.targets) | {"error": ""} for row in rows]
-        return pd.DataFrame(flat, columns=[*given, *answers])
+        table = pd.DataFrame([flatten(row, self.targets) for row in rows], columns=[*given, *answers])
+        has_gaps = "channel" in given and table["channel"].hasnans
+        return table.astype({"channel": "Int64"}) if has_gaps else table
 
-    def _answer(self, results: Sequence[RecordingResult]) -> Row:
-        if usable := [each for each in results if not each.problem]:
-            answer = mean_profile(self.profiler, usable) | {"seconds": round(sum(each.seconds for each in usable), 3)}
-        else:
-            answer = dict.fromkeys(self.targets) | {"error": results[0].problem}
-        return answer | {"synthetic_model": self.profiler.ensemble.synthetic}
+    def _row(self, subject: Subject, answer: Row) -> Row:
+        return subject.identity | answer | {"synthetic_model": self.profiler.ensemble.synthetic}

@@ -21,8 +21,9 @@ from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.search.workers.runtime import Hardware, configure_ray, ray_session
 from speaker_trainers.errors import UserPartError
 from speaker_trainers.inference.description import UnreadableModel
+from speaker_trainers.inference.listening import Recording
 from speaker_trainers.inference.profiler import Profiler
-from speaker_trainers.inference.recordings import Recording, RecordingResult, predict_recordings
+from speaker_trainers.inference.recordings import RecordingResult, Wanted, predict_recordings
 
 _CLIPS_PER_TASK = 200
 # Enough for every core to have work when the clips are few and long.
@@ -36,7 +37,9 @@ def load_profiler(folder: Path, name: str, *, trust_code: bool = False) -> Profi
         raise PlatformError(f"{name}: {error}") from error
 
 
-def predict_clips(profiler: Profiler, clips: Sequence[Clip], files: HeadFiles) -> list[RecordingResult]:
+def predict_clips(
+    profiler: Profiler, clips: Sequence[Clip], files: HeadFiles, wanted: Wanted | None = None
+) -> list[RecordingResult]:
     results = [RecordingResult(problem=clip.problem) for clip in clips]
     recordings: dict[int, Recording] = {}
     with ExitStack() as borrowed:
@@ -51,12 +54,13 @@ def predict_clips(profiler: Profiler, clips: Sequence[Clip], files: HeadFiles) -
                 results[number].problem = "unreadable file"
             else:
                 recordings[number] = Recording(here[clip.path], clip.start, clip.end, clip.channel, clip.speaker)
-        for number, result in zip(recordings, predict_recordings(profiler, list(recordings.values())), strict=True):
+        predicted = predict_recordings(profiler, list(recordings.values()), wanted)
+        for number, result in zip(recordings, predicted, strict=True):
             results[number] = result
     return results
 
 
-def predict_with_ray(folder: Path, clips: Sequence[Clip]) -> list[RecordingResult]:
+def predict_with_ray(folder: Path, clips: Sequence[Clip], wanted: Wanted | None = None) -> list[RecordingResult]:
     configure_ray()
     import ray
 
@@ -68,9 +72,8 @@ def predict_with_ray(folder: Path, clips: Sequence[Clip]) -> list[RecordingResul
 
         def run(row: dict[str, Any]) -> dict[str, Any]:
             batch = item_of(row)
-            done = predict_clips(
-                _profiler(folder if files.are_here else _unpacked(archive, files)), [*batch.values()], files
-            )
+            profiler = _profiler(folder if files.are_here else _unpacked(archive, files))
+            done = predict_clips(profiler, [*batch.values()], files, wanted)
             return as_row(dict(zip(batch, done, strict=True)))
 
         try:

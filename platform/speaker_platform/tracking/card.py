@@ -16,11 +16,11 @@ from speaker_platform.reports import score_tables
 from speaker_platform.reports.rendering import format_with_unit, render
 from speaker_platform.reports.scores import headline_metric, score_table
 from speaker_trainers.config import TrialConfig
-from speaker_trainers.inference.ensemble import Ensemble
+from speaker_trainers.inference.ensemble import CARD_FILE, Ensemble, unproven_tasks
 from speaker_trainers.tasks.objective import CLASSIFICATION_METRICS, REGRESSION_METRICS
 from speaker_trainers.tasks.targets import Target
 
-CARD_FILE, CARD_TEXT_FILE = "card.json", "MODEL_CARD.md"
+CARD_TEXT_FILE = "MODEL_CARD.md"
 # What MLflow's tables hold, and how a description ends that had to be cut to it.
 _LONGEST_DESCRIPTION = 5000
 _THE_REST = f"\nThe rest is in the model's {CARD_TEXT_FILE}."
@@ -122,7 +122,7 @@ class ModelCard(BaseModel):
     @property
     def unproven_tasks(self) -> list[str]:
         """Those where it is not shown to beat a guess made without audio: in format 1, all if it was not tested."""
-        return [task for task, scores in self.scores.items() if not scores.get("beats_baseline")]
+        return unproven_tasks(self.scores)
 
     @property
     def baseline_warning(self) -> str:

@@ -12,32 +12,31 @@ import numpy as np
 import pandas as pd
 import soundfile
 from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, Schema
+from mlflow.types import ColSpec, DataType, Schema
+from mlflow.types.schema import Array
 
 import speaker_trainers
-from speaker_platform.tracking.card import CARD_FILE, CARD_TEXT_FILE, ModelCard
-from speaker_trainers.inference.ensemble import Ensemble
+from speaker_platform.tracking.card import CARD_TEXT_FILE, ModelCard
+from speaker_trainers.inference.ensemble import CARD_FILE, Ensemble
 from speaker_trainers.inference.rows import column_types
 
 # What `speaker_trainers` imports, and MLflow to load it.
 _REQUIRED = (
     *("av", "filelock", "huggingface-hub", "librosa", "mlflow", "numpy", "pandas", "pydantic", "safetensors"),
     *("onnxruntime", "scipy", "silero-vad", "soundfile", "soxr", "timm", "torch", "torchaudio", "torchvision"),
-    *("transformers", "xxhash"),
+    *("platformdirs", "transformers", "xxhash"),
 )
 
 
 def package(ensemble_folder: Path, card: ModelCard, destination: Path) -> None:
-    columns = column_types(Ensemble.load(ensemble_folder).targets)
-    outputs = Schema([ColSpec("string" if kind is str else "double", name) for name, kind in columns.items()])
     (ensemble_folder / CARD_FILE).write_text(card.model_dump_json(indent=1), encoding="utf-8")
     wheel = build_trainers_wheel(ensemble_folder.parent / "wheels")
     mlflow.pyfunc.save_model(
         str(destination),
         loader_module="speaker_trainers.inference.pyfunc",
         data_path=str(ensemble_folder),
-        # Unnamed, because MLflow refuses a plain list for a named column.
-        signature=ModelSignature(Schema([ColSpec("binary")]), outputs),
+        # No inputs: MLflow refuses a plain list for named columns, and drops `channel` beside an unnamed one.
+        signature=ModelSignature(outputs=_output_schema(Ensemble.load(ensemble_folder))),
         input_example=pd.DataFrame({"audio": [_synthetic_vowel()]}),
         pip_requirements=[
             *(f"{name}=={version(name).partition('+')[0]}" for name in _REQUIRED),
@@ -46,6 +45,13 @@ def package(ensemble_folder: Path, card: ModelCard, destination: Path) -> None:
     )
     wheel.parent.rename(destination / "wheels")
     (destination / CARD_TEXT_FILE).write_text(card.markdown(), encoding="utf-8")
+
+
+def _output_schema(ensemble: Ensemble) -> Schema:
+    columns = column_types(ensemble.targets)
+    profile = [ColSpec("string" if kind is str else "double", name, required=False) for name, kind in columns.items()]
+    warnings = ColSpec(Array(DataType.string), "warnings")
+    return Schema([*profile, ColSpec("double", "speech_seconds"), warnings, ColSpec("string", "error")])
 
 
 def _synthetic_vowel() -> bytes:

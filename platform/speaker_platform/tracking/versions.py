@@ -10,13 +10,14 @@ from mlflow import MlflowClient, MlflowException
 from speaker_platform.errors import PlatformError
 from speaker_platform.record.folder import check_name
 from speaker_platform.tracking import champion
-from speaker_platform.tracking.card import CARD_FILE, ModelCard
+from speaker_platform.tracking.card import ModelCard
 from speaker_platform.tracking.champion import Standing
 from speaker_platform.tracking.fetching import INSIDE_PACKAGE, local_copy
 from speaker_platform.tracking.lookup import all_pages, find_model, standing_of
 from speaker_platform.tracking.misscored import is_misscored
 from speaker_platform.tracking.registry import UNPROVEN_TAG, registry_lock
 from speaker_platform.tracking.store import Store
+from speaker_trainers.inference.ensemble import CARD_FILE
 
 
 def list_versions(store: Store) -> list[dict[str, Any]]:

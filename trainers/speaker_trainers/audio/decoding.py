@@ -47,6 +47,13 @@ class Audio:
         """Found on first use, so that a clip is examined once however many features and models read it."""
         return find_speech(self.samples, self.rate)
 
+    def only(self, stretches: np.ndarray) -> "Audio":
+        """These [stretches, 2] of speech end to end, given in seconds. The detector does not examine them again."""
+        bounds = (stretches * self.rate).round().astype(int)
+        joined = Audio(np.concatenate([self.samples[start:end] for start, end in bounds]), self.rate)
+        vars(joined)["speech"] = Speech.throughout(joined.seconds)
+        return joined
+
     def digest(self) -> str:
         state = xxhash.xxh3_128()
         for piece in in_pieces(self.samples):
@@ -73,7 +80,7 @@ def decode(
 ) -> Audio:
     """Decode `start` to `end` seconds of one `channel`, counted from 0, or of all mixed down."""
     start = start or 0.0
-    with _open_track(source, start) as track:
+    with open_track(source, start) as track:
         if track.seconds is not None:
             _require_short_enough((track.seconds if end is None else min(end, track.seconds)) - start)
         blocks = _mono_blocks(track, start, end, channel, may_end_early)
@@ -92,7 +99,7 @@ def decode_windows(
 ) -> Iterator[Audio]:
     """A recording of any length in one pass, as at least one window. Windows may be silent, and the last is shorter."""
     start = start or 0.0
-    with _open_track(source, start) as track:
+    with open_track(source, start) as track:
         size = round(seconds * track.rate)
         waiting, count = [np.empty(0, np.float32)], 0
         for block in _mono_blocks(track, start, end, channel, may_end_early=False):
@@ -106,26 +113,27 @@ def decode_windows(
 
 
 def sample_rate(source: Path | bytes) -> int:
-    with _open_track(source, 0.0) as track:
+    with open_track(source, 0.0) as track:
         return track.rate
 
 
 def channel_count(source: Path | bytes) -> int:
-    with _open_track(source, 0.0) as track:
+    with open_track(source, 0.0) as track:
         return track.channels
 
 
 def is_decodable(path: Path) -> bool:
     """Whether a file begins with sound, or silence, in a format that is read."""
     try:
-        with _open_track(path, 0.0) as track:
+        with open_track(path, 0.0) as track:
             return sum(map(len, track.blocks(0.0, SHORTEST_SECONDS))) > 0
     except UnusableAudio:
         return False
 
 
 @contextmanager
-def _open_track(source: Path | bytes, start: float) -> Iterator[Track]:
+def open_track(source: Path | bytes, start: float) -> Iterator[Track]:
+    """The sound of a file with all its channels, to be read from `start` seconds on."""
     with open_source(source) as file, closing(_track_in(file, start)) as track:
         if not LOWEST_RATE <= track.rate <= HIGHEST_RATE:
             raise UnusableAudio(f"sample rate outside {LOWEST_RATE:,} to {HIGHEST_RATE:,} Hz")

@@ -34,6 +34,8 @@ _SURE, _NEAR_SECONDS = 0.75, 3.0
 # Pauses up to this long are part of speech, and a margin keeps the weak sounds at its edges.
 _LONGEST_PAUSE_SECONDS = 0.5
 _MARGIN_SECONDS = 0.1
+# Of the level of the loudest quarter of a second: 24 dB below it.
+_QUIETEST_SOUND = 1 / 16
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,19 @@ class Speech:
 def find_speech(samples: np.ndarray, rate: int) -> Speech:
     """In finite mono samples of any length. `Audio.speech` remembers the answer."""
     return speech_of(speech_probabilities(samples, rate), len(samples) / rate)
+
+
+def find_sound(samples: np.ndarray, rate: int) -> Speech:
+    """Where a recording is not far below its loudest, for voices that the detector cannot judge."""
+    import scipy.ndimage  # Slow to import, and real voices do without.
+
+    width = round(FRAME_SECONDS * rate)
+    levels = samples[: len(samples) // width * width].reshape(-1, width).std(axis=1)
+    is_sound = levels > _QUIETEST_SOUND * np.sort(levels)[-_LOUD_FRAMES:].min(initial=np.inf)
+    # A syllable alone is shorter than the shortest run that counts.
+    bridged = scipy.ndimage.binary_dilation(is_sound).astype(float)
+    sound = speech_of(bridged, len(samples) / rate)
+    return sound if sound.seconds else Speech.throughout(len(samples) / rate)
 
 
 def speech_probabilities(samples: np.ndarray, rate: int) -> np.ndarray:

@@ -12,14 +12,14 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from speaker_trainers.audio.decoding import Audio
-from speaker_trainers.audio.speech import Speech
+from speaker_trainers.audio.speech import Speech, find_sound
 from speaker_trainers.config.references import references_in
 from speaker_trainers.inference.calibration import interpret
 from speaker_trainers.inference.description import MODEL_FORMAT, ModelDescription, read_versioned
 from speaker_trainers.parts.files import PARTS_FOLDER, files_of
 from speaker_trainers.tasks.targets import Target
 
-ENSEMBLE_FILE = "ensemble.json"
+ENSEMBLE_FILE, CARD_FILE = "ensemble.json", "card.json"
 # The detector was made for real voices. It is unsure of many generated ones, but far surer that noise is no voice.
 _LEAST_PEAK_OF_SYNTHETIC_VOICE = 0.2
 
@@ -48,8 +48,8 @@ class Ensemble(BaseModel):
         """What this model takes for speech in a recording. Where that lasts 0 seconds, it must not answer."""
         speech = audio.speech
         may_be_synthetic_voice = self.synthetic and speech.peak >= _LEAST_PEAK_OF_SYNTHETIC_VOICE
-        if not speech.seconds and (may_be_synthetic_voice or not self.needs_speech):
-            return Speech.throughout(audio.seconds)
+        if may_be_synthetic_voice or not self.needs_speech:
+            return find_sound(audio.samples, audio.rate)
         return speech
 
     def read(
@@ -96,6 +96,11 @@ class Ensemble(BaseModel):
     @classmethod
     def load(cls, folder: Path) -> "Ensemble":
         return read_versioned(cls, folder / ENSEMBLE_FILE)
+
+
+def unproven_tasks(scores: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Of a card's scores, the tasks where the model is not shown to beat a guess made without audio."""
+    return [task for task, own in scores.items() if not own.get("beats_baseline")]
 
 
 def blend(outputs: Sequence[Outputs], shares: Sequence[Mapping[str, float]]) -> Outputs:

@@ -1,122 +1,191 @@
-"""Outputs for recordings of any length, with only a few minutes of audio in memory at a time."""
+"""A model's outputs for whole recordings and for each turn in them, with a few minutes of audio in memory at a time.
 
-from collections.abc import Iterator, Sequence
+Needs no torch: any `Predictor` will do.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from itertools import count
+from typing import Protocol
 
 import numpy as np
 
-from speaker_trainers.audio.decoding import Audio, decode_windows
-from speaker_trainers.audio.faults import NoSound, UnusableAudio, reason_for
+from speaker_trainers.audio.decoding import Audio
+from speaker_trainers.audio.faults import UnusableAudio
+from speaker_trainers.audio.sides import Side
+from speaker_trainers.audio.turns import SpeakerTally, Turn, find_turns
 from speaker_trainers.errors import Diverged
-from speaker_trainers.inference.ensemble import Outputs
-from speaker_trainers.inference.profiler import Profiler
+from speaker_trainers.inference.ensemble import Ensemble, Outputs
+from speaker_trainers.inference.listening import Recording, speaking_sides, windows
 
-# A recording up to this long is read whole, exactly as evaluation reads a clip.
-WINDOW_SECONDS = 120.0
+NO_SPEECH = "no speech"
 _SECONDS_AT_ONCE = 120.0
 # One speaker's clips stay together up to this much, for models that normalise by speaker.
 _SECONDS_OF_ONE_SPEAKER = 600.0
+# A side of a call, or a lone turn, with less speech than this is heard without its pauses, whatever the model.
+_MOSTLY_SPEECH = 0.75
 
 
-class RecordingTooLong(ValueError):
-    pass
+class Predictor(Protocol):
+    """What prediction needs of a registered model. `Profiler` is one."""
+
+    ensemble: Ensemble
+
+    def outputs(self, clips: Sequence[Audio], speakers: Sequence[int]) -> Outputs: ...
 
 
 @dataclass(frozen=True)
-class Recording:
-    source: Path | bytes
-    start: float | None = None
-    end: float | None = None
-    channel: int | None = None
-    # Empty where it is not known.
-    speaker: str = ""
-    # In seconds, a multiple of the window. A recording that goes on past it raises RecordingTooLong.
-    longest: float | None = None
+class Wanted:
+    """Which outputs to work out for each recording."""
+
+    whole: bool = True
+    turns: bool = False
+    # Whether channels that hold different people get results of their own, instead of being mixed.
+    by_channel: bool = False
 
 
 @dataclass
-class RecordingResult:
-    """What a model made of one recording: a row of outputs per task, or the problem with the audio."""
+class MeanOutputs:
+    """The mean of a model's outputs over some speech."""
 
     outputs: Outputs = field(default_factory=dict)
-    seconds: float = 0.0
-    problem: str = ""
+    speech_seconds: float = 0.0
+    weight: float = 0.0
 
-    def add(self, outputs: Outputs, seconds: float) -> None:
-        """Keeps the mean over windows, each weighted by its length."""
-        self.seconds += seconds
+    def add(self, outputs: Outputs, weight: float) -> None:
+        self.weight += weight
         for task, values in outputs.items():
             mean = self.outputs.get(task, 0.0)
-            self.outputs[task] = mean + (values - mean) * (seconds / self.seconds)
+            self.outputs[task] = mean + (values - mean) * (weight / self.weight)
 
 
-def windows(recording: Recording) -> Iterator[Audio]:
-    """Silent windows are passed over. Raises UnusableAudio, perhaps after some have been yielded."""
-    has_sound, reason = False, ""
-    decoded = decode_windows(
-        recording.source, WINDOW_SECONDS, start=recording.start, end=recording.end, channel=recording.channel
-    )
-    try:
-        for number, window in enumerate(decoded):
-            if recording.longest is not None and number * WINDOW_SECONDS >= recording.longest:
-                raise RecordingTooLong(f"a recording is longer than the limit of {recording.longest} seconds")
-            try:
-                window.require_sound()
-            except NoSound as nothing:
-                reason = reason or str(nothing)
-            else:
-                has_sound = True
-                yield window
-    # Nothing here is remembered, so a failure that may pass is that recording's reason too, and spares the others.
-    except OSError as error:
-        raise UnusableAudio(reason_for(error)) from None
-    except MemoryError:
-        raise UnusableAudio("not enough memory to read it") from None
-    if not has_sound:
-        raise UnusableAudio(reason)
+@dataclass
+class TurnResult(MeanOutputs):
+    """What a model made of one voice's turn."""
+
+    # [stretches, 2]: the start and end of each stretch of speech, in seconds from the start of the file.
+    stretches: np.ndarray = field(kw_only=True)
 
 
-def predict_recordings(profiler: Profiler, recordings: Sequence[Recording]) -> list[RecordingResult]:
-    results = [RecordingResult() for _ in recordings]
+@dataclass
+class RecordingResult(MeanOutputs):
+    """What a model made of one recording: a row of outputs per task, or the problem with the audio."""
+
+    seconds: float = 0.0
+    problem: str = ""
+    several_speakers: bool = False
+    turns: list[TurnResult] = field(default_factory=list)
+    # If there are any, they stand in place of everything else.
+    by_channel: dict[int, "RecordingResult"] = field(default_factory=dict)
+
+
+def predict_recordings(
+    model: Predictor, recordings: Sequence[Recording], wanted: Wanted | None = None
+) -> list[RecordingResult]:
+    """One result for each recording, in order."""
     first_of_speaker: dict[str | int, int] = {}
     speakers = [first_of_speaker.setdefault(each.speaker or number, number) for number, each in enumerate(recordings)]
-    waiting: list[tuple[int, Audio]] = []
+    run = _Run(model, wanted or Wanted(), first_free_speaker=len(recordings))
+    # Samples may be absurdly large. Such a recording gets a reason instead of NumPy's warnings.
+    with np.errstate(all="ignore"):
+        order = np.argsort(speakers, kind="stable").tolist()
+        results = {number: run.read(recordings[number], speakers[number]) for number in order}
+        run.flush()
+    return [results[number] for number in range(len(recordings))]
 
-    def run(batch: list[tuple[int, Audio]]) -> None:
-        try:
-            with np.errstate(all="ignore"):
-                outputs = profiler.outputs([audio for _, audio in batch], [speakers[number] for number, _ in batch])
-        except Diverged:
-            if len(batch) == 1:
-                results[batch[0][0]].problem = "samples out of range"
-            else:
-                for each in batch:
-                    run([each])
-            return
-        for row, (number, audio) in enumerate(batch):
-            results[number].add({task: values[row] for task, values in outputs.items()}, audio.seconds)
 
-    for number in np.argsort(speakers, kind="stable").tolist():
+@dataclass(frozen=True)
+class _Clip:
+    """Audio that waits for the model, and where its outputs go."""
+
+    audio: Audio
+    speaker: int
+    weight: float
+    recording: RecordingResult
+    destinations: list[MeanOutputs]
+
+
+class _Run:
+    """Reads recordings one by one, and passes their clips to the model in batches."""
+
+    def __init__(self, model: Predictor, wanted: Wanted, first_free_speaker: int) -> None:
+        self._model, self._wanted = model, wanted
+        self._new_speakers = count(first_free_speaker)
+        self._waiting: list[_Clip] = []
+
+    def read(self, recording: Recording, speaker: int) -> RecordingResult:
+        """The result is only complete after `flush`."""
+        sides = speaking_sides(recording, self._model.ensemble)
+        if sides and self._wanted.by_channel:
+            by_channel = {side.channel: self._read_mono(recording, next(self._new_speakers), side) for side in sides}
+            return RecordingResult(by_channel=by_channel)
+        result = self._read_mono(recording, speaker, None)
+        result.several_speakers |= bool(sides)
+        return result
+
+    def flush(self) -> None:
+        if self._waiting:
+            self._predict(self._waiting)
+        self._waiting = []
+
+    def _read_mono(self, recording: Recording, speaker: int, side: Side | None) -> RecordingResult:
+        result, tally = RecordingResult(), SpeakerTally()
         try:
-            for window in windows(recordings[number]):
-                stays = waiting and waiting[-1][0] != number and speakers[waiting[-1][0]] == speakers[number]
-                limit = _SECONDS_OF_ONE_SPEAKER if stays else _SECONDS_AT_ONCE
-                if sum(audio.seconds for _, audio in waiting) >= limit:
-                    run(waiting)
-                    waiting = []
-                waiting.append((number, window))
+            for start, window in windows(recording, side):
+                result.seconds += window.seconds
+                speech = self._model.ensemble.speech_in(window)
+                if not speech.seconds:
+                    continue
+                result.speech_seconds += speech.seconds
+                turns = find_turns(window, speech) if self._wanted.turns or not tally.is_certain else []
+                if not tally.is_certain:
+                    tally.add(turns)
+                self._make_room(result, speaker)
+                self._waiting += self._clips(result, speaker, start, window, turns, is_side=side is not None)
         except UnusableAudio as reason:
-            results[number].problem = str(reason)
-    if waiting:
-        run(waiting)
-    return [RecordingResult(problem=each.problem) if each.problem else each for each in results]
+            result.problem = str(reason)
+        if not result.problem and not result.speech_seconds:
+            result.problem = NO_SPEECH
+        result.several_speakers = tally.has_several
+        return result
 
+    def _clips(
+        self, result: RecordingResult, speaker: int, start: float, window: Audio, turns: list[Turn], *, is_side: bool
+    ) -> list[_Clip]:
+        """What the model must hear of one window. Its turns are added to `result`."""
+        speech = self._model.ensemble.speech_in(window)
+        is_mostly_speech = speech.seconds >= _MOSTLY_SPEECH * window.seconds
+        audio = window.only(speech.stretches) if is_side and not is_mostly_speech else window
+        # Format 1 weighted a long recording's windows by their length, and such models keep their numbers.
+        weight = audio.seconds if self._model.ensemble.format == 1 else speech.seconds
+        whole = _Clip(audio, speaker, weight, result, [result] if self._wanted.whole else [])
+        clips = []
+        for turn in turns if self._wanted.turns else []:
+            own = TurnResult(speech_seconds=float(np.diff(turn.stretches).sum()), stretches=turn.stretches + start)
+            result.turns.append(own)
+            if len(turns) == 1 and (is_mostly_speech or is_side):
+                whole.destinations.append(own)
+            else:
+                clips.append(_Clip(window.only(turn.stretches), next(self._new_speakers), 1.0, result, [own]))
+        return [*clips, whole] if whole.destinations else clips
 
-def mean_profile(profiler: Profiler, results: Sequence[RecordingResult]) -> dict[str, Any]:
-    """Of usable recordings, each counting once."""
-    tasks = profiler.ensemble.targets
-    return profiler.ensemble.read(
-        {task: np.mean([each.outputs[task] for each in results], axis=0)[None] for task in tasks}
-    )[0]
+    def _make_room(self, result: RecordingResult, speaker: int) -> None:
+        last = self._waiting[-1] if self._waiting else None
+        is_same_speaker = last is not None and last.recording is not result and last.speaker == speaker
+        limit = _SECONDS_OF_ONE_SPEAKER if is_same_speaker else _SECONDS_AT_ONCE
+        if sum(clip.audio.seconds for clip in self._waiting) >= limit:
+            self.flush()
+
+    def _predict(self, clips: list[_Clip]) -> None:
+        try:
+            outputs = self._model.outputs([clip.audio for clip in clips], [clip.speaker for clip in clips])
+        except Diverged:
+            if len(clips) == 1:
+                clips[0].recording.problem = "samples out of range"
+            else:
+                for clip in clips:
+                    self._predict([clip])
+            return
+        for row, clip in enumerate(clips):
+            for destination in clip.destinations:
+                destination.add({task: values[row] for task, values in outputs.items()}, clip.weight)

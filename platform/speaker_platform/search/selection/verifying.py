@@ -124,17 +124,20 @@ def _predict_singly(head: HeadFiles, folder: Path, files: list[Path], clips: lis
 def _answers(profiler: Any, head: HeadFiles, clips: list[dict[str, Any]]) -> Iterator[Outputs]:
     from speaker_trainers.audio.decoding import decode
     from speaker_trainers.audio.faults import UnusableAudio
-    from speaker_trainers.inference.recordings import Recording, predict_recordings
+    from speaker_trainers.inference.listening import Recording
+    from speaker_trainers.inference.recordings import NO_SPEECH, RecordingResult, predict_recordings
 
     for clip in clips:
         start, end, channel = (None if pd.isna(clip[name]) else clip[name] for name in ("start", "end", "channel"))
         channel = None if channel is None else int(channel)
         with head.borrowed(Path(clip["path"])) as path:
-            if clip["seconds"] > WHOLE_SECONDS:
+            is_whole = clip["seconds"] <= WHOLE_SECONDS
+            if is_whole:
+                (result,) = predict_recordings(profiler, [Recording(path, start, end, channel)])
+            # Scoring reads any clip whole, and takes the corpus's word that it is speech.
+            if not is_whole or result.problem == NO_SPEECH:
                 outputs = profiler.outputs([decode(path, start=start, end=end, channel=channel)])
-                yield {task: values[0] for task, values in outputs.items()}
-                continue
-            (result,) = predict_recordings(profiler, [Recording(path, start, end, channel)])
+                result = RecordingResult({task: values[0] for task, values in outputs.items()})
         if result.problem:
             raise UnusableAudio(f"{clip['path']}: {result.problem}")
         yield result.outputs
