@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.home import Home
-    from speaker_platform.preparation.inventory import feature_entries
+    from speaker_platform.preparation.shards import feature_entries
 
     home = Home.from_environment()
     entries = [entry for entry in feature_entries(home) if entry.idle_days >= arguments.idle_days]

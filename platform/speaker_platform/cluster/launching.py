@@ -57,7 +57,7 @@ class Launching(NodeProvider):
         """Only `ray up` checks the file. A mistake in it must never keep `ray down` from ending the machines."""
         # They are off on the machines whatever the answer, so Ray need not ask.
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        starts_nothing = ray_commands.is_visit()
+        starts_nothing = ray_commands.starts_nothing()
         with _without_traceback():
             if starts_nothing:
                 config = cls.located(_as_started(config))

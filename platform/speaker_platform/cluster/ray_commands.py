@@ -12,7 +12,7 @@ _COMMANDS_MODULE = "ray.autoscaler._private.commands"
 _CACHE_PATH = "_config_cache_path"
 
 
-def is_visit() -> bool:
+def starts_nothing() -> bool:
     """True within `ray down`, `ray exec` and the like, which read the file as `ray up` does but start nothing."""
     frames = (frame for frame, _ in traceback.walk_stack(None))
     functions = {frame.f_code.co_name for frame in frames if frame.f_globals.get("__name__") == _COMMANDS_MODULE}

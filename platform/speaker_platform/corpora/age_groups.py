@@ -31,7 +31,9 @@ def parse_age_group(text: str) -> str:
     """One name for each span of ages: 20-29 and 20s are twenties. A name such as `young` is only folded."""
     text = fold(text).replace("fourties", "forties")
     span = age_group_span(text)
-    return text if span is None else _DECADE_NAMES.get(span) or _name_of(span)
+    if span is None:
+        return text
+    return _DECADE_NAMES.get(span) or _name_of(span)
 
 
 def age_group_span(text: str) -> Span | None:

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from speaker_platform.corpora.segments import Segment
 from speaker_platform.errors import PlatformError
 from speaker_platform.files import digest, digest_file, signature
 from speaker_platform.home import Home
@@ -69,9 +70,8 @@ class ClipCache:
                 # The first are small, so that the speed and the size of the rest are known early.
                 next_batch += min(size, _SMALLEST_BATCH + count // _BATCHES_TO_GROW)
                 batches.append(Batch({}, self._checks, self._features, self._settings))
-            start, end, channel = (None if pd.isna(clip[name]) else clip[name] for name in ("start", "end", "channel"))
             missing = tuple(extraction for extraction, lacking in lacks.items() if lacking[row])
-            work = Clip(clip["key"], start, end, None if channel is None else int(channel), checked[row], missing)
+            work = Clip(clip["key"], *Segment.of(clip), checked[row], missing)
             batches[-1].clips.setdefault((Path(clip["path"]), clip["signature"]), []).append(work)
         return batches
 
@@ -110,6 +110,7 @@ class ClipCache:
 
 
 def check_audio(clips: pd.DataFrame, home: Home) -> pd.DataFrame:
+    """Which clips can be used, as `ClipCache.checks` gives it. It needs no Ray, and the cache keeps the result."""
     cache = ClipCache(clips, [], home, origin_of([], "float32"))
     with ThreadPoolExecutor(usable_cores()) as threads:
         list(threads.map(lambda batch: batch.run(HeadFiles()), cache.missing_batches()))
@@ -143,7 +144,8 @@ def identify(clips: pd.DataFrame, home: Home) -> pd.DataFrame:
         strict=True,
     )
     by_clip["key"] = [
-        content and digest(f"{content}:{start}:{end}:{channel}".encode()) for content, start, end, channel in parts
+        digest(f"{content}:{start}:{end}:{channel}".encode()) if content else ""
+        for content, start, end, channel in parts
     ]
     return by_clip[["key", "signature", "problem"]]
 

@@ -1,13 +1,16 @@
 """The cache: per kind of content, a folder of immutable shards whose rows are found by key.
 
 A shard is an index (Parquet) and, for features, one file of ragged float16 frames. Each file is named after its own
-digest, which is how damage shows. The index is written last, so a shard exists only when it is whole.
+digest, which is how damage shows. The index is written last, so a shard exists only when it is whole. A table can be
+pruned unless a running command holds its lock.
 """
 
 import fcntl
 import io
 import json
 import os
+import shutil
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -149,3 +152,37 @@ class FeatureIndex:
     def open(self, files: HeadFiles) -> Ragged:
         blocks = [FrameFile(files.fetched(path), self.width) for path in self.shards]
         return Ragged(blocks, self.shard, self.offset, self.length)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One table of features, as `platform cache` lists it."""
+
+    folder: Path
+    settings: str
+    size: int
+    idle_days: float
+
+    def remove(self) -> bool:
+        """False, and nothing is removed, if a running command uses it."""
+        with lock_file(self.folder).open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            shutil.rmtree(self.folder)
+        return True
+
+
+def feature_entries(home: Home) -> list[Entry]:
+    """Largest first."""
+    entries = [
+        Entry(
+            folder=about.parent,
+            settings=about.read_text(errors="replace"),
+            size=sum(file.stat().st_size for file in about.parent.glob("*.frames")),
+            idle_days=(time.time() - about.stat().st_mtime) / 86_400,
+        )
+        for about in tables_folder(home).glob(f"*/{ABOUT_FILE}")
+    ]
+    return sorted(entries, key=lambda entry: -entry.size)

@@ -14,6 +14,7 @@ from speaker_platform.files import write_atomically
 from speaker_platform.record import events
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.state import SearchRecord
+from speaker_trainers.errors import first_line
 
 # Losing these in a power cut costs nothing, so they do not wait for the disk.
 _EXPENDABLE = (events.Epochs, events.Activity, events.Note)
@@ -37,7 +38,7 @@ class JournalReader:
                 try:
                     self._apply(line)
                 except (ValueError, KeyError, TypeError) as error:
-                    cause = str(error).splitlines()[0]
+                    cause = first_line(error)
                     raise PlatformError(
                         f"{self.path}, line {self._line + 1}: the journal is damaged: {cause}"
                     ) from error

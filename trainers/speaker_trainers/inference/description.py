@@ -19,10 +19,12 @@ Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class UnreadableModel(Exception):
-    pass
+    """A model's folder is damaged, or was written in a newer format than this release reads."""
 
 
 class ModelDescription(BaseModel):
+    """One network of a stored model, as its `model.json`: all that is needed to rebuild it around its weights."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format: int = MODEL_FORMAT

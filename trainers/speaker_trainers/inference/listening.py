@@ -16,7 +16,7 @@ _GLIMPSE_SECONDS = 20.0
 
 
 class RecordingTooLong(ValueError):
-    pass
+    """A recording is longer than the caller allows."""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from speaker_trainers.config.references import file_of, function_of
-from speaker_trainers.errors import UserPartError
+from speaker_trainers.errors import UserPartError, first_line
 from speaker_trainers.parts.files import find_part
 from speaker_trainers.parts.sources import DATA_FILES, Part, digest_of_text
 
@@ -84,7 +84,7 @@ def place_in_users_code(filename: str, line: int) -> str | None:
 
 def describe_error(error: BaseException) -> str:
     """Its kind and the first line of its message."""
-    message = error.msg if isinstance(error, SyntaxError) else str(error).strip().partition("\n")[0]
+    message = error.msg if isinstance(error, SyntaxError) else first_line(error)
     if isinstance(error, FileNotFoundError):
         message += f". List the files that your code reads in {DATA_FILES}, and open them from Path(__file__).parent"
     return f"{type(error).__name__}: {message}" if message else type(error).__name__

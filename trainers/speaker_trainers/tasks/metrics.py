@@ -27,7 +27,7 @@ def task_metrics(target: Target, truth: np.ndarray, predicted: np.ndarray) -> di
     truth, predicted = truth[known], predicted[known]
     errors = clip_errors(target, truth, predicted)
     baseline_error = clip_errors(target, truth, target.baseline).sum()
-    # A baseline that makes no mistake is charged one, to keep the ratio finite.
+    # If the baseline makes no mistake, its error counts as one mistake, to avoid dividing by zero.
     relative = {RELATIVE_ERROR: float(errors.sum() / (baseline_error or 1.0))}
     if not target.classes:
         return {"mae": float(errors.mean()), "rmse": float(np.sqrt((errors**2).mean())), **relative}

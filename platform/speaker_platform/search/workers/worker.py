@@ -23,7 +23,7 @@ from speaker_platform.machine import usable_memory
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.search.workers.messages import Assignment, FeaturesKey, Progress, Scoring
 from speaker_trainers.devices.verdict import Level, Verdict
-from speaker_trainers.errors import Diverged
+from speaker_trainers.errors import Diverged, first_line
 from speaker_trainers.tasks.constraints import Infeasible
 from speaker_trainers.training.job import Failure
 
@@ -168,7 +168,7 @@ class DeviceWorker:
         except Exception as error:
             logging.exception("The device can go no further")
             with self._changed:
-                reason = str(Failure.of(error)).partition("\n")[0]
+                reason = first_line(str(Failure.of(error)))
                 self._broken = Progress(end="lost", reason=reason, blames_graphs=isinstance(error, BrokenCapture))
                 self._changed.notify_all()
 
