@@ -47,6 +47,7 @@ class Fits:
     ) -> None:
         """`folds` and `features` are of the search's own corpus."""
         self.journal, self.folds, self._plan, self._open_pool = journal, folds, plan, open_pool
+        self.features = features
         self._trials = journal.record.trials
         self._corpora: dict[tuple[str, str], tuple[Folds, Features]] = {}
         self._fold_references: dict[FitData, Any] = {}

@@ -15,6 +15,7 @@ from speaker_platform.reports.predictions import prediction_table, write_table
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.measuring import measure_model
 from speaker_platform.search.selection.blending import HeldOut, Shares
+from speaker_platform.search.selection.conditions import HeldOutViews, speech_seconds
 from speaker_platform.search.selection.finalists import (
     AMPLE_MEMBERS,
     FINAL_SHARE,
@@ -76,19 +77,21 @@ class Chooser:
         trusted = refits or self._folds.count_speakers(self._folds.validation) >= _FEWEST_SPEAKERS_FOR_BLENDING
         if not (trusted and objective.cost(held_out.metrics(ensemble)) < objective.cost(held_out.metrics(single))):
             ensemble = single
+        views = self._views(held_out, [*ensemble, *single], on_folds=refits)
         fits = self._refit(list(ensemble), list(single)) if refits else {}
         is_recorded = any(
             model.role == "single" and model.trials_ended == len(self._record.trials)
             for model in self._record.models.values()
         )
         if len(ensemble) > 1 and not is_recorded:
-            self._record_choice("single", single, held_out, {trial: each[:1] for trial, each in fits.items()})
-        return self._record_choice("winner", ensemble, held_out, fits)
+            self._record_choice("single", single, held_out, views, {trial: each[:1] for trial, each in fits.items()})
+        return self._record_choice("winner", ensemble, held_out, views, fits)
 
     def choose_trial(self, trial: TrialRecord) -> events.Chosen:
         """Journals a model of just this trial's own weights, for a user who picked it."""
         held_out = self._validate([trial])
-        return self._record_choice("picked", {trial.number: dict.fromkeys(held_out.targets, 1.0)}, held_out, {})
+        shares = {trial.number: dict.fromkeys(held_out.targets, 1.0)}
+        return self._record_choice("picked", shares, held_out, self._views(held_out, shares, on_folds=False), {})
 
     def _has_room(self, members: Iterable[int]) -> bool:
         constraints = self._record.settings.constraints
@@ -145,6 +148,18 @@ class Chooser:
         truth = {task: target.encode(self._corpus.labels[task].iloc[rows]) for task, target in targets.items()}
         return HeldOut(rows, outputs, truth, targets)
 
+    def _views(self, held_out: HeldOut, trials: Iterable[int], *, on_folds: bool) -> HeldOutViews | None:
+        """The held-out outputs on views, of those trials that learned from views."""
+        fits = {
+            trial: fold_fits(trial) if on_folds else [Fit(trial=trial)]
+            for trial in trials
+            if self._record.trials[trial].config.augmentation.views
+        }
+        if not fits:
+            return None
+        self._journal.doing("Scoring on views of the held-out speakers")
+        return HeldOutViews(self._fits, held_out, fits)
+
     def _refit(self, ensemble: list[int], others: list[int]) -> dict[int, list[Fit]]:
         """Trains each trial on the training and validation speakers, and returns its fits.
 
@@ -172,6 +187,7 @@ class Chooser:
         role: Literal["winner", "single", "picked"],
         shares: Shares,
         held_out: HeldOut,
+        views: HeldOutViews | None,
         refits: dict[int, list[Fit]],
     ) -> events.Chosen:
         members = []
@@ -180,6 +196,14 @@ class Chooser:
             share_of_each = {task: share / len(fits) for task, share in parts.items()}
             members += [events.Member.of(fit, share_of_each) for fit in fits]
         outputs, speakers = held_out.blended(shares), self._folds.speakers[held_out.rows]
+        calibration = {
+            task: calibrate(target, outputs[task], held_out.truth[task], speakers)
+            for task, target in held_out.targets.items()
+        }
+        conditions = []
+        if views and views.covers(shares):
+            calibration = views.with_lengths(shares, calibration)
+            conditions = views.scores(shares, calibration)
         chosen = events.Chosen(
             model=f"{role}-{len(self._record.models) + 1}",
             role=role,
@@ -190,12 +214,11 @@ class Chooser:
             refitted=bool(refits),
             held_out=held_out.metrics(shares),
             validation=held_out.metrics(shares, self._folds.validation),
-            calibration={
-                task: calibrate(target, outputs[task], held_out.truth[task], speakers)
-                for task, target in held_out.targets.items()
-            },
+            calibration=calibration,
+            conditions=conditions,
         )
-        table = prediction_table(self._corpus, held_out.rows, outputs, held_out.targets, chosen.calibration)
+        seconds = speech_seconds(self._fits, chosen, self._fits.features, held_out.rows)
+        table = prediction_table(self._corpus, held_out.rows, outputs, held_out.targets, calibration, seconds)
         write_table(table, self._journal.folder.predictions(chosen.model, "held-out"))
         self._journal.append(chosen)
         return chosen

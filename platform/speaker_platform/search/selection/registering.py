@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
 from speaker_platform.record.fits import Fit
@@ -16,8 +19,13 @@ from speaker_platform.tracking.mirror import Mirror
 from speaker_platform.tracking.packaging import package
 from speaker_platform.tracking.registry import register
 from speaker_platform.tracking.store import Store
+from speaker_trainers.audio.decoding import decode
+from speaker_trainers.audio.faults import UnusableAudio
 from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.inference.ensemble import Ensemble
+
+# The detector misses under 1% of clips of real speech. One that misses more of a sample is no judge of this corpus.
+_CLIPS_TO_HEAR, _SECONDS_TO_HEAR, _LEAST_SHARE_WITH_SPEECH = 20, 20.0, 0.85
 
 
 def register_model(fits: Fits, model: events.Chosen, store: Store, mirror: Mirror) -> None:
@@ -49,5 +57,25 @@ def _write_ensemble(fits: Fits, model: events.Chosen, members: list[Fit], folder
         calibration=model.calibration,
         synthetic=bool(prepared and prepared.synthetic),
     )
+    if not fits.config(members[0]).reads_embeddings and not _finds_speech_in_training_clips(ensemble, fits):
+        ensemble = ensemble.model_copy(update={"needs_speech": False})
+        fits.journal.note("The speech detector finds none in many training clips, so the model will refuse no sound.")
     ensemble.save(folder, map(stored, members))
     return ensemble
+
+
+def _finds_speech_in_training_clips(ensemble: Ensemble, fits: Fits) -> bool:
+    """False for a corpus of whispers, cries or tones, say, whose like the model would otherwise refuse."""
+    rows = fits.folds.train
+    sample = rows[np.unique(np.linspace(0, len(rows) - 1, _CLIPS_TO_HEAR).round().astype(int))]
+    found = []
+    for clip in fits.folds.recordings.iloc[sample].to_dict("records"):
+        start = 0.0 if pd.isna(clip["start"]) else clip["start"]
+        end = start + min(clip["seconds"], _SECONDS_TO_HEAR)
+        channel = None if pd.isna(clip["channel"]) else int(clip["channel"])
+        try:
+            audio = decode(Path(clip["path"]), start=start, end=end, channel=channel, may_end_early=True)
+        except UnusableAudio:
+            continue  # A long clip may begin with silence.
+        found.append(ensemble.speech_in(audio).seconds > 0)
+    return sum(found) >= _LEAST_SHARE_WITH_SPEECH * len(found)

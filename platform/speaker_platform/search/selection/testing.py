@@ -10,6 +10,7 @@ from speaker_platform.reports.scores import score_table
 from speaker_platform.search.features import Features
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.other_corpora import locations
+from speaker_platform.search.selection.conditions import speech_seconds
 from speaker_platform.search.selection.verifying import refuse_unless_as_tested
 from speaker_platform.search.snapshot import data_fingerprint
 from speaker_trainers.inference.ensemble import blend
@@ -33,7 +34,8 @@ def score_on_test(fits: Fits, model: events.Chosen, corpus: Corpus, other_featur
     blended = blend(outputs, [member.shares for member in model.members])
     targets = fits.folds.targets(fits.folds.development)
     targets = {task: target for task, target in targets.items() if task in blended and task in corpus.tasks}
-    table = prediction_table(corpus, rows, blended, targets, model.calibration)
+    seconds = speech_seconds(fits, model, other_features or fits.features, rows)
+    table = prediction_table(corpus, rows, blended, targets, model.calibration, seconds)
     write_table(table, fits.journal.folder.predictions(model.model, f"on-{name}" if name else "test"))
     tested = events.Tested(model=model.model, corpus=name, scores=score_table(table, targets))
     if other_features:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -16,9 +18,32 @@ from speaker_trainers.training.lanes import Lane, Pause
 from speaker_trainers.training.solvers.solver import EarlierCosts, Problem, Solver
 
 _ROWS_AT_ONCE = 2048
+# The work grows with the square of the rows. So a clip brings only as many of its views as keep all views within this
+# number, and at least one.
+_AMPLE_VIEWS = 2500
 
 # Per batch of rows: their summaries, what is fitted to them, and their weights as a column.
 Batches = Callable[[], Iterator[tuple[Tensor, Tensor, Tensor]]]
+
+
+class _Examples(NamedTuple):
+    """What is fitted: clips and views of them. The weights of each clip and its views add up to 1."""
+
+    rows: np.ndarray
+    # 0 for the clip itself.
+    views: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "_Examples":
+        clips, views = len(inputs.rows), inputs.copies - 1
+        if not views:
+            return cls(inputs.rows, np.zeros(clips, int), np.ones(clips, np.float32))
+        taken, share = int(np.clip(_AMPLE_VIEWS // clips, 1, views)), inputs.config.augmentation.altered_share
+        # The clips take the kinds of view in turn.
+        chosen = 1 + (np.arange(clips) + np.arange(taken)[:, None]) % views
+        weights = np.repeat(np.array([1 - share, share / taken], np.float32), [clips, clips * taken])
+        return cls(np.tile(inputs.rows, 1 + taken), np.concatenate([np.zeros(clips, int), chosen.ravel()]), weights)
 
 
 class Ridge(Solver):
@@ -49,21 +74,24 @@ def _fit_heads(inputs: Inputs, losses: TotalLoss) -> Generator[Pause, None, floa
     for loss, outputs in zip(losses.losses, torch.arange(len(bias), device=bias.device).split(sizes), strict=True):
         assert isinstance(loss, TaskLoss)
         groups.setdefault(loss.row_weights.cpu().numpy().tobytes(), {})[loss] = outputs
-    unexplained = []
+    unexplained, examples = [], _Examples.of(inputs)
     for tasks in groups.values():
-        slopes, intercepts, left = yield from _solve(partial(_batches, inputs, list(tasks)), len(inputs.rows), penalty)
+        batches = partial(_batches, inputs, examples, list(tasks))
+        slopes, intercepts, left = yield from _solve(batches, len(examples.rows), penalty)
         outputs = torch.cat(list(tasks.values()))
         weight[outputs], bias[outputs] = slopes.T, intercepts
         unexplained.append(left)
     return float(torch.cat(unexplained).mean())
 
 
-def _batches(inputs: Inputs, tasks: Sequence[TaskLoss]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    for first in range(0, len(inputs.rows), _ROWS_AT_ONCE):
-        windows = cropped(inputs.config, inputs.lengths, inputs.rows[first : first + _ROWS_AT_ONCE])
+def _batches(inputs: Inputs, examples: _Examples, tasks: Sequence[TaskLoss]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    for first in range(0, len(examples.rows), _ROWS_AT_ONCE):
+        part = _Examples(*(column[first : first + _ROWS_AT_ONCE] for column in examples))
+        windows = cropped(inputs.config, inputs.lengths, inputs.rows_of_views(part.rows, part.views))
         x = torch.cat([inputs.network.embed(*batch) for batch in inputs.frozen_outputs(windows)])
-        rows = torch.from_numpy(windows[0]).to(x.device)
-        yield x, torch.cat([_truth(task, rows) for task in tasks], dim=1), tasks[0].row_weights[rows, None]
+        rows = torch.from_numpy(part.rows.astype(np.int64)).to(x.device)
+        weights = tasks[0].row_weights[rows] * torch.from_numpy(part.weights).to(x.device)
+        yield x, torch.cat([_truth(task, rows) for task in tasks], dim=1), weights[:, None]
 
 
 def _truth(task: TaskLoss, rows: Tensor) -> Tensor:
