@@ -9,13 +9,13 @@ from trainers.voices import voice
 RATE = 16_000
 
 
-def write_planted(folder, *, speakers, clips, seconds, cue_from):
+def write_planted(folder, *, speakers, clips, seconds, cue_from, seed=0):
     """A whistle whose level follows age starts `cue_from` seconds into each clip. Returns the table's path.
 
     Its level also wanders from one half second to the next, so two parts of a clip say different things, equally well.
     """
     folder.mkdir()
-    random, rows = np.random.default_rng(0), []
+    random, rows = np.random.default_rng(seed), []
     time = np.arange(round(seconds * RATE)) / RATE
     for speaker in range(speakers):
         age, gender = random.integers(20, 70), ("female", "male")[speaker % 2]

@@ -205,9 +205,10 @@ def test_a_cue_that_only_clips_over_three_seconds_hold_is_found(platform):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1500)
-def test_a_setting_without_effect_is_called_different_in_at_most_two_of_twenty_repeats(platform):
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_setting_without_effect_is_called_different_in_at_most_two_of_twenty_repeats(platform, seed):
     """A clip's first second is as good as its last, but the two train different networks that err differently."""
-    table = write_planted(platform.folder / "planted", speakers=800, clips=2, seconds=2, cue_from=0)
+    table = write_planted(platform.folder / "planted", speakers=800, clips=2, seconds=2, cue_from=0, seed=seed)
     platform.write("tiny.yaml", TINY % 1)
     platform.run("search", "csv", "--data", table, "--tasks", "age", "--space", "tiny.yaml", "--name", "s")
     script = [sys.executable, Path(__file__).with_name("no_effect.py"), "s"]

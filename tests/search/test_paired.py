@@ -13,12 +13,12 @@ SPEAKERS, FOLDS = 60, 5
 
 
 def simulated(random, *, seeds, speaker_spread, run_spread, effect=0.0):
-    """Cross-validated differences: each speaker, each training run and each clip adds some noise of its own."""
+    """Each speaker, each training run and each clip adds some noise of its own."""
     speakers = np.tile(np.repeat(np.arange(SPEAKERS), 3), seeds)
     runs = np.repeat(np.arange(seeds), 3 * SPEAKERS) * FOLDS + speakers % FOLDS
     values = effect + random.normal(size=len(speakers))
     values += random.normal(0, speaker_spread, SPEAKERS)[speakers] + random.normal(0, run_spread, runs.max() + 1)[runs]
-    return Estimate("age_mae", values.mean(), 0.0, *_standard_error(values, speakers, runs), SPEAKERS)
+    return Estimate("age_mae", values.mean(), 0.0, *_standard_error(values, speakers, runs, folds=None), SPEAKERS)
 
 
 def ages(errors, speakers):
@@ -48,6 +48,28 @@ def test_an_effect_of_the_detectable_size_is_found_four_times_in_five():
     size = np.median([judge([simulated(random, **noise), *others])[0].smallest_detectable for _ in range(100)])
     verdicts = [judge([simulated(random, effect=size, **noise), *others])[0].verdict for _ in range(300)]
     assert 0.72 <= verdicts.count("worse") / 300 <= 0.88
+
+
+def test_cross_validation_allows_for_the_luck_of_the_training_speakers():
+    """Ridge on two equally noisy copies of the same features. Taking the folds as independent finds a difference."""
+    random, speakers = np.random.default_rng(4), np.arange(SPEAKERS)
+
+    def errors(features, labels):
+        predicted = np.zeros(SPEAKERS)
+        for held in (speakers % FOLDS == fold for fold in range(FOLDS)):
+            x, y = features[~held], labels[~held]
+            predicted[held] = features[held] @ np.linalg.solve(x.T @ x + 10 * np.eye(32), x.T @ y)
+        return np.abs(predicted - labels)
+
+    found = {None: 0, FOLDS: 0}
+    for _ in range(500):
+        labels = random.normal(size=SPEAKERS)
+        features = 0.4 * labels[:, None] + random.normal(size=(SPEAKERS, 32))
+        ours, theirs = (errors(features + random.normal(0, 0.3, features.shape), labels) for _ in range(2))
+        for folds in found:
+            error = _standard_error(ours - theirs, speakers, 0 * speakers, folds)
+            found[folds] += Estimate("age_mae", ours.mean(), theirs.mean(), *error, SPEAKERS).p_value < 0.05
+    assert found[None] / 500 > 0.1 and 0.02 < found[FOLDS] / 500 < 0.07
 
 
 def test_one_run_is_the_paired_t_test_over_speakers_however_many_clips_repeat_them():

@@ -49,17 +49,18 @@ class Estimate:
         return float(special.stdtrit(self.degrees_of_freedom, probability) * self.standard_error)
 
 
-def estimate(task: str, runs: Runs, reference_runs: Runs) -> Estimate | None:
+def estimate(task: str, runs: Runs, reference_runs: Runs, *, folds: int | None = None) -> Estimate | None:
     """On the labelled clips that both sides predicted in the same run. None if too few speakers have such clips.
 
-    With a single run, nothing is known of other seeds, and the error is over speakers only.
+    With a single run, nothing is known of other seeds, and the error is over speakers only. Give `folds` if the
+    predictions come from cross-validation.
     """
     ours, theirs = _clip_scores(task, runs), _clip_scores(task, reference_runs)
     pairs = ours.merge(theirs, on=["run", "utterance", "speaker"], suffixes=("", "_reference"))
     if (speakers := pairs["speaker"].nunique()) < FEWEST_SPEAKERS:
         return None
     differences = (pairs["score"] - pairs["score_reference"]).to_numpy()
-    error, degrees = _standard_error(differences, pd.factorize(pairs["speaker"])[0], pd.factorize(pairs["run"])[0])
+    error, degrees = _standard_error(differences, pd.factorize(pairs["speaker"])[0], pairs["run"].to_numpy(), folds)
     metric = f"{task}_mae"
     if not _is_number(task, runs[0]):
         # Two classifiers may agree on all these speakers and still differ on the next, so allow for one speaker.
@@ -139,19 +140,28 @@ def _clip_scores(task: str, runs: Runs) -> pd.DataFrame:
     return table[["run", "utterance", "speaker"]].assign(score=scores)
 
 
-def _standard_error(values: np.ndarray, speakers: np.ndarray, runs: np.ndarray) -> tuple[float, float]:
+def _standard_error(
+    values: np.ndarray, speakers: np.ndarray, runs: np.ndarray, folds: int | None
+) -> tuple[float, float]:
     """Of the mean of `values`, with its degrees of freedom."""
+    # In cross-validation each speaker also trains the other folds' networks, so the folds' luck does not average out as
+    # it seems to. Nadeau and Bengio's correction adds this multiple of the speakers' variance.
+    overlap = folds / (folds - 1) if folds else 0.0
     by_speaker, speaker_degrees = _clustered_variance(values, speakers)
-    if not runs.any():
-        return math.sqrt(by_speaker), speaker_degrees
+    if runs.min() == runs.max():
+        return math.sqrt(by_speaker * (1 + overlap)), speaker_degrees
     by_run, run_degrees = _clustered_variance(values, runs)
     # Both include the noise of one speaker in one run, which must count once.
-    by_both, _ = _clustered_variance(values, speakers * (runs.max() + 1) + runs)
-    variance = max(by_speaker + by_run - by_both, by_speaker, by_run)
+    cells = speakers * (runs.max() + 1) + runs
+    by_both, _ = _clustered_variance(values, cells)
+    # The correction is for the part that more seeds would not remove. One seed cannot tell which part that is.
+    seeds = len(np.unique(cells)) / len(np.unique(speakers))
+    lasting = max(0.0, by_speaker - by_both) * seeds / (seeds - 1) if seeds > 1 else by_speaker
+    variance = max(by_speaker + by_run - by_both, by_speaker, by_run) + overlap * lasting
     if not variance:
         return 0.0, speaker_degrees
     # Satterthwaite's approximation. A few runs may agree by luck, so their part is taken to be at least the noise's.
-    uncertainty = by_speaker**2 / speaker_degrees + max(by_run, by_both) ** 2 / run_degrees
+    uncertainty = (by_speaker * (1 + overlap)) ** 2 / speaker_degrees + max(by_run, by_both) ** 2 / run_degrees
     return math.sqrt(variance), max(variance**2 / uncertainty, min(speaker_degrees, run_degrees))
 
 

@@ -13,7 +13,7 @@ from speaker_platform.errors import PlatformError
 from speaker_platform.files import digest
 from speaker_platform.record import events
 from speaker_platform.record.effects import Effect, Unanswered
-from speaker_platform.record.fits import Fit
+from speaker_platform.record.fits import FOLDS, Fit
 from speaker_platform.record.state import OUT_OF_TIME, SearchRecord, TrialRecord
 from speaker_platform.reports.paired import FEWEST_SPEAKERS, Estimate, estimate, judge
 from speaker_platform.reports.predictions import prediction_table
@@ -168,4 +168,5 @@ def _estimate_tasks(
     if not change.depends_on_seed:
         # Without luck in training, the folds count as one run, and only the speakers are a sample.
         changed, reference = [pd.concat(changed)], [pd.concat(reference)]
-    return {task: estimate(task, changed, reference) for task in change.config.tasks}
+    folds = None if fits.data(pairs[0].changed).held_out_fold is None else FOLDS
+    return {task: estimate(task, changed, reference, folds=folds) for task in change.config.tasks}
