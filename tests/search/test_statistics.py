@@ -7,7 +7,7 @@ import pytest
 from speaker_platform.reports.resampling import mean_interval
 from speaker_platform.reports.scores import score_table
 from speaker_platform.search.selection.blending import HeldOut
-from speaker_trainers.inference.calibration import calibrate, interpret
+from speaker_trainers.inference.calibration import calibrate, coverage, interpret, with_lengths
 from speaker_trainers.tasks.targets import Target
 
 AGE = Target(mean=35, deviation=15, lowest=5, highest=80, baseline=35)
@@ -56,6 +56,32 @@ def test_age_interval_from_few_speakers_covers_new_ones(speakers):
         low, high = interpret(AGE, calibration, predicted[speakers:, None]).detail.T
         covered.append(((low <= truth[speakers:]) & (truth[speakers:] <= high)).mean())
     assert 0.885 < np.mean(covered) < 0.94
+
+
+def test_age_interval_covers_little_speech_as_well_as_much():
+    random, speakers = np.random.default_rng(0), np.arange(3000)
+
+    def heard_for(seconds):
+        predicted = random.uniform(30, 60, 3000)
+        return predicted[:, None], predicted + random.normal(0, np.sqrt(9 + 40 / seconds), 3000)
+
+    whole, short = calibrate(AGE, *heard_for(10), speakers), random.uniform(1, 3, 3000)
+    calibration = with_lengths(AGE, whole, *heard_for(short), speakers, seconds=short, usual_seconds=10)
+    for seconds in (0.5, 2, 5, 10):
+        outputs, truth = heard_for(seconds)
+        intervals = interpret(AGE, calibration, outputs, np.full(3000, seconds)).detail
+        assert coverage(intervals, truth) == pytest.approx(0.91, abs=0.03)
+    assert np.array_equal(interpret(AGE, calibration, outputs, np.full(3000, 600)).detail, intervals)
+    assert np.array_equal(interpret(AGE, whole, outputs, np.ones(3000)).detail, intervals)
+
+
+def test_probabilities_soften_where_little_speech_is_more_often_wrong():
+    speakers, outputs, seconds = np.arange(1000), np.tile([0.2, 0.8], (1000, 1)), np.full(1000, 2.0)
+    whole = calibrate(GENDER, outputs, (speakers % 20 > 0).astype(float), speakers)
+    short_truth = (speakers % 4 > 0).astype(float)
+    calibration = with_lengths(GENDER, whole, outputs, short_truth, speakers, seconds=seconds, usual_seconds=10)
+    sureness = interpret(GENDER, calibration, outputs[:2], np.array([2, 10])).detail[:, 1]
+    assert sureness == pytest.approx([0.75, 0.95], abs=0.02)
 
 
 def test_overconfident_probabilities_are_tempered():

@@ -1,13 +1,17 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from pydantic import ValidationError
 from sklearn.linear_model import Ridge
 
 from speaker_trainers.config import TrialConfig
+from speaker_trainers.config.audio import VIEWS
+from speaker_trainers.features.ragged import Ragged
 from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.inference.trained import TrainedModel
 from speaker_trainers.tasks.targets import Target
+from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.job import Fold, Job
 from speaker_trainers.training.solvers import ridge
 from trainers.planted import TRAIN_ROWS, fold_of, job_of, planted_corpus, store_of, train
@@ -38,6 +42,30 @@ def test_ridge_agrees_with_scikit_learn(bins, unlabelled, monkeypatch):
     np.testing.assert_allclose(model.outputs_rows(store_of(clips), fold.validation)["age"][:, 0], expected, atol=0.02)
     (epoch,) = result["curve"]
     assert epoch["gender_accuracy"] == 1 and 0 < epoch["train_loss"] < 1
+
+
+@pytest.mark.parametrize("each_clip_brings", [5, 1])
+def test_ridge_weighs_views_as_their_share(each_clip_brings, monkeypatch):
+    monkeypatch.setattr(ridge, "_ROWS_AT_ONCE", 50)
+    monkeypatch.setattr(ridge, "_AMPLE_VIEWS", each_clip_brings * TRAIN_ROWS)
+    (clips, labels), noise = planted_corpus(), np.random.default_rng(1)
+    heard = {view: [(clip + noise.normal(size=16)).astype(np.float16) for clip in clips] for view in VIEWS}
+    store = FrameStore(
+        lambda each: Ragged.of(heard[each.alteration.kind] if each.alteration else clips), torch.device("cpu")
+    )
+    settings = {"features": {"mfcc_count": 16, "normalize": "none"}, "length": {"seconds": 1}}
+    job = job_of("mlp", augmentation={"views": True, "altered_share": 0.6}, **settings, **RIDGE)
+    (result,) = train([job], fold := fold_of(labels), store)
+
+    examples = [(clips[row], row, 0.4) for row in fold.train]
+    for turn in range(each_clip_brings):
+        examples += [(heard[VIEWS[(row + turn) % 5]][row], row, 0.6 / each_clip_brings) for row in fold.train]
+    frames, rows, weights = zip(*examples, strict=True)
+    x = [clip.astype(float).mean(axis=0) for clip in frames]
+    reference = Ridge(alpha=0.3 * 16).fit(x, labels["age"].to_numpy()[list(rows)], sample_weight=np.array(weights))
+    expected = reference.predict([clips[row].astype(float).mean(axis=0) for row in fold.validation])
+    age = fold.targets["age"]
+    np.testing.assert_allclose(result["outputs"]["age"][:, 0], expected.clip(age.lowest, age.highest), atol=0.02)
 
 
 @pytest.mark.parametrize(
