@@ -54,12 +54,12 @@ def test_ridge_weighs_views_as_their_share(each_clip_brings, monkeypatch):
         lambda each: Ragged.of(heard[each.alteration.kind] if each.alteration else clips), torch.device("cpu")
     )
     settings = {"features": {"mfcc_count": 16, "normalize": "none"}, "length": {"seconds": 1}}
-    job = job_of("mlp", augmentation={"views": True, "altered_share": 0.6}, **settings, **RIDGE)
+    job = job_of("mlp", augmentation={"views": True, "altered_share": 0.25}, **settings, **RIDGE)
     (result,) = train([job], fold := fold_of(labels), store)
 
-    examples = [(clips[row], row, 0.4) for row in fold.train]
+    examples = [(clips[row], row, 0.8) for row in fold.train]
     for turn in range(each_clip_brings):
-        examples += [(heard[VIEWS[(row + turn) % 5]][row], row, 0.6 / each_clip_brings) for row in fold.train]
+        examples += [(heard[VIEWS[(row + turn) % 5]][row], row, 0.2 / each_clip_brings) for row in fold.train]
     frames, rows, weights = zip(*examples, strict=True)
     x = [clip.astype(float).mean(axis=0) for clip in frames]
     reference = Ridge(alpha=0.3 * 16).fit(x, labels["age"].to_numpy()[list(rows)], sample_weight=np.array(weights))

@@ -56,7 +56,7 @@ class AugmentationConfig(Section):
     stretch: float = Field(default=0.0, ge=0, le=0.5)
     # Adds one copy with white noise.
     noise_snr_db: float = Field(default=0.0, ge=0, le=80)
-    # How much of training the views and altered copies make up, together.
+    # The chance that a view or altered copy stands in for its clip. For ridge, the views' weight beside their clip's.
     altered_share: float = Field(default=0.5, gt=0, le=1)
     # SpecAugment: the widest mask, as a share of a clip's frames or channels.
     time_mask: float = Field(default=0.0, ge=0, le=0.5)

@@ -42,7 +42,8 @@ class _Examples(NamedTuple):
         taken, share = int(np.clip(_AMPLE_VIEWS // clips, 1, views)), inputs.config.augmentation.altered_share
         # The clips take the kinds of view in turn.
         chosen = 1 + (np.arange(clips) + np.arange(taken)[:, None]) % views
-        weights = np.repeat(np.array([1 - share, share / taken], np.float32), [clips, clips * taken])
+        # Views come beside a clip, not in its place: more of them would cost a linear model accuracy on whole clips.
+        weights = np.repeat(np.array([1, share / taken], np.float32) / (1 + share), [clips, clips * taken])
         return cls(np.tile(inputs.rows, 1 + taken), np.concatenate([np.zeros(clips, int), chosen.ravel()]), weights)
 
 
