@@ -123,7 +123,7 @@ def test_encoder_runs_once_per_window_and_no_deeper_than_needed(whisper, monkeyp
             yield output
 
     monkeypatch.setattr(Layers, "_run", count_layers)
-    monkeypatch.setattr(encoder_inputs, "_LONGEST_WINDOW", 8_000)
+    monkeypatch.setattr(encoder_inputs, "LONGEST_WINDOW", 8_000)
 
     extract(voice(0.4), [frames_of(whisper, 1), frames_of(whisper, 2)])
     assert runs == [2]

@@ -9,6 +9,10 @@ class Diverged(Exception):
     """The loss or the outputs are no longer finite."""
 
 
+class NotExportable(Exception):
+    """A model cannot be written as an ONNX file. The message names the part that is in the way."""
+
+
 def first_line(message: BaseException | str) -> str:
     """Of a library's error, which often goes on for many lines of advice."""
     return str(message).strip().partition("\n")[0]

@@ -2,19 +2,26 @@
 
 import os
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
 
-def open_session(model: Path | bytes, threads: int = 1) -> "InferenceSession":
-    """Loads a model for the CPU, with telemetry off."""
+def load_runtime() -> ModuleType:
+    """ONNX Runtime, with telemetry off. Call it before importing any library that imports ONNX Runtime itself."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     # For a program that had loaded the library before the variable was set.
     onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def open_session(model: Path | bytes, threads: int = 1) -> "InferenceSession":
+    """Loads a model for the CPU."""
+    onnxruntime = load_runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -14,14 +14,14 @@ from speaker_trainers.config import Alteration, AudioConfig
 
 _LOW_PASS_ORDER = 10
 # The deviation that `normalize_level` gives: -26 dB of full scale, the usual level of recorded speech.
-_LEVEL = 0.05
+LEVEL = 0.05
 # A quiet recording's rounding errors grow with it, and log spectra show them wherever there is no other sound. Noise
 # this far below the speech covers them, and digital silence and the empty band of a telephone recording too.
 _FLOOR_DB = -40
 _FLOOR_SAMPLES = 64_000
 # Speech is cut at multiples of the features' hops. Where the detector moves an edge, the other frames then stay as
 # they were, and so does the noise under them.
-_GRID_SECONDS = 0.02
+GRID_SECONDS = 0.02
 
 
 def preprocess(audio: Audio, config: AudioConfig, alteration: Alteration | None = None) -> np.ndarray:
@@ -43,7 +43,7 @@ def preprocess(audio: Audio, config: AudioConfig, alteration: Alteration | None 
     if config.pre_emphasis:
         samples = collect(_emphasized(samples, config.pre_emphasis))
     if config.low_pass_hz:
-        samples = collect(_low_passed(samples, config.low_pass_hz, rate))
+        samples = collect(low_passed(samples, config.low_pass_hz, rate))
     if config.normalize_energy:
         mean, deviation = _mean_and_deviation(samples)
         samples = collect((piece - mean) / (deviation or 1.0) for piece in in_pieces(samples))
@@ -61,8 +61,8 @@ def _heard(audio: Audio, config: AudioConfig) -> Iterator[np.ndarray]:
     """Pieces of the clip at the config's rate, after `speech_only` and `normalize_level`."""
     rate = config.sample_rate
     speech = _speech_or_all(audio) if config.speech_only else Speech.throughout(audio.seconds)
-    starts = np.floor(speech.stretches[:, 0] / _GRID_SECONDS) * _GRID_SECONDS
-    ends = np.ceil(speech.stretches[:, 1] / _GRID_SECONDS) * _GRID_SECONDS
+    starts = np.floor(speech.stretches[:, 0] / GRID_SECONDS) * GRID_SECONDS
+    ends = np.ceil(speech.stretches[:, 1] / GRID_SECONDS) * GRID_SECONDS
     samples = resample_about_mean(audio.samples, audio.rate, rate)
     firsts, lasts = (np.round(times * rate).astype(int).tolist() for times in (starts, ends))
     parts = [samples[first:last] for first, last in zip(firsts, lasts, strict=True)]
@@ -72,16 +72,16 @@ def _heard(audio: Audio, config: AudioConfig) -> Iterator[np.ndarray]:
     mean, deviation = _mean_and_deviation(*parts)
     for place, part in zip(firsts, parts, strict=True):
         for piece in in_pieces(part):
-            floor = np.resize(np.roll(_noise_floor(), -place), len(piece))
-            yield (piece - mean) * (_LEVEL / (deviation or 1.0)) + floor
+            floor = np.resize(np.roll(noise_floor(), -place), len(piece))
+            yield (piece - mean) * (LEVEL / (deviation or 1.0)) + floor
             place += len(piece)
 
 
 @cache
-def _noise_floor() -> np.ndarray:
+def noise_floor() -> np.ndarray:
     """Always the same. NumPy promises that of its legacy generator alone, and stored models rely on it."""
     noise = np.random.RandomState(0).standard_normal(_FLOOR_SAMPLES)
-    return (noise * _LEVEL * 10 ** (_FLOOR_DB / 20)).astype(np.float32)
+    return (noise * LEVEL * 10 ** (_FLOOR_DB / 20)).astype(np.float32)
 
 
 def _emphasized(samples: np.ndarray, amount: float) -> Iterator[np.ndarray]:
@@ -91,7 +91,7 @@ def _emphasized(samples: np.ndarray, amount: float) -> Iterator[np.ndarray]:
         before = piece[-1:]
 
 
-def _low_passed(samples: np.ndarray, hertz: int, rate: int) -> Iterator[np.ndarray]:
+def low_passed(samples: np.ndarray, hertz: int, rate: int) -> Iterator[np.ndarray]:
     import scipy.signal  # Slow to import, and most trials do without.
 
     sections = scipy.signal.butter(_LOW_PASS_ORDER, hertz, fs=rate, output="sos")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from speaker_trainers.arrays import as_float, length, namespace
 from speaker_trainers.audio.pieces import in_pieces, resample
 from speaker_trainers.onnx_runtime import open_session
 
@@ -17,10 +18,10 @@ if TYPE_CHECKING:
 
 # The detector reads frames of 32 ms, each with the end of the one before, and carries a state between calls.
 _MODEL_FILE = "silero_vad/data/silero_vad_16k_sequence.onnx"
-_RATE, _FRAME, _CONTEXT = 16_000, 512, 64
-_STATE_SHAPE = (1, 1, 128)
+_RATE, FRAME, CONTEXT = 16_000, 512, 64
+STATE_SHAPE = (1, 1, 128)
 _FRAMES_AT_ONCE = 512
-FRAME_SECONDS = _FRAME / _RATE
+FRAME_SECONDS = FRAME / _RATE
 
 # The detector is given the audio at a level where its loudest quarter of a second has this deviation. Neither a click
 # nor any amount of silence changes that level.
@@ -65,20 +66,24 @@ def find_speech(samples: np.ndarray, rate: int) -> Speech:
 
 def find_sound(samples: np.ndarray, rate: int) -> Speech:
     """Where a recording is not far below its loudest, for voices that the detector cannot judge."""
-    import scipy.ndimage  # Slow to import, and real voices do without.
-
-    width = round(FRAME_SECONDS * rate)
-    levels = samples[: len(samples) // width * width].reshape(-1, width).std(axis=1)
-    is_sound = levels > _QUIETEST_SOUND * np.sort(levels)[-_LOUD_FRAMES:].min(initial=np.inf)
-    # A syllable alone is shorter than the shortest run that counts.
-    bridged = scipy.ndimage.binary_dilation(is_sound).astype(float)
-    sound = speech_of(bridged, len(samples) / rate)
+    if len(samples) < FRAME_SECONDS * rate + 1:
+        return Speech.throughout(len(samples) / rate)
+    sound = speech_of(sounding_frames(samples, rate), len(samples) / rate)
     return sound if sound.seconds else Speech.throughout(len(samples) / rate)
+
+
+def sounding_frames(samples: np.ndarray, rate: int) -> np.ndarray:
+    """1 or 0 for each frame of `FRAME_SECONDS`, of which there must be one."""
+    xp, levels = namespace(samples), _frame_levels(samples, round(FRAME_SECONDS * rate))
+    is_sound = levels > _QUIETEST_SOUND * xp.min(xp.sort(levels)[-_LOUD_FRAMES:])
+    # A syllable alone is shorter than the shortest run that counts, so its neighbours count too.
+    is_beside_sound = xp.concat([is_sound[:1], is_sound[:-1]]) | xp.concat([is_sound[1:], is_sound[-1:]])
+    return as_float(is_sound | is_beside_sound)
 
 
 def speech_probabilities(samples: np.ndarray, rate: int) -> np.ndarray:
     """For each frame of `FRAME_SECONDS`, how likely it is to be speech."""
-    hidden = cell = np.zeros(_STATE_SHAPE, np.float32)
+    hidden = cell = np.zeros(STATE_SHAPE, np.float32)
     probabilities = [np.empty(0, np.float32)]
     for frames in _frames(samples, rate):
         for first in range(0, len(frames), _FRAMES_AT_ONCE):
@@ -92,51 +97,84 @@ def speech_probabilities(samples: np.ndarray, rate: int) -> np.ndarray:
 
 def speech_of(probabilities: np.ndarray, seconds: float) -> Speech:
     """From the frames' probabilities, for a recording of this length."""
-    edges = np.flatnonzero(np.diff(probabilities >= _POSSIBLE, prepend=False, append=False)).reshape(-1, 2)
-    runs = [(first, last) for first, last in edges.tolist() if last - first >= _FEWEST_FRAMES]
-    is_near_sure_speech = np.zeros(len(probabilities), bool)
+    return Speech(stretches_of(probabilities, seconds), float(probabilities.max(initial=0)))
+
+
+def stretches_of(probabilities: np.ndarray, seconds: float) -> np.ndarray:
+    """Export runs this too: see `speaker_trainers.arrays`."""
+    xp, never = namespace(probabilities), np.array([np.inf])
+    first, last = _runs(probabilities >= _POSSIBLE)
+    is_sure = _count_within(probabilities >= _SURE, first, last) >= _FEWEST_FRAMES
+    is_likely = (last - first >= _FEWEST_FRAMES) & (_count_within(probabilities >= _LIKELY, first, last) > 0)
+    first, last, sure_so_far = as_float(first), as_float(last), xp.cumulative_sum(xp.astype(is_sure, xp.int64))
+    sure_before = xp.take(xp.concat([xp.asarray(-never), last[is_sure]]), sure_so_far)
+    sure_after = xp.take(xp.concat([first[is_sure], xp.asarray(never)]), sure_so_far)
     reach = round(_NEAR_SECONDS / FRAME_SECONDS)
-    for first, last in runs:
-        if np.count_nonzero(probabilities[first:last] >= _SURE) >= _FEWEST_FRAMES:
-            is_near_sure_speech[max(first - reach, 0) : last + reach] = True
-    stretches: list[list[float]] = []
-    for first, last in runs:
-        if probabilities[first:last].max() < _LIKELY or not is_near_sure_speech[first:last].any():
-            continue
-        start, end = first * FRAME_SECONDS, last * FRAME_SECONDS
-        if stretches and start - stretches[-1][1] <= _LONGEST_PAUSE_SECONDS:
-            stretches[-1][1] = end
-        else:
-            stretches.append([start, end])
-    widened = np.reshape(stretches, (-1, 2)) + np.array([-_MARGIN_SECONDS, _MARGIN_SECONDS])
-    return Speech(widened.clip(0, seconds), float(probabilities.max(initial=0)))
+    is_speech = is_likely & ((first - sure_before < reach) | (sure_after - last < reach))
+    starts, ends = first[is_speech] * FRAME_SECONDS, last[is_speech] * FRAME_SECONDS
+    # One pause more than there are runs: the first and the last are endless.
+    is_long_pause = (
+        xp.concat([starts, xp.asarray(never)]) - xp.concat([xp.asarray(-never), ends]) > _LONGEST_PAUSE_SECONDS
+    )
+    starts, ends = starts[is_long_pause[:-1]] - _MARGIN_SECONDS, ends[is_long_pause[1:]] + _MARGIN_SECONDS
+    return xp.minimum(xp.maximum(xp.stack([starts, ends], axis=1), 0.0), seconds)
+
+
+def _runs(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first frame of each run of true flags, and the one after its last."""
+    xp = namespace(flags)
+    numbers, zero = xp.astype(flags, xp.int64), xp.zeros(1, dtype=xp.int64)
+    changes = xp.concat([numbers, zero]) - xp.concat([zero, numbers])
+    places = xp.arange(length(changes))
+    return places[changes > 0], places[changes < 0]
+
+
+def _count_within(flags: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+    xp = namespace(flags)
+    totals = xp.cumulative_sum(xp.concat([xp.zeros(1, dtype=xp.int64), xp.astype(flags, xp.int64)]))
+    return xp.take(totals, last) - xp.take(totals, first)
 
 
 def _frames(samples: np.ndarray, rate: int) -> Iterator[np.ndarray]:
     """[frames, context and frame] for each piece of the recording, at the detector's rate and level."""
-    left_over = np.zeros(_CONTEXT, np.float32)
+    left_over = np.zeros(CONTEXT, np.float32)
     samples = resample(samples, rate, _RATE)
     left = len(samples)
     for piece in in_pieces(samples):
         left -= len(piece)
-        ending = np.zeros(0 if left else _FRAME - 1, np.float32)
-        joined = np.concatenate([left_over, _levelled(piece), ending])
-        count = (len(joined) - _CONTEXT) // _FRAME
+        ending = np.zeros(0 if left else FRAME - 1, np.float32)
+        joined = np.concatenate(
+            [left_over, levelled(piece) if len(piece) >= FRAME else np.zeros(len(piece), np.float32), ending]
+        )
+        count = (len(joined) - CONTEXT) // FRAME
         if count:
-            yield np.lib.stride_tricks.sliding_window_view(joined, _CONTEXT + _FRAME)[::_FRAME]
-        left_over = joined[count * _FRAME :]
+            yield np.lib.stride_tricks.sliding_window_view(joined, CONTEXT + FRAME)[::FRAME]
+        left_over = joined[count * FRAME :]
 
 
-def _levelled(samples: np.ndarray) -> np.ndarray:
-    if len(samples) < _FRAME:
-        return np.zeros(len(samples), np.float32)
-    centred = samples - samples.mean(dtype=np.float64)
-    deviations = np.sort(centred[: len(centred) // _FRAME * _FRAME].reshape(-1, _FRAME).std(axis=1))
-    loud = deviations[-_LOUD_FRAMES:][0] or deviations[-1] or 1.0
-    return (centred * (_LOUD_DEVIATION / loud)).clip(-1, 1).astype(np.float32)
+def levelled(samples: np.ndarray) -> np.ndarray:
+    """At the level that the detector is given, for a frame or more of samples."""
+    xp = namespace(samples)
+    centred = samples - xp.mean(as_float(samples))
+    loudest = xp.sort(_frame_levels(centred, FRAME))[-_LOUD_FRAMES:]
+    level = xp.where(xp.min(loudest) > 0, xp.min(loudest), xp.max(loudest))
+    return xp.astype(xp.clip(centred * (_LOUD_DEVIATION / xp.where(level > 0, level, 1.0)), -1.0, 1.0), xp.float32)
+
+
+def _frame_levels(samples: np.ndarray, width: int) -> np.ndarray:
+    xp = namespace(samples)
+    return xp.std(xp.reshape(samples[: length(samples) // width * width], (-1, width)), axis=1)
+
+
+def detector_file() -> bytes:
+    # Importing the package itself would import torch.
+    return Path(str(distribution("silero-vad").locate_file(_MODEL_FILE))).read_bytes()
+
+
+def detector_licence() -> str:
+    return distribution("silero-vad").read_text("licenses/LICENSE") or ""
 
 
 @cache
 def _detector() -> "InferenceSession":
-    # Importing the package itself would import torch.
-    return open_session(Path(str(distribution("silero-vad").locate_file(_MODEL_FILE))))
+    return open_session(detector_file())

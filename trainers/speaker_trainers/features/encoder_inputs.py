@@ -12,10 +12,10 @@ from speaker_trainers.devices.verdict import Precision
 from speaker_trainers.features.pretrained import with_fingerprint
 
 # Attention costs the square of a window's length.
-_LONGEST_WINDOW = 15 * ENCODER_RATE
-_SHORTEST_WINDOW = ENCODER_RATE // 10
+LONGEST_WINDOW = 15 * ENCODER_RATE
+SHORTEST_WINDOW = ENCODER_RATE // 10
 # Statistics have settled after two minutes, so a longer clip is sampled.
-_WINDOWS_FOR_STATISTICS = 8
+WINDOWS_FOR_STATISTICS = 8
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,10 @@ class EncoderInput:
 
     @classmethod
     def of(cls, samples: np.ndarray, extractions: Sequence[Extraction]) -> "EncoderInput":
-        if len(samples) < _SHORTEST_WINDOW:
-            samples = np.pad(samples, (0, _SHORTEST_WINDOW - len(samples)))
-        pieces = np.array_split(samples, -(-len(samples) // _LONGEST_WINDOW))
-        sampled = set(np.linspace(0, len(pieces) - 1, _WINDOWS_FOR_STATISTICS).round().tolist())
+        if len(samples) < SHORTEST_WINDOW:
+            samples = np.pad(samples, (0, SHORTEST_WINDOW - len(samples)))
+        pieces = np.array_split(samples, -(-len(samples) // LONGEST_WINDOW))
+        sampled = set(np.linspace(0, len(pieces) - 1, WINDOWS_FOR_STATISTICS).round().tolist())
         windows = []
         for number, piece in enumerate(pieces):
             if wanted := tuple(each for each in extractions if each.frames_per_second or number in sampled):

@@ -1,6 +1,6 @@
 """Runs a frozen encoder over windows of audio: one by one on a CPU, and in padded, masked batches on a GPU."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, groupby, islice
 
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from speaker_trainers.arrays import namespace
 from speaker_trainers.config import Extraction
 from speaker_trainers.config.extraction import ENCODER_RATE, ENCODER_STATISTICS
 from speaker_trainers.devices.arithmetic import exact_arithmetic
@@ -75,16 +76,11 @@ class FrozenEncoder:
             raise WeightsUnavailable(f"the encoder in {self.files.folder} lacks the weights of layer {deepest}")
         lengths = np.array([len(window.samples) for window in windows])
         counts = self._stem.frames(lengths)
-        parts: dict[Extraction, list[Tensor]] = {each: [] for each in spans}
         with exact_arithmetic(self.device):
-            layers, mask = self._layer_outputs(windows, samples, lengths)
-            for number, x in enumerate(islice(layers, deepest + 1)):
-                for each in (each for each, span in spans.items() if number in span):
-                    parts[each].append(_moments(x, mask) if each.kind == ENCODER_STATISTICS else _halved(x))
+            batches = kept_outputs(*self._layer_outputs(windows, samples, lengths), spans)
         results: list[_Outputs] = [{} for _ in windows]
-        for each, per_layer in parts.items():
+        for each, batch in batches.items():
             is_statistics = each.kind == ENCODER_STATISTICS
-            batch = torch.stack(per_layer, dim=1) if is_statistics else torch.cat(per_layer, dim=2)
             for result, window, values, count in zip(results, windows, batch.cpu().numpy(), counts, strict=True):
                 if each in window.extractions:
                     result[each] = values if is_statistics else values[:count]
@@ -118,10 +114,29 @@ class FrozenEncoder:
         return torch.autocast(self.device.type, self._dtype if is_reduced else None, enabled=is_reduced)
 
 
+def kept_outputs(
+    layers: Iterator[Tensor], mask: Tensor | None, spans: Mapping[Extraction, range]
+) -> dict[Extraction, Tensor]:
+    """What each extraction keeps of its span of layers. No layer past the deepest is asked for.
+
+    That is [clips, frames, layers side by side], or for statistics [clips, layers, mean and variance, width].
+    """
+    parts: dict[Extraction, list[Tensor]] = {each: [] for each in spans}
+    deepest = max(span[-1] for span in spans.values())
+    for number, x in enumerate(islice(layers, deepest + 1)):
+        for each, span in spans.items():
+            if number in span:
+                parts[each].append(_moments(x, mask) if each.kind == ENCODER_STATISTICS else _halved(x))
+    return {
+        each: torch.stack(kept, dim=1) if each.kind == ENCODER_STATISTICS else torch.cat(kept, dim=2)
+        for each, kept in parts.items()
+    }
+
+
 def _moments(x: Tensor, mask: Tensor | None) -> Tensor:
     """[clips, mean and variance, width], over real frames."""
     x = x.float()
-    shares = x.new_full((len(x), 1, x.shape[1]), 1 / x.shape[1]) if mask is None else (mask / mask.sum(1, True)).mT
+    shares = x.new_ones((x.shape[0], 1, x.shape[1])) / x.shape[1] if mask is None else (mask / mask.sum(1, True)).mT
     mean = shares @ x
     return torch.cat([mean, shares @ (x - mean).square_()], dim=1)
 
@@ -154,13 +169,15 @@ def _joined(windows: Sequence[_Outputs]) -> dict[Extraction, np.ndarray]:
     features = {}
     for each in windows[0]:
         parts = [window[each] for window in windows if each in window]
-        features[each] = _statistics(parts) if each.kind == ENCODER_STATISTICS else np.concatenate(parts)
+        features[each] = clip_statistics(np.stack(parts)) if each.kind == ENCODER_STATISTICS else np.concatenate(parts)
     return features
 
 
-def _statistics(windows: Sequence[np.ndarray]) -> np.ndarray:
-    """One row, of each layer's mean and then its deviation. The windows are equally long."""
-    means, variances = np.moveaxis(np.stack(windows), 2, 0)
-    mean = means.mean(axis=0)
-    deviation = np.sqrt((variances + (means - mean) ** 2).mean(axis=0))
-    return np.hstack([mean, deviation]).reshape(1, -1).clip(-LARGEST_CACHED, LARGEST_CACHED).astype(np.float16)
+def clip_statistics(windows: np.ndarray) -> np.ndarray:
+    """One row, of each layer's mean and then its deviation, from the statistics of equally long windows."""
+    xp = namespace(windows)
+    means, variances = windows[:, :, 0, :], windows[:, :, 1, :]
+    mean = xp.mean(means, axis=0)
+    deviation = xp.sqrt(xp.mean(variances + xp.square(means - mean), axis=0))
+    row = xp.reshape(xp.concat([mean, deviation], axis=1), (1, -1))
+    return xp.astype(xp.clip(row, -LARGEST_CACHED, LARGEST_CACHED), xp.float16)

@@ -6,6 +6,7 @@ from functools import cache, partial
 import numpy as np
 import scipy.fft
 
+from speaker_trainers.arrays import namespace
 from speaker_trainers.audio.pieces import collect, release
 from speaker_trainers.config import Extraction
 
@@ -29,7 +30,7 @@ def power_spectrogram(
     last = wanted[-1] * hop + width // 2
     padded = np.pad(samples[max(first, 0) : last], (max(-first, 0), max(last - len(samples), 0)))
     frames = np.lib.stride_tricks.sliding_window_view(padded, width)[::hop]
-    window = np.hamming(width + 1)[:-1].astype(np.float32)
+    window = hamming(width)
     power = np.empty((len(frames), fft_size // 2 + 1), np.float32)
     windowed = np.zeros((min(len(frames), _FRAMES_AT_ONCE), fft_size), np.float32)
     for start in range(0, len(frames), _FRAMES_AT_ONCE):
@@ -39,6 +40,10 @@ def power_spectrogram(
         np.square(pairs, out=pairs)
         np.add(pairs[:, ::2], pairs[:, 1::2], out=power[start : start + len(part)])
     return power
+
+
+def hamming(width: int) -> np.ndarray:
+    return np.hamming(width + 1)[:-1].astype(np.float32)
 
 
 def _all_frames(samples: np.ndarray, rate: int) -> range:
@@ -68,7 +73,8 @@ def mel_filters(rate: int, bins: int) -> tuple[int, np.ndarray]:
 
 
 def decibels(power: np.ndarray) -> np.ndarray:
-    return 10 * np.log10(np.maximum(power, POWER_FLOOR))
+    xp = namespace(power)
+    return 10 * xp.log10(xp.maximum(power, POWER_FLOOR))
 
 
 class Signal:

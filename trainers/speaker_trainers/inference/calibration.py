@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.special
 
+from speaker_trainers.arrays import as_float, interpolate, namespace
 from speaker_trainers.tasks.targets import Target
 
 COVERAGE = 0.9
@@ -106,25 +106,37 @@ def interpret(
     target: Target, calibration: Calibration, outputs: np.ndarray, seconds: np.ndarray | None = None
 ) -> Reading:
     """`seconds` is how much speech each row had. Without it, each counts as a usual clip."""
-    decided, widening = target.decide(outputs), _widening(calibration, seconds, len(outputs))
+    detail = uncertainty(target, calibration, outputs, seconds)
+    return Reading(target.decode(target.decide(outputs)), detail)
+
+
+def uncertainty(
+    target: Target, calibration: Calibration, outputs: np.ndarray, seconds: np.ndarray | None
+) -> np.ndarray:
+    """A `Reading`'s detail. Export runs this too: see `speaker_trainers.arrays`."""
+    xp, value = namespace(outputs), as_float(outputs[:, 0])
+    widening = xp.ones_like(value)
+    if seconds is not None and "by_length" in calibration:
+        widening = _widening(seconds, **calibration["by_length"])
     if target.classes:
-        temperatures = calibration["temperature"] * widening[:, None]
-        return Reading(target.decode(decided), np.exp(_log_probabilities(outputs, temperatures)))
-    below, above = (np.interp(decided, calibration["at"], calibration[side]) * widening for side in ("below", "above"))
-    low = (decided - below).clip(min=0 if target.lowest >= 0 else None)
-    return Reading(target.decode(decided), np.stack([low, decided + above], axis=1))
+        return xp.exp(_log_probabilities(outputs, calibration["temperature"] * widening[:, None]))
+    below, above = (interpolate(value, calibration["at"], calibration[side]) * widening for side in ("below", "above"))
+    low = xp.maximum(value - below, 0.0) if target.lowest >= 0 else value - below
+    return xp.stack([low, value + above], axis=1)
 
 
-def _widening(calibration: Calibration, seconds: np.ndarray | None, rows: int) -> np.ndarray:
+def _widening(seconds: np.ndarray, usual_seconds: float, growth: float) -> np.ndarray:
     """An average over frames has a variance that falls as one over its length, and the errors inherit that term.
 
     Never below 1: nothing was measured that would let a long recording be surer than a usual clip.
     """
-    if seconds is None or "by_length" not in calibration:
-        return np.ones(rows)
-    usual, growth = calibration["by_length"]["usual_seconds"], calibration["by_length"]["growth"]
-    return np.sqrt(1 + growth * (1 / np.clip(seconds, min(_LEAST_SECONDS, usual), usual) - 1 / usual))
+    xp = namespace(seconds)
+    counted = xp.clip(as_float(seconds), min(_LEAST_SECONDS, usual_seconds), usual_seconds)
+    return xp.sqrt(1 + growth * (1 / counted - 1 / usual_seconds))
 
 
 def _log_probabilities(probabilities: np.ndarray, temperature: float | np.ndarray) -> np.ndarray:
-    return scipy.special.log_softmax(np.log(probabilities.astype(float).clip(min=1e-12)) / temperature, axis=1)
+    xp = namespace(probabilities)
+    scores = xp.log(xp.maximum(as_float(probabilities), 1e-12)) / temperature
+    scores = scores - xp.max(scores, axis=1, keepdims=True)
+    return scores - xp.log(xp.sum(xp.exp(scores), axis=1, keepdims=True))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from speaker_trainers.arrays import as_float
 from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.audio.speech import Speech, find_sound
 from speaker_trainers.config.references import references_in
@@ -21,7 +22,7 @@ from speaker_trainers.tasks.targets import Target
 
 ENSEMBLE_FILE, CARD_FILE = "ensemble.json", "card.json"
 # The detector was made for real voices. It is unsure of many generated ones, but far surer that noise is no voice.
-_LEAST_PEAK_OF_SYNTHETIC_VOICE = 0.2
+LEAST_PEAK_OF_SYNTHETIC_VOICE = 0.2
 
 # Per task, [clips, outputs]: class probabilities, or one column in the label's units.
 Outputs = dict[str, np.ndarray]
@@ -47,7 +48,7 @@ class Ensemble(BaseModel):
     def speech_in(self, audio: Audio) -> Speech:
         """What this model takes for speech in a recording. Where that lasts 0 seconds, it must not answer."""
         speech = audio.speech
-        may_be_synthetic_voice = self.synthetic and speech.peak >= _LEAST_PEAK_OF_SYNTHETIC_VOICE
+        may_be_synthetic_voice = self.synthetic and speech.peak >= LEAST_PEAK_OF_SYNTHETIC_VOICE
         if may_be_synthetic_voice or not self.needs_speech:
             return find_sound(audio.samples, audio.rate)
         return speech
@@ -107,5 +108,5 @@ def blend(outputs: Sequence[Outputs], shares: Sequence[Mapping[str, float]]) -> 
     blended: Outputs = {}
     for member_outputs, member_shares in zip(outputs, shares, strict=True):
         for task, share in member_shares.items():
-            blended[task] = blended.get(task, 0.0) + share * member_outputs[task].astype(float)
+            blended[task] = blended.get(task, 0.0) + share * as_float(member_outputs[task])
     return blended

@@ -16,6 +16,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from speaker_trainers.arrays import interpolate, namespace
 from speaker_trainers.config import Extraction, TrialConfig
 from speaker_trainers.inference.description import UnreadableModel
 
@@ -35,9 +36,11 @@ _OTHER_BYTES = 1000
 
 def summary_of(frames: np.ndarray, extraction: Extraction) -> np.ndarray:
     """One vector for a clip's cached [frames, width]. An extraction without frames is that already."""
+    xp = namespace(frames)
+    frames = xp.astype(frames, xp.float32)
     if not extraction.frames_per_second:
-        return frames[0].astype(np.float32)
-    return np.concatenate([frames.mean(axis=0, dtype=np.float32), frames.std(axis=0, dtype=np.float32)])
+        return frames[0, :]
+    return xp.concat([xp.mean(frames, axis=0), xp.std(frames, axis=0)])
 
 
 def leading_member(configs: Sequence[TrialConfig], shares: Sequence[Mapping[str, float]]) -> int:
@@ -85,7 +88,8 @@ class Components:
         standard = (summaries - self.mean) / self.deviation
         along = standard @ self.directions.T
         away = standard - along @ self.directions
-        return np.stack([np.linalg.norm(along / self.spreads, axis=1), np.linalg.norm(away, axis=1)], axis=1)
+        xp = namespace(summaries)
+        return xp.sqrt(xp.stack([xp.sum(xp.square(each), axis=1) for each in (along / self.spreads, away)], axis=1))
 
 
 @dataclass(frozen=True)
@@ -136,8 +140,9 @@ class Familiarity:
     def unfamiliarity(self, summaries: np.ndarray, seconds: np.ndarray | None = None) -> np.ndarray:
         """[clips, 1]: the larger distance as a multiple of its limit. Without `seconds`, clips are taken to be long."""
         seconds = np.full(len(summaries), np.inf) if seconds is None else seconds
-        limits = np.stack([np.interp(seconds, self.seconds, each) for each in self.limits.T], axis=1)
-        return (self.components.distances(summaries) / limits).max(axis=1, keepdims=True)
+        xp = namespace(summaries)
+        limits = xp.stack([interpolate(seconds, self.seconds, each) for each in self.limits.T], axis=1)
+        return xp.max(self.components.distances(summaries) / limits, axis=1, keepdims=True)
 
     def save(self, model_folder: Path) -> None:
         arrays = asdict(self.components) | {"seconds": self.seconds, "limits": self.limits}

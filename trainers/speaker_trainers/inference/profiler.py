@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from speaker_trainers.arrays import namespace
 from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.features.extraction import ClipFeatures
 from speaker_trainers.inference.ensemble import UNFAMILIARITY, Ensemble, Outputs
@@ -44,10 +45,15 @@ class Profiler:
         """The other half. Without `speech_seconds`, clips must be as near the training speech as long ones are."""
         with self.user_files.in_use():
             blended = self.model.trained(features, speakers)
+        return self.finish(blended, features, speech_seconds)
+
+    def finish(self, blended: Outputs, features: Sequence[ClipFeatures], speech_seconds: np.ndarray | None) -> Outputs:
+        """What follows the blend. Export runs this too: see `speaker_trainers.arrays`."""
         # Each member keeps to its own range, but an adapted model adds a correction to them.
         outputs = {task: self.ensemble.targets[task].within_range(values) for task, values in blended.items()}
         if self.familiarity and features:
             extraction = self.model.members[self.familiarity.member].description.config.extractions()[0]
-            summaries = np.stack([summary_of(clip[extraction], extraction) for clip in features])
+            rows = [summary_of(clip[extraction], extraction) for clip in features]
+            summaries = namespace(rows[0]).stack(rows)
             outputs[UNFAMILIARITY] = self.familiarity.unfamiliarity(summaries, speech_seconds)
         return outputs

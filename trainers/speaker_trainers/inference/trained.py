@@ -68,12 +68,12 @@ class TrainedModel(nn.Module):
         if not len(rows):
             return {task: np.empty((0, targets[task].outputs)) for task in config.tasks}
         sources = [features[extraction] for extraction in config.extractions()]
-        network = self._network_for([source.width for source in sources]).to(features.device)
+        network = self.network_for([source.width for source in sources]).to(features.device)
         names = None if speakers is None else np.asarray(speakers)
         with exact_arithmetic(features.device):
             return WindowReader(network, sources, features.device, rows, names).outputs()
 
-    def _network_for(self, widths: Sequence[int]) -> Network:
+    def network_for(self, widths: Sequence[int]) -> Network:
         if self.network is None:
             network = Network(self.local_config, self.description.targets, widths, pretrained=False)
             network.load_state_dict(self._weights)

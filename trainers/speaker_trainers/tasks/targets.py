@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from speaker_trainers.arrays import namespace
+
 _DISTRIBUTION_BINS = 32
 # Ridge regression fits a class as 0, or as this times the number of classes. That is linear discriminant analysis's
 # scale for a fit that explains half of the variance, so the outputs can serve as logits.
@@ -76,7 +78,7 @@ class Target:
 
     def within_range(self, outputs: np.ndarray) -> np.ndarray:
         """Keeps numbers within the range of the training labels."""
-        return outputs if self.classes else outputs.clip(self.lowest, self.highest)
+        return outputs if self.classes else namespace(outputs).clip(outputs, self.lowest, self.highest)
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
         """From a network's outputs, or a mean of such, to one encoded label per clip."""

@@ -22,8 +22,12 @@ class Stem(nn.Module, ABC):
     """
 
     @abstractmethod
+    def prepare(self, clip: np.ndarray) -> np.ndarray:
+        """What must be done to a clip before it is padded. Export runs it too: see `speaker_trainers.arrays`."""
+
     def pack(self, clips: Sequence[np.ndarray], samples: int) -> np.ndarray:
         """The clips as one float32 array, padded as if each had this many samples."""
+        return np.stack([np.pad(self.prepare(clip), (0, samples - len(clip))) for clip in clips], dtype=np.float32)
 
     @abstractmethod
     def frames(self, samples: np.ndarray) -> np.ndarray:

@@ -1,12 +1,13 @@
 """wav2vec2, and HuBERT and WavLM, which are built like it: convolutions over the waveform, then a transformer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import transformers
 from torch import Tensor, nn
 
+from speaker_trainers.arrays import namespace
 from speaker_trainers.features.encoders.encoder import Encoder, Layers, Stem, first_output, real_frames
 
 
@@ -20,11 +21,9 @@ class WaveformStem(Stem):
         self.norm = nn.Identity() if model.config.do_stable_layer_norm else model.encoder.layer_norm
         self.normalizes_samples = normalizes_samples
 
-    def pack(self, clips: Sequence[np.ndarray], samples: int) -> np.ndarray:
-        packed = np.zeros((len(clips), samples), np.float32)
-        for row, clip in zip(packed, clips, strict=True):
-            row[: len(clip)] = (clip - clip.mean()) / np.sqrt(clip.var() + 1e-7) if self.normalizes_samples else clip
-        return packed
+    def prepare(self, clip: np.ndarray) -> np.ndarray:
+        xp = namespace(clip)
+        return (clip - xp.mean(clip)) / xp.sqrt(xp.var(clip) + 1e-7) if self.normalizes_samples else clip
 
     def frames(self, samples: np.ndarray) -> np.ndarray:
         for layer in self.convolutions:

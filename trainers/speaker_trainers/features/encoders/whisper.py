@@ -1,6 +1,5 @@
 """Whisper's encoder, without padding every clip to 30 seconds."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
+from speaker_trainers.arrays import namespace
 from speaker_trainers.config.extraction import ENCODER_RATE
 from speaker_trainers.features.encoders.encoder import Encoder, Layers, Stem, real_frames
 
@@ -34,12 +34,10 @@ class WhisperStem(Stem):
             mel_scale="slaney",
         )
 
-    def pack(self, clips: Sequence[np.ndarray], samples: int) -> np.ndarray:
-        # Each is mirrored at its own ends, as a centred transform of it alone would do.
-        packed = np.zeros((len(clips), samples + _WINDOW), np.float32)
-        for row, clip in zip(packed, clips, strict=True):
-            row[: len(clip) + _WINDOW] = np.pad(clip, _WINDOW // 2, mode="reflect")
-        return packed
+    def prepare(self, clip: np.ndarray) -> np.ndarray:
+        # It is mirrored at its own ends, as a centred transform of it alone would do.
+        xp, half = namespace(clip), _WINDOW // 2
+        return xp.concat([xp.flip(clip[1 : half + 1]), clip, xp.flip(clip[-half - 1 : -1])])
 
     def frames(self, samples: np.ndarray) -> np.ndarray:
         return (samples // _HOP + 1) // 2

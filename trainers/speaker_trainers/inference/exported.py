@@ -1,0 +1,60 @@
+"""A model as one ONNX file: the names and metadata in it, and running it without torch."""
+
+import base64
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from speaker_trainers.audio import speech
+from speaker_trainers.audio.decoding import Audio
+from speaker_trainers.audio.pieces import resample_about_mean
+from speaker_trainers.errors import Diverged
+from speaker_trainers.inference.ensemble import UNFAMILIARITY, Ensemble, Outputs
+from speaker_trainers.onnx_runtime import open_session
+
+EXPORT_FORMAT = 1
+INPUT, RATE = "waveform", 16_000
+SPEECH_SECONDS = "speech_seconds"
+# Before a task's name: its outputs as `Profiler.outputs` gives them, which can be averaged and then calibrated.
+UNCALIBRATED = "_uncalibrated_"
+
+
+def file_metadata(ensemble: Ensemble, card: str, *, int8: bool) -> dict[str, str]:
+    return {
+        "format": str(EXPORT_FORMAT),
+        "sample_rate": str(RATE),
+        "precision": "int8" if int8 else "float32",
+        "classes": json.dumps({task: target.classes for task, target in ensemble.targets.items() if target.classes}),
+        "card": card,
+        "ensemble": ensemble.model_dump_json(),
+        # The graph has it too, but a timeline needs it by itself.
+        "speech_detector": base64.b64encode(speech.detector_file()).decode(),
+        "speech_detector_licence": speech.detector_licence(),
+    }
+
+
+class ExportedModel:
+    """An exported file, loaded. Like a `Profiler`, it has an `ensemble` and gives `outputs` for clips."""
+
+    def __init__(self, model: Path | bytes, threads: int = 1) -> None:
+        self.session = open_session(model, threads)
+        self.metadata: dict[str, str] = self.session.get_modelmeta().custom_metadata_map
+        self.ensemble = Ensemble.model_validate_json(self.metadata["ensemble"])
+        self._names = {task: UNCALIBRATED + task for task in self.ensemble.targets}
+        if any(each.name == UNFAMILIARITY for each in self.session.get_outputs()):
+            self._names[UNFAMILIARITY] = UNFAMILIARITY
+
+    def outputs(self, clips: Sequence[Audio], speakers: object = None) -> Outputs:
+        """Each clip counts as a speaker of its own. Raises Diverged unless all are finite."""
+        rows = [self.session.run(list(self._names.values()), {INPUT: waveform_of(clip)}) for clip in clips]
+        outputs = {name: np.concatenate([row[n] for row in rows], dtype=float) for n, name in enumerate(self._names)}
+        if not all(np.isfinite(outputs[task]).all() for task in self.ensemble.targets):
+            raise Diverged("the network's outputs are not finite")
+        return outputs
+
+
+def waveform_of(clip: Audio) -> np.ndarray:
+    """The file's input."""
+    return np.asarray(resample_about_mean(clip.samples, clip.rate, RATE), np.float32)[None]
