@@ -8,6 +8,7 @@ from speaker_platform.reports.resampling import mean_interval
 from speaker_platform.reports.scores import score_table
 from speaker_platform.search.selection.blending import HeldOut
 from speaker_trainers.inference.calibration import calibrate, coverage, interpret, with_lengths
+from speaker_trainers.tasks.objective import Objective
 from speaker_trainers.tasks.targets import Target
 
 AGE = Target(mean=35, deviation=15, lowest=5, highest=80, baseline=35)
@@ -72,7 +73,7 @@ def test_age_interval_covers_little_speech_as_well_as_much():
         intervals = interpret(AGE, calibration, outputs, np.full(3000, seconds)).detail
         assert coverage(intervals, truth) == pytest.approx(0.91, abs=0.03)
     assert np.array_equal(interpret(AGE, calibration, outputs, np.full(3000, 600)).detail, intervals)
-    assert np.array_equal(interpret(AGE, whole, outputs, np.ones(3000)).detail, intervals)
+    assert np.array_equal(interpret(AGE, whole, outputs, np.ones(3000)).detail, interpret(AGE, whole, outputs).detail)
 
 
 def test_probabilities_soften_where_little_speech_is_more_often_wrong():
@@ -96,7 +97,7 @@ def test_ensemble_takes_the_candidates_that_help_and_no_other():
     outputs = {n: {"age": (truth + random.normal(0, noise, 500))[:, None]} for n, noise in enumerate([3, 30, 3.2])}
     held_out = HeldOut(np.arange(500), outputs, {"age": truth}, {"age": AGE})
     assert held_out.best_ensemble() == {0: {"age": 0.5}, 2: {"age": 0.5}}
-    assert held_out.best_single("age_mae") == {0: {"age": 1.0}}
+    assert held_out.best_single(Objective.named("age_mae")) == {0: {"age": 1.0}}
 
 
 def test_perfect_score_on_twenty_speakers_is_not_certainty():

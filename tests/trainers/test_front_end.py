@@ -6,7 +6,6 @@ import soxr
 
 from speaker_platform.corpora.demo import RATE, draw_voice, speak
 from speaker_trainers.audio.decoding import Audio
-from speaker_trainers.audio.pieces import resample_about_mean
 from speaker_trainers.audio.preprocessing import preprocess
 from speaker_trainers.audio.speech import Speech
 from speaker_trainers.audio.views import make_view
@@ -38,7 +37,7 @@ def test_gain_offset_and_resampling_beforehand_make_no_difference(rate):
     heard = preprocess(Audio(samples, rate), DEFAULT)
     assert heard.dtype == np.float32 and heard.std() == pytest.approx(0.05, rel=0.01)
     assert preprocess(Audio(samples * 0.03 + 0.05, rate), DEFAULT) == pytest.approx(heard, abs=1e-4)
-    assert np.array_equal(preprocess(Audio(resample_about_mean(samples, rate, RATE), RATE), DEFAULT), heard)
+    assert np.array_equal(preprocess(Audio(Audio(samples, rate).at_rate(RATE), RATE), DEFAULT), heard)
 
 
 def test_room_tone_around_speech_is_not_heard():

@@ -6,7 +6,7 @@ UnusableAudio is raised only for a fault of the content. Whatever may pass is an
 import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -16,10 +16,10 @@ import xxhash
 from speaker_trainers.audio.channels import Mixer
 from speaker_trainers.audio.faults import NoSound, UnusableAudio
 from speaker_trainers.audio.headers import check_stated_size, read_first_bytes
-from speaker_trainers.audio.pieces import collect, in_pieces
+from speaker_trainers.audio.pieces import collect, in_pieces, resample_about_mean
 from speaker_trainers.audio.sndfile import open_with_sndfile
 from speaker_trainers.audio.source import SourceFile, Track, open_source
-from speaker_trainers.audio.speech import Speech, find_speech
+from speaker_trainers.audio.speech import DETECTOR_RATE, Speech, find_speech
 
 LOWEST_RATE, HIGHEST_RATE = 4_000, 384_000
 MOST_CHANNELS = 64
@@ -37,6 +37,7 @@ class Audio:
 
     samples: np.ndarray
     rate: int
+    _resampled: dict[int, np.ndarray] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def seconds(self) -> float:
@@ -45,7 +46,13 @@ class Audio:
     @cached_property
     def speech(self) -> Speech:
         """Found on first use, so that a clip is examined once however many features and models read it."""
-        return find_speech(self.samples, self.rate)
+        return find_speech(self.at_rate(DETECTOR_RATE), DETECTOR_RATE)
+
+    def at_rate(self, rate: int) -> np.ndarray:
+        """The samples at another rate, made once for the detector and the front end."""
+        if rate not in self._resampled:
+            self._resampled[rate] = resample_about_mean(self.samples, self.rate, rate)
+        return self._resampled[rate]
 
     def only(self, stretches: np.ndarray) -> "Audio":
         """These [stretches, 2] of speech end to end, given in seconds. The detector does not examine them again."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from speaker_trainers.audio.alterations import alter
 from speaker_trainers.audio.decoding import Audio
-from speaker_trainers.audio.pieces import collect, in_pieces, resample, resample_about_mean
+from speaker_trainers.audio.pieces import collect, in_pieces, resample
 from speaker_trainers.audio.speech import Speech
 from speaker_trainers.audio.views import make_view
 from speaker_trainers.config import Alteration, AudioConfig
@@ -63,7 +63,7 @@ def _heard(audio: Audio, config: AudioConfig) -> Iterator[np.ndarray]:
     speech = _speech_or_all(audio) if config.speech_only else Speech.throughout(audio.seconds)
     starts = np.floor(speech.stretches[:, 0] / GRID_SECONDS) * GRID_SECONDS
     ends = np.ceil(speech.stretches[:, 1] / GRID_SECONDS) * GRID_SECONDS
-    samples = resample_about_mean(audio.samples, audio.rate, rate)
+    samples = audio.at_rate(rate)
     firsts, lasts = (np.round(times * rate).astype(int).tolist() for times in (starts, ends))
     parts = [samples[first:last] for first, last in zip(firsts, lasts, strict=True)]
     if not config.normalize_level:

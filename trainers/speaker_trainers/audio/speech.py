@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 
 # The detector reads frames of 32 ms, each with the end of the one before, and carries a state between calls.
 _MODEL_FILE = "silero_vad/data/silero_vad_16k_sequence.onnx"
-_RATE, FRAME, CONTEXT = 16_000, 512, 64
+DETECTOR_RATE, FRAME, CONTEXT = 16_000, 512, 64
 STATE_SHAPE = (1, 1, 128)
 _FRAMES_AT_ONCE = 512
-FRAME_SECONDS = FRAME / _RATE
+FRAME_SECONDS = FRAME / DETECTOR_RATE
 
 # The detector is given the audio at a level where its loudest quarter of a second has this deviation. Neither a click
 # nor any amount of silence changes that level.
@@ -138,7 +138,7 @@ def _count_within(flags: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.
 def _frames(samples: np.ndarray, rate: int) -> Iterator[np.ndarray]:
     """[frames, context and frame] for each piece of the recording, at the detector's rate and level."""
     left_over = np.zeros(CONTEXT, np.float32)
-    samples = resample(samples, rate, _RATE)
+    samples = resample(samples, rate, DETECTOR_RATE)
     left = len(samples)
     for piece in in_pieces(samples):
         left -= len(piece)

@@ -17,6 +17,9 @@ _SPEAKERS_PER_BAND, _MOST_BANDS = 30, 5
 _TEMPERATURES = np.geomspace(0.02, 20, 70)
 _GROWTHS = np.concatenate([[0], np.geomspace(0.05, 50, 60)])
 _LEAST_SECONDS = 0.25
+# Noise or a room add about 15% to the errors on whole clips. This much more reach keeps their coverage above 85%, and
+# that of clean clips below 93%.
+_MARGIN_FOR_CONDITIONS = 1.025
 
 
 @dataclass(frozen=True)
@@ -52,12 +55,16 @@ def with_lengths(
 ) -> dict[str, Any]:
     """Adds how doubt grows below `usual_seconds` of speech, from held-out short views that last `seconds`.
 
-    Intervals grow just enough to cover those views as they cover whole clips. Probabilities soften as fits best.
+    Intervals get a small margin, then grow just enough to cover those views as they cover whole clips.
+    Probabilities soften as fits best.
     """
     known = _known(target, truth)
     outputs, truth, seconds, count = outputs[known], truth[known], seconds[known], len(np.unique(speakers[known]))
     if not count:
         return dict(calibration)
+    if not target.classes:
+        reach = {side: [_MARGIN_FOR_CONDITIONS * each for each in calibration[side]] for side in ("below", "above")}
+        calibration = {**calibration, **reach}
     candidates = [
         {**calibration, "by_length": {"usual_seconds": usual_seconds, "growth": float(growth)}} for growth in _GROWTHS
     ]
