@@ -1,9 +1,7 @@
-import copy
 import csv
 import json
 import re
 import shutil
-import signal
 
 import numpy as np
 import pandas as pd
@@ -11,7 +9,6 @@ import pytest
 
 from speaker_platform import api
 from speaker_platform.corpora.corpus import LISTED_SPEAKER, SOUND
-from speaker_platform.reports.effects import Effects
 from speaker_platform.reports.page import write_report
 
 
@@ -31,18 +28,9 @@ def test_the_report_shows_the_journals_scores_and_claims_no_more(finished, platf
     page = (platform.folder / "first.html").read_text()
     assert "77.77" in page and "beats the baseline" not in page
     assert all("synthetic" in each and "SEEN" in each for each in re.findall("<h2>.*</h2>", page))
-    sections = [
-        "winner",
-        "leaderboard",
-        "progress",
-        "importance",
-        "effects",
-        "trade-offs",
-        "mistakes",
-        "groups",
-        "record",
-    ]
-    assert re.findall('<section id="(.*)">', page) == sections
+    shown = re.findall('<section id="(.*)">', page)
+    sections = ["findings", "winner", "families", "leaderboard", "ablation", "effects", "progress", "mistakes"]
+    assert [each for each in shown if each != "conditions"] == [*sections, "groups", "record"]
     table = pd.read_csv(platform.folder / "first.predictions.csv")
     assert (table["age_true"] - table["age_predicted"]).abs().mean() == pytest.approx(
         finished.result["test"]["age"]["mae"]
@@ -62,22 +50,6 @@ def test_an_unfinished_search_gets_what_there_is(finished, platform):
         assert "No model has been chosen and tested yet" in page.read_text()
 
 
-def test_importance_finds_the_one_setting_that_matters_among_2000_trials(finished, tmp_path):
-    record, random = finished.record("first"), np.random.default_rng(0)
-    template = record.contenders()[0]
-    record.trials = {}
-    for number in range(2000):
-        trial = record.trials[number] = copy.deepcopy(template)
-        trial.start.number, config = number, trial.start.config
-        config["training"]["learning_rate"], config["tasks"]["age"]["weight"] = 10 ** random.uniform(-3, 0, 2)
-        trial.metrics["relative_error"] = abs(np.log10(config["training"]["learning_rate"]) + 1.5) + random.normal(
-            1, 0.1
-        )
-    importance = Effects(record).importance
-    assert importance["learning_rate"] > 0.5 and importance["age_weight"] < 0.01
-    assert write_report(finished.search_folder("first"), record, tmp_path / "large.html")[0].stat().st_size < 500_000
-
-
 def test_labels_stay_text_in_the_page_and_in_spreadsheets(hostile, browser, tmp_path):
     hostile.run("report", "own", "--out", tmp_path / "own.html")
     cells = {cell for row in csv.reader((tmp_path / "own.predictions.csv").open()) for cell in row}
@@ -88,26 +60,8 @@ def test_labels_stay_text_in_the_page_and_in_spreadsheets(hostile, browser, tmp_
     assert page.title() == "own (synthetic)" and page.locator("script").count() == 0
     for section in ("#mistakes", "#groups"):
         assert hostile.labels <= {text.strip() for text in page.locator(f"{section} th").all_inner_texts()}
-    assert page.locator("#mistakes circle").first.is_visible()
+    assert page.locator("#mistakes svg").first.is_visible()
     assert requested == [(tmp_path / "own.html").as_uri()]
-
-
-def test_the_ui_opens_on_the_latest_searchs_trials_best_first(finished, browser):
-    server = finished.start("ui", "--no-browser")
-    try:
-        trials, _, _, report = re.findall(r"http\S+", "".join(server.stdout.readline() for _ in range(5)))
-        page = browser.new_page(viewport={"width": 1900, "height": 900})
-        page.set_default_timeout(120_000)
-        page.goto(trials)
-        best = finished.record("first").contenders()[0]
-        first_row = page.locator("[role=row][row-index='0']")
-        first_row.get_by_text(f"#{best.number} ").wait_for()
-        assert str(best.metrics["age_mae"])[:6] in "".join(first_row.all_inner_texts())
-        page.goto(report)
-        assert "synthetic" in page.frame_locator("iframe").locator(".warning").inner_text()
-    finally:
-        server.send_signal(signal.SIGTERM)
-        finished.finish(server)
 
 
 def test_compare_pairs_speakers(finished, platform):

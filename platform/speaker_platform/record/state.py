@@ -69,6 +69,11 @@ class TrialRecord:
         return self.end.state if self.end else "running"
 
     @property
+    def has_result(self) -> bool:
+        """Whether it can be ranked: it ran to its end, or was stopped only by the clock."""
+        return self.end is not None and self.end.weights_bytes > 0
+
+    @property
     def produced_no_result(self) -> bool:
         """Whether it came to nothing by itself: it failed, or violated a constraint and was not trained."""
         return self.end is not None and self.end.reason != OUT_OF_TIME and (self.state == "failed" or not self.curve)
@@ -111,7 +116,7 @@ def rankings(trials: Iterable[TrialRecord]) -> list[list[TrialRecord]]:
     """Those that ended with a result, best first, in a list for each set of tasks. The largest set comes first."""
     by_tasks: dict[TaskSet, list[TrialRecord]] = defaultdict(list)
     for trial in trials:
-        if trial.end and trial.end.weights_bytes:
+        if trial.has_result:
             by_tasks[trial.tasks].append(trial)
     return [
         sorted(by_tasks[tasks], key=lambda trial: (trial.cost, trial.number))

@@ -12,19 +12,15 @@ from speaker_platform.corpora.manifest import write_csv
 from speaker_platform.corpora.text import counted
 from speaker_platform.files import write_atomically
 from speaker_platform.record import events
-from speaker_platform.record.effects import Effect, Unanswered, Value
+from speaker_platform.record.effects import Effect, Unanswered
 from speaker_platform.record.fits import FOLDS
 from speaker_platform.record.state import OUT_OF_TIME, SearchRecord
 from speaker_platform.reports.latex import latex_table
 from speaker_platform.reports.paired import format_amount, format_interval
-from speaker_platform.reports.rendering import Table, listed, metric_label, render
+from speaker_platform.reports.rendering import Table, format_setting, listed, metric_label, render
 
 _COLUMNS = ["setting", "family", "from", "to", "before", "difference", "95% interval", "detectable", "seeds", "verdict"]
 _SYNTHETIC = "The voices are synthetic: these effects say nothing about real speech."
-
-
-def format_value(value: Value) -> str:
-    return f"{value:.3g}" if isinstance(value, float) and abs(value) < 1000 else str(value)
 
 
 def effect_tables(ablated: events.Ablated) -> list[Table]:
@@ -71,8 +67,8 @@ def _row(effect: Effect) -> list[str]:
     return [
         effect.setting,
         effect.family,
-        format_value(effect.reference),
-        format_value(effect.value),
+        format_setting(effect.reference),
+        format_setting(effect.value),
         format_amount(effect, effect.reference_score),
         format_amount(effect, effect.difference, signed=True),
         format_interval(effect),
@@ -141,7 +137,7 @@ def _changes(unanswered: Iterable[Unanswered], effects: Iterable[Effect]) -> str
     for each in unanswered:
         own = values[each.family].setdefault(each.setting, [])
         if each.value is not None and (each.family, each.setting) in measured:
-            own.append(format_value(each.value))
+            own.append(format_setting(each.value))
     families: dict[str, list[str]] = defaultdict(list)
     for family, settings in values.items():
         words = listed(f"{setting}={','.join(own)}" if own else setting for setting, own in settings.items())

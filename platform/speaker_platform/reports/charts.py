@@ -1,102 +1,123 @@
-"""Where a chart's marks go. A template draws them as SVG, which costs a search's end milliseconds, not seconds."""
+"""One chart of the report, drawn by Matplotlib as SVG. Matplotlib is imported only when the first chart is made."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-# The plotting area within the template's 360 by 250 picture.
-LEFT, RIGHT, TOP, BOTTOM = 52, 348, 10, 205
-_MOST_POINTS = 600
+from speaker_platform.corpora.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+INK, GREY = "#1c2330", "#6b7484"
+# Okabe and Ito's colours, which most colour-blind readers tell apart, and three of Paul Tol's.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#999933", "#332288")
+# In points, of which one is a pixel on a phone.
+_WIDTH, _HEIGHT, _RIGHT, _TOP, _BOTTOM = 360, 240, 10, 6, 38
+LONGEST_ROW_LABEL = 35
+# More dots than this are stored as one picture, which keeps the page small without leaving any out.
+_MOST_VECTOR_DOTS = 150
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "report",
+    # Users' labels may hold dollar signs.
+    "text.parse_math": False,
+    "font.size": 10.5,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e9ecf1",
+    **{f"axes.spines.{side}": False for side in ("top", "right")},
+    **{f"{axis}tick.{kind}.size": 0 for axis in "xy" for kind in ("major", "minor")},
+    **dict.fromkeys(("axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), "#5b6576"),
+}
+
+Mark = Literal["dot", "ring", "line", "star"]
 
 
 @dataclass(frozen=True)
-class Series:
-    """Points that are drawn alike and share an entry in the legend."""
+class Key:
+    """One entry of a legend."""
 
-    x: ArrayLike
-    y: ArrayLike
-    kind: Literal["dots", "rings", "line"] = "dots"
-    colour: int = 0
-    label: str = ""
+    label: str
+    mark: Mark
+    colour: str = GREY
 
 
-@dataclass(frozen=True)
-class Axis:
-    """How one direction of a chart is labelled and scaled."""
-
-    title: str
-    log: bool = False
-    # With these, a value is a place in the list.
-    categories: Sequence[str] = ()
-
-
-@dataclass
 class Chart:
-    """Series on two axes, with the ticks and the points worked out in the picture's coordinates."""
+    """A pair of axes to draw on, inside `with drawing():`. The page sets the title, legend and notes as text."""
 
-    title: str
-    x: Axis
-    y: Axis
-    series: list[Series]
-    x_ticks: list[tuple[float, str]] = field(init=False)
-    y_ticks: list[tuple[float, str]] = field(init=False)
-    # Each series with its points in the picture.
-    marks: list[tuple[Series, list[tuple[float, float]]]] = field(init=False)
+    def __init__(self, title: str, x_label: str, y_label: str = "", *, height: int = _HEIGHT, left: int = 56) -> None:
+        from matplotlib.figure import Figure
 
-    def __post_init__(self) -> None:
-        points = [_drawable(each) for each in self.series]
-        data = np.concatenate(points)
-        across, up = _Scale(self.x, data[:, 0], LEFT, RIGHT), _Scale(self.y, data[:, 1], BOTTOM, TOP)
-        self.x_ticks, self.y_ticks = across.ticks(), up.ticks()
-        self.marks = [
-            (each, list(zip(across(xy[:, 0]), up(xy[:, 1]), strict=True)))
-            for each, xy in zip(self.series, points, strict=True)
-        ]
+        self.title, self.description = title, f"{y_label or title} by {x_label}"
+        self.keys: list[Key] = []
+        self.notes: list[str] = []
+        self._figure = Figure(figsize=(_WIDTH / 72, height / 72))
+        # Fixed margins, since working them out would draw everything twice.
+        box = (left / _WIDTH, _BOTTOM / height, 1 - (left + _RIGHT) / _WIDTH, 1 - (_BOTTOM + _TOP) / height)
+        self.axes: Axes = self._figure.add_axes(box, xlabel=shortened(x_label, 56), ylabel=shortened(y_label, 40))
+        self.axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
+        self.axes.yaxis.set_label_coords((13 - left) / (_WIDTH - left - _RIGHT), 0.5)
+
+    def dots(self, x: ArrayLike, y: ArrayLike, colour: str, *, hollow: bool = False, alpha: float = 0.55) -> None:
+        fill = "none" if hollow else colour
+        self.axes.plot(x, y, "o", color=colour, markerfacecolor=fill, markersize=4, markeredgewidth=0.8, alpha=alpha)
+
+    def line(self, x: ArrayLike, y: ArrayLike, colour: str, **style: Any) -> None:
+        self.axes.plot(x, y, color=colour, linewidth=1.8, zorder=3, **style)
+
+    def name_x_ticks(self, names: Sequence[str]) -> None:
+        """For categories, which lie at 0, 1 and so on."""
+        room = max(48 // len(names), 3)
+        self.axes.set_xticks(range(len(names)), [shortened(name, room) for name in names])
+        self.axes.set_xlim(-0.5, len(names) - 0.5)
+
+    def row_label(self, y: float, text: str, **style: Any) -> None:
+        """At the chart's left edge, for a chart whose wide left margin names its rows."""
+        coordinates = ("figure points", "data")
+        self.axes.annotate(
+            shortened(text, LONGEST_ROW_LABEL), (0, y), xycoords=coordinates, va="center", size=10, color=INK, **style
+        )
+
+    def use_log_x(self) -> None:
+        from matplotlib.ticker import LogLocator, NullLocator
+
+        self.axes.set_xscale("log")
+        low, high = self.axes.dataLim.intervalx
+        digits = (1, 2, 5) if high < 20 * low else (1, 3) if high < 300 * low else (1,)
+        self.axes.xaxis.set_major_locator(LogLocator(subs=digits, numticks=7))
+        self.axes.xaxis.set_minor_locator(NullLocator())
+        self.axes.xaxis.set_major_formatter("{x:g}")
+
+    def svg(self) -> str:
+        """Matplotlib escapes the text in it."""
+        dotted = [line for line in self.axes.lines if line.get_linestyle() == "None" and line.get_alpha()]
+        if sum(np.size(line.get_xdata()) for line in dotted) > _MOST_VECTOR_DOTS:
+            for line in dotted:
+                line.set_rasterized(True)
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        self._figure.savefig(text := io.StringIO(), format="svg", dpi=144, metadata=no_metadata)
+        return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-def _drawable(series: Series) -> np.ndarray:
-    """Finite points, thinned evenly so that a page's size has a bound."""
-    points = np.column_stack([np.asarray(series.x, dtype=float), np.asarray(series.y, dtype=float)])
-    points = points[np.isfinite(points).all(axis=1)]
-    return points[np.linspace(0, len(points) - 1, min(len(points), _MOST_POINTS)).round().astype(int)]
+@contextmanager
+def drawing() -> Iterator[None]:
+    """The report's style, whatever the user's own Matplotlib settings are."""
+    from matplotlib import style
+
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        # The browser draws the text, so Matplotlib's font need not have every script.
+        warnings.filterwarnings("ignore", message=".*(missing from font|does not support)")
+        yield
 
 
-class _Scale:
-    """Maps an axis's values to the picture's coordinates from `first` to `last`."""
-
-    def __init__(self, axis: Axis, values: np.ndarray, first: int, last: int) -> None:
-        self._axis, self._ends = axis, (first, last)
-        self._is_log = axis.log and bool((values > 0).all())
-        self._is_whole = bool((values % 1 == 0).all())
-        values = self._straight(values if len(values) else np.ones(1))
-        margin = (np.ptp(values) or abs(values[0]) or 1) * 0.05
-        self._low, self._high = values.min() - margin, values.max() + margin
-        if axis.categories:
-            self._low, self._high = -0.5, len(axis.categories) - 0.5
-
-    def __call__(self, values: ArrayLike) -> list[float]:
-        shares = (self._straight(np.asarray(values, dtype=float)) - self._low) / (self._high - self._low)
-        return (self._ends[0] + shares * (self._ends[1] - self._ends[0])).round(1).tolist()
-
-    def ticks(self) -> list[tuple[float, str]]:
-        if names := self._axis.categories:
-            return list(zip(self(range(len(names))), names, strict=True))
-        low, high = (10**self._low, 10**self._high) if self._is_log else (self._low, self._high)
-        if self._is_log and high > 4 * low:
-            leading = (1, 2, 5) if high < 100 * low else (1,)
-            powers = range(math.floor(self._low), math.ceil(self._high) + 1, int(self._high - self._low) // 6 + 1)
-            values = [digit * 10.0**power for power in powers for digit in leading]
-        else:
-            unit = 10.0 ** math.floor(math.log10((high - low) / 6))
-            step = next(unit * size for size in (1, 2, 5, 10) if (high - low) / (unit * size) <= 6)
-            step = max(step, 1) if self._is_whole else step
-            values = [step * number for number in range(math.ceil(low / step), math.floor(high / step) + 1)]
-        values = [value for value in values if low <= value <= high]
-        return list(zip(self(values), (f"{value:.6g}" for value in values), strict=True))
-
-    def _straight(self, values: np.ndarray) -> np.ndarray:
-        return np.log10(values.clip(min=1e-300)) if self._is_log else values
+def shortened(text: str, most: int) -> str:
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most - 1]}…"

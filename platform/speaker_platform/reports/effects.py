@@ -1,126 +1,165 @@
-"""What the trials of a search show about its settings. All scores here are on validation speakers."""
+"""What a search's trials show about its settings, on validation speakers. This is observed, not controlled.
 
-from collections.abc import Iterator, Sequence
-from itertools import combinations, islice
+Everything is worked out within a family. The sampler tries the good families most, and families have different
+ranges, so over all trials together a value would get the credit of the family that happened to use it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from speaker_platform.record.naming import describe, parameters
-from speaker_platform.record.state import SearchRecord, TrialRecord
-from speaker_platform.reports.charts import Axis, Chart, Series
+from speaker_platform.reports.families import FamilyTrials
+from speaker_platform.reports.rendering import Table, format_metric, format_setting, metric_label
 from speaker_trainers.tasks.objective import RELATIVE_ERROR, Objective
 
-FEWEST_FOR_IMPORTANCE = 10
-_ALWAYS_CHARTED = ("backbone", "features", "encoder", "learning_rate", "mel_bins", "mfcc_count", "duration")
-_MOST_CATEGORIES, _BINS = 8, 4
-_MOST_CURVES, _MOST_PAIRS, _MOST_IMPORTANT = 5, 6, 3
+if TYPE_CHECKING:
+    from optuna.distributions import BaseDistribution
+
+FEWEST_FOR_IMPORTANCE = 20
+_MOST_CATEGORIES = 8
+_MOST_SPANS, _FEWEST_IN_SPAN = 4, 4
 
 
-def searched_settings(trials: Sequence[TrialRecord]) -> pd.DataFrame:
-    """A row per trial and a column per setting that varied, those that researchers ask about first."""
-    table = pd.DataFrame([parameters(trial.start.config) for trial in trials])
-    # A setting that only follows the branch would repeat the branch's effect under another name.
-    within_branch = table.groupby(pd.Series(["/".join(trial.branches) for trial in trials])).nunique().max()
-    usual = [name for name in _ALWAYS_CHARTED if name in table and table[name].nunique() > 1]
-    return table[list(dict.fromkeys([*usual, *within_branch.index[within_branch > 1]]))]
+@dataclass(frozen=True)
+class Level:
+    """The trials of one family that share a setting's value, or a span of its values."""
+
+    # Of a span, the median value.
+    value: Any
+    label: str
+    trials: int
+    median: float
 
 
-class Effects:
-    """The report's charts of validation scores against time and settings, and the importance of each setting.
+@dataclass(frozen=True)
+class FamilyEffect:
+    """How one family's scores go with one setting."""
 
-    Pruned trials count, at their best epoch: without them, a bad setting would show only its lucky trials.
+    family: FamilyTrials
+    # A row per trial to which the setting applies: `value`, `score` and `is_pruned`.
+    trials: pd.DataFrame
+    levels: list[Level]
+
+
+@dataclass(frozen=True)
+class ObservedEffect:
+    """One setting against one metric, in each family whose trials varied it."""
+
+    setting: str
+    metric: str
+    # Whether its values are numbers from a range, as opposed to a few choices.
+    is_range: bool
+    families: list[FamilyEffect]
+
+    def table(self) -> Table:
+        rows = [
+            [each.family.name, level.label, format_metric(self.metric, level.median), f"{level.trials:,}"]
+            for each in self.families
+            for level in each.levels
+        ]
+        return Table(["Family", self.setting, f"Median {metric_label(self.metric)}", "Trials"], rows)
+
+
+def observed_effect(families: Sequence[FamilyTrials], setting: str) -> ObservedEffect | None:
+    """None if no family varied the setting. A task's loss weight is set against that task's own error."""
+    varying = [family for family in families if setting in family.settings]
+    if not varying:
+        return None
+    first = varying[0].scored[0]
+    task = setting.removesuffix("_weight")
+    metric = Objective(RELATIVE_ERROR, task).name if task in first.tasks else first.objective.name
+    is_range = _is_range(pd.concat([family.settings[setting].dropna() for family in varying]))
+    effects = []
+    for family in varying:
+        trials = pd.DataFrame(
+            {
+                "value": family.settings[setting],
+                "score": [trial.metrics.get(metric, np.nan) for trial in family.scored],
+                "is_pruned": [not trial.has_result for trial in family.scored],
+            }
+        ).dropna()
+        effects.append(FamilyEffect(family, trials, _spans(trials) if is_range else _choices(trials)))
+    return ObservedEffect(setting, metric, is_range, effects)
+
+
+def in_natural_order(values: Sequence[Any]) -> list[Any]:
+    """Numbers by size, then words."""
+    return sorted(values, key=lambda value: (isinstance(value, str), value))
+
+
+def _choices(trials: pd.DataFrame) -> list[Level]:
+    scores = dict(list(trials.groupby("value", sort=False)["score"]))
+    return [
+        Level(value, format_setting(value), len(scores[value]), scores[value].median())
+        for value in in_natural_order(list(scores))
+    ]
+
+
+def _spans(trials: pd.DataFrame) -> list[Level]:
+    """Each holds about as many trials as the others."""
+    count = min(max(len(trials) // _FEWEST_IN_SPAN, 1), _MOST_SPANS)
+    levels = []
+    for _, own in trials.groupby(pd.qcut(trials["value"], count, labels=False, duplicates="drop")):
+        ends = dict.fromkeys(map(format_setting, (own["value"].min(), own["value"].max())))
+        levels.append(Level(own["value"].median(), " to ".join(ends), len(own), own["score"].median()))
+    return levels
+
+
+def importance(family: FamilyTrials) -> dict[str, float]:
+    """Each varied setting's share by Optuna's fANOVA, largest first. Empty if the trials are too few or alike.
+
+    Optuna's default, PED-ANOVA, smooths a setting with few choices so much that Mel bins could never seem to matter.
     """
+    costs = np.array([trial.cost for trial in family.scored])
+    if len(costs) < FEWEST_FOR_IMPORTANCE or family.settings.empty or not np.isfinite(costs).all():
+        return {}
+    # Or one trial that diverged would hold most of the variance.
+    costs = costs.clip(max=np.quantile(costs, 0.95, method="lower"))
+    if costs.min() == costs.max():
+        return {}
 
-    def __init__(self, record: SearchRecord) -> None:
-        self._record, self._objective = record, record.settings.objective.name
-        ended = [trial for trial in record.trials.values() if trial.state in ("complete", "pruned") and trial.curve]
-        ended = [trial for trial in ended if record.has_every_task(trial)]
-        self.trials = [trial for trial in ended if trial.start.is_full_fidelity] or ended
-        self._settings = searched_settings(self.trials)
-        self._metrics = pd.DataFrame([trial.metrics for trial in self.trials])
-        self._pruned = np.array([trial.state == "pruned" for trial in self.trials])
-        self.importance = self._importance() if len(self.trials) >= FEWEST_FOR_IMPORTANCE else {}
+    import optuna
 
-    def progress(self) -> Chart:
-        minutes = np.array([trial.end.elapsed / 60 for trial in self.trials if trial.end])
-        order, better = minutes.argsort(), np.fmax if self._record.settings.objective.is_maximised else np.fmin
-        scores = self._metrics[self._objective].to_numpy()
-        best = better.accumulate(scores[order])
-        changes = np.r_[0, np.flatnonzero(np.diff(best)) + 1]
-        times = np.r_[minutes[order][changes].repeat(2)[1:], minutes.max()]
-        series = [*self._dots(minutes, scores), Series(times, best[changes].repeat(2), "line", 1, "best so far")]
-        return Chart("Best score over time", Axis("minutes"), self._axis(self._objective), series)
+    columns = {str(name): _as_parameter(values) for name, values in family.settings.items()}
+    distributions = {name: distribution for name, (distribution, _) in columns.items()}
+    # A new study would announce itself on the terminal.
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler())
+    optuna.logging.set_verbosity(verbosity)
+    for row, cost in enumerate(costs):
+        params = {name: values[row] for name, (_, values) in columns.items()}
+        study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=cost))
+    evaluator = optuna.importance.FanovaImportanceEvaluator(n_trees=16, max_depth=6, seed=0)
+    return optuna.importance.get_param_importances(study, evaluator=evaluator)
 
-    def by_setting(self) -> Iterator[Chart]:
-        weights = {f"{task}_weight": f"{task}_{RELATIVE_ERROR}" for task in self._record.settings.tasks}
-        for name in dict.fromkeys([*_ALWAYS_CHARTED, *weights, *islice(self.importance, _MOST_IMPORTANT)]):
-            if name in self._settings:
-                yield self._effect(name, weights.get(name, self._objective))
 
-    def trade_offs(self) -> Iterator[Chart]:
-        leaders = [trial for trial in self._record.contenders()[:1] if trial in self.trials]
-        for pair in islice(combinations(self._record.settings.tasks, 2), _MOST_PAIRS):
-            x, y = (f"{task}_mae" if f"{task}_mae" in self._metrics else f"{task}_accuracy" for task in pair)
-            best = [Series([each.metrics[x]], [each.metrics[y]], "dots", 1, "best trial") for each in leaders]
-            series = [*self._dots(self._metrics[x].to_numpy(), self._metrics[y].to_numpy()), *best]
-            yield Chart(" against ".join(pair), self._axis(x), self._axis(y), series)
+def _as_parameter(setting: pd.Series) -> tuple["BaseDistribution", list[Any]]:
+    """A range or choices that hold the values tried, and a value for every trial, as fANOVA needs."""
+    from optuna.distributions import CategoricalDistribution, FloatDistribution
 
-    def curves(self) -> Iterator[Chart]:
-        best = self._record.contenders()[:_MOST_CURVES]
-        if not best:
-            return
-        for title, name in (("Validation", self._objective), ("Training", "train_loss")):
-            series = [
-                Series(
-                    np.arange(len(trial.curve)) + 1,
-                    [epoch.get(name, np.nan) for epoch in trial.curve],
-                    "line" if len(trial.curve) > 1 else "dots",
-                    colour,
-                    f"#{trial.number} {describe(trial.start.config)}",
-                )
-                for colour, trial in enumerate(best)
-            ]
-            yield Chart(title, Axis("epoch"), self._axis(name), series)
+    # Where it does not apply, any value would have given the same score. A marker would take the credit of the
+    # setting that it depends on.
+    stand_ins = setting.dropna().sample(len(setting), replace=True, random_state=0).to_numpy()
+    values = setting.where(setting.notna(), stand_ins)
+    if not _is_range(values):
+        return CategoricalDistribution(values.drop_duplicates().tolist()), values.tolist()
+    if is_logarithmic(values):
+        values = values.map(math.log)
+    return FloatDistribution(values.min(), values.max()), values.tolist()
 
-    def _importance(self) -> dict[str, float]:
-        """The share of the variance in trials' ranks that a setting explains by itself, less what chance would."""
-        ranks = self._metrics[self._objective].rank()
-        if ranks.nunique() < 2:
-            return {}
-        shares = {}
-        for name in self._settings:
-            values = self._settings[name].dropna()
-            groups = pd.qcut(values, _BINS, labels=False, duplicates="drop") if _is_range(values) else values
-            own, count = ranks[values.index], groups.nunique()
-            within = (own - own.groupby(groups).transform("mean")).pow(2).sum()
-            between = (own - own.mean()).pow(2).sum() - within
-            by_chance = (count - 1) * within / (len(own) - count) if len(own) > count else between
-            shares[name] = max(0.0, (between - by_chance) / (ranks.var() * (len(ranks) - 1)))
-        return dict(sorted(shares.items(), key=lambda each: -each[1]))
 
-    def _effect(self, name: str, metric: str) -> Chart:
-        values, scores = self._settings[name], self._metrics[metric].to_numpy()
-        if _is_range(values):
-            across = Axis(name, log=values.max() >= 8 * values.min())
-            return Chart(name, across, self._axis(metric), self._dots(values.to_numpy(float), scores))
-        codes, choices = pd.factorize(values, sort=True)
-        places = np.where(codes < 0, np.nan, codes + np.random.default_rng(0).uniform(-0.25, 0.25, len(codes)))
-        medians = []
-        for code in range(len(choices)):
-            median, label = np.median(scores[codes == code]), "median" if code == 0 else ""
-            medians.append(Series([code - 0.35, code + 0.35], [median, median], "line", 1, label))
-        names = [f"{each:g}" if isinstance(each, float) else str(each).rpartition("/")[2] for each in choices]
-        return Chart(name, Axis(name, categories=names), self._axis(metric), [*self._dots(places, scores), *medians])
-
-    def _dots(self, x: np.ndarray, y: np.ndarray) -> list[Series]:
-        complete, pruned = ~self._pruned, self._pruned
-        stopped = [Series(x[pruned], y[pruned], "rings", label="pruned")] if pruned.any() else []
-        return [*stopped, Series(x[complete], y[complete])]
-
-    def _axis(self, metric: str) -> Axis:
-        return Axis(f"{metric} ({'higher' if Objective.named(metric).is_maximised else 'lower'} is better)")
+def is_logarithmic(values: pd.Series) -> bool:
+    return bool(0 < 5 * values.min() <= values.max())
 
 
 def _is_range(values: pd.Series) -> bool:
-    return pd.api.types.is_numeric_dtype(values) and values.nunique() > _MOST_CATEGORIES
+    if not pd.api.types.is_numeric_dtype(values) or pd.api.types.is_bool_dtype(values):
+        return False
+    distinct = values.unique()
+    # A value that nobody would type was drawn from a range, however few trials there are.
+    return len(distinct) > _MOST_CATEGORIES or any(float(f"{value:.5g}") != value for value in distinct)

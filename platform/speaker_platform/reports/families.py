@@ -51,6 +51,8 @@ class FamilyTrials:
     trials: list[TrialRecord]
     # A family that leaves a task out is scored on the others alone, so it cannot be compared with the rest.
     has_every_task: bool
+    # Whether one of its trials could become the model.
+    can_win: bool
 
     @cached_property
     def ranking(self) -> list[TrialRecord]:
@@ -61,6 +63,11 @@ class FamilyTrials:
     def scored(self) -> list[TrialRecord]:
         """Those that ended with a score, pruned ones too: without them a bad value would show only its lucky trials."""
         return _on_all_clips([each for each in self.trials if each.state in ("complete", "pruned") and each.curve])
+
+    @cached_property
+    def settings(self) -> pd.DataFrame:
+        """`varied_settings` of the scored trials."""
+        return varied_settings(self.scored)
 
     @property
     def seconds(self) -> float:
@@ -84,10 +91,11 @@ def families_of(record: SearchRecord) -> list[FamilyTrials]:
     trials: dict[Family, list[TrialRecord]] = defaultdict(list)
     for trial in record.trials.values():
         trials[trial.family].append(trial)
-    best_first = [*record.contenders(), *ranked(record.trials.values()), *record.trials.values()]
-    names = family_names(record)
+    contenders = record.contenders()
+    best_first = [*contenders, *ranked(record.trials.values()), *record.trials.values()]
+    names, contending = family_names(record), {trial.family for trial in contenders}
     return [
-        FamilyTrials(names[family], trials[family], record.has_every_task(trials[family][0]))
+        FamilyTrials(names[family], trials[family], record.has_every_task(trials[family][0]), family in contending)
         for family in dict.fromkeys(trial.family for trial in best_first)
     ]
 

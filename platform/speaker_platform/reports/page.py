@@ -1,43 +1,53 @@
 """A search's report: one HTML page that needs nothing else, and the test predictions beside it."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from speaker_platform.corpora.manifest import write_csv
 from speaker_platform.files import write_atomically
+from speaker_platform.record import events
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.naming import describe
 from speaker_platform.record.state import SearchRecord
-from speaker_platform.reports.effects import FEWEST_FOR_IMPORTANCE, Effects
-from speaker_platform.reports.mistakes import against_truth, confusion
+from speaker_platform.reports import figures, score_tables
+from speaker_platform.reports.ablation_tables import ablation_notes, effect_tables
+from speaker_platform.reports.charts import drawing
+from speaker_platform.reports.effects import FEWEST_FOR_IMPORTANCE, importance, observed_effect
+from speaker_platform.reports.families import FamilyTrials, asked_about, families_of
+from speaker_platform.reports.findings import findings, unfinished
 from speaker_platform.reports.outcome import outcome
 from speaker_platform.reports.rendering import render
+from speaker_platform.reports.trial_tables import family_table, leaderboards
 
-_LEADERS = 20
+# Beyond the settings that are always charted.
+_MOST_OTHER_SETTINGS = 3
 
 
 def write_report(folder: SearchFolder, record: SearchRecord, page: Path) -> list[Path]:
     """Returns the files written. A search that has not finished gets what there is."""
-    winner, prepared = record.winner(), record.prepared
-    tests = [test for test in record.tests if winner and test.model == winner.model]
-    test = next((each for each in tests if not each.corpus), None)
-    table = pd.read_parquet(folder.predictions(test.model, "test")) if test else pd.DataFrame()
-    scored = test.scores if test else {}
-    html = render(
-        "report.html",
-        record=record,
-        outcome=outcome(record),
-        winner=winner,
-        tests=tests,
-        test=test,
-        leaderboards=[trials[:_LEADERS] for trials in record.leaderboards()],
-        describe=describe,
-        effects=Effects(record),
-        fewest_for_importance=FEWEST_FOR_IMPORTANCE,
-        confusions=[confusion(table, task) for task, scores in scored.items() if "accuracy" in scores],
-        scatters=[against_truth(table, task) for task, scores in scored.items() if "mae" in scores],
-    )
+    winner, prepared, families = record.winner(), record.prepared, families_of(record)
+    test = record.test_of(winner.model) if winner else None
+    predictions = pd.read_parquet(folder.predictions(test.model, "test")) if test else pd.DataFrame()
+    with drawing():
+        html = render(
+            "report.html",
+            record=record,
+            outcome=outcome(record),
+            unfinished=unfinished(record, is_running=folder.is_running()),
+            findings=findings(record, families),
+            describe=describe,
+            tables=score_tables,
+            winner=winner,
+            test=test,
+            tests=[each for each in record.tests if winner and each.model == winner.model],
+            ablations=[_ablation(each) for each in reversed(record.ablations)],
+            **_mistakes(predictions, test.scores if test else {}),
+            **_trials(record, families),
+        )
     write_atomically(page, html.encode())
     if not (test and prepared):
         return [page]
@@ -45,5 +55,42 @@ def write_report(folder: SearchFolder, record: SearchRecord, page: Path) -> list
         "voices": "synthetic" if prepared.synthetic else "real",
         "test_speakers": "unseen" if prepared.unseen_speakers else "seen in training",
     }
-    write_csv(table.assign(**marks), predictions := page.with_suffix(".predictions.csv"))
-    return [page, predictions]
+    write_csv(predictions.assign(**marks), beside := page.with_suffix(".predictions.csv"))
+    return [page, beside]
+
+
+def _mistakes(predictions: pd.DataFrame, scores: score_tables.Scores) -> dict[str, Any]:
+    return {
+        "confusions": [score_tables.confusion(predictions, task) for task in scores if "accuracy" in scores[task]],
+        "scatters": [figures.against_truth(predictions, task) for task in scores if "mae" in scores[task]],
+    }
+
+
+def _trials(record: SearchRecord, families: Sequence[FamilyTrials]) -> dict[str, Any]:
+    charts = figures.TrialCharts(record, families)
+    shares = {family.name: own for family in charts.families if (own := importance(family))}
+    usual = asked_about(record.settings.tasks)
+    most_important = dict.fromkeys(name for each in shares.values() for name in list(each)[:2] if name not in usual)
+    varied = dict.fromkeys(name for family in charts.families for name in family.settings)
+    others = [name for name in most_important or varied if name not in usual][:_MOST_OTHER_SETTINGS]
+    effects = [effect for name in (*usual, *others) if (effect := observed_effect(charts.families, name))]
+    return {
+        "families": family_table(record, families),
+        "leaderboards": leaderboards(record),
+        "charts": charts,
+        "importances": shares,
+        "fewest_for_importance": FEWEST_FOR_IMPORTANCE,
+        "effects": effects,
+        "never_varied": [name for name in usual if name not in (*varied, "backbone", "encoder")],
+        "not_charted": [name for name in varied if name not in (*usual, *others)],
+        "pairs_left_out": max(math.comb(len(record.settings.tasks), 2) - figures.MOST_PAIRS, 0),
+    }
+
+
+def _ablation(ablated: events.Ablated) -> dict[str, Any]:
+    return {
+        "options": ablated.options,
+        "plots": figures.forest_plots(ablated.effects),
+        "tables": effect_tables(ablated),
+        "notes": ablation_notes(ablated),
+    }

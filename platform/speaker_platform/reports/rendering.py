@@ -42,6 +42,17 @@ def metric_label(name: str, *, unit: bool = True) -> str:
     return f"{name_in_words} ({unit_of(name)})" if unit and unit_of(name) else name_in_words
 
 
+def format_setting(value: object) -> str:
+    """A setting's value, with three digits if it is a fraction."""
+    if isinstance(value, float):
+        return f"{value:.3g}" if abs(value) < 1000 else f"{value:.0f}"
+    return str(value)
+
+
+def setting_label(name: str) -> str:
+    return "duration (seconds)" if name == "duration" else name
+
+
 def in_order(groups: Iterable[str]) -> list[str]:
     """Decades from young to old, and other groups by name."""
     places = {name: place for place, name in enumerate(DECADES)}
@@ -83,8 +94,7 @@ def _environment(*, is_html: bool) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"shown": format_metric, "label": metric_label, "counted": counted, "listed": listed}
-    environment.globals |= {"in_order": in_order, "headline": lambda scores: "mae" if "mae" in scores else "accuracy"}
+    environment.globals |= {"label": metric_label, "unit_of": unit_of, "counted": counted, "listed": listed}
     environment.filters["verbatim"] = _Verbatim
     return environment
 

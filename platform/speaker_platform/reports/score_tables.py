@@ -1,7 +1,10 @@
 """A model's scores as tables, the same in the report and on the model card."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import pandas as pd
 
 from speaker_platform.record.events import ConditionScores
 from speaker_platform.reports.rendering import Table, format_metric, in_order, metric_label
@@ -10,6 +13,7 @@ from speaker_platform.reports.scores import headline_metric
 # By task, as `score_table` gives them.
 Scores = Mapping[str, Mapping[str, Any]]
 GROUP_TITLES = {"gender": "gender", "age_group": "age group", "accent": "accent", "source": "corpus"}
+_MOST_CLASSES = 20
 
 
 def against_baseline(scores: Scores) -> Table:
@@ -24,10 +28,11 @@ def against_baseline(scores: Scores) -> Table:
                 " to ".join(format_metric(metric, end) for end in each["interval"] or ()) or "too few speakers",
                 format_metric(metric, each["baseline"]),
                 f"{each['speakers']:,}",
+                f"{each['clips']:,}",
                 "beats the baseline" if each["beats_baseline"] else "not shown to beat the baseline",
             ]
         )
-    return Table(["Score", "Model", "95% interval", "No audio", "Speakers", "Verdict"], rows)
+    return Table(["Score", "Model", "95% interval", "No audio", "Speakers", "Clips", "Verdict"], rows)
 
 
 def headline_names(tasks: Sequence[str], metrics: Mapping[str, float]) -> list[str]:
@@ -83,3 +88,30 @@ def by_group(scores: Scores) -> list[Table]:
             title = f"{metric_label(f'{task}_{metric}')} by {GROUP_TITLES[kind]}"
             tables.append(Table([GROUP_TITLES[kind].capitalize(), "Model", "No audio", "Speakers"], rows, title))
     return tables
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """A task's confusion matrix. `classes` counts all of them, including any that are not shown."""
+
+    task: str
+    columns: list[str]
+    # By true class: its speakers, and its clips in each column.
+    rows: dict[str, tuple[int, list[int]]]
+    classes: int
+
+
+def confusion(table: pd.DataFrame, task: str) -> Confusion:
+    """Of many classes, those with the most clips; a last column then holds the other predictions."""
+    table = table[table[f"{task}_true"].notna()]
+    truth, predicted = table[f"{task}_true"], table[f"{task}_predicted"]
+    classes = pd.concat([truth, predicted]).value_counts().index
+    shown = in_order(classes[:_MOST_CLASSES])
+    has_others, rows = len(classes) > len(shown), {}
+    for name in shown:
+        if (own := truth == name).any():
+            counts = predicted[own].value_counts().reindex(shown, fill_value=0).tolist()
+            if has_others:
+                counts.append(int(own.sum()) - sum(counts))
+            rows[name] = (table["speaker"][own].nunique(), counts)
+    return Confusion(task, [*shown, "(any other)"] if has_others else shown, rows, len(classes))
