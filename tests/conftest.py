@@ -1,5 +1,6 @@
 import json
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -7,8 +8,11 @@ from filelock import FileLock
 from hypothesis import settings
 
 from commands import SMALL_DEMO, Platform
+from speaker_platform.environment import Environment
 
-os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# For the tests that use MLflow in this process. Commands that are run as a user would do not inherit it.
+_FOR_THE_WHOLE_RUN = ExitStack()
+_FOR_THE_WHOLE_RUN.enter_context(Environment.current().applied_to_mlflow())
 # On few or busy cores, threads that wait for each other make tiny networks many times slower.
 os.environ["OMP_NUM_THREADS"] = "1"
 

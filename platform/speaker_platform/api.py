@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from speaker_platform.environment import Environment
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 
@@ -65,14 +66,15 @@ def load(model: str | Path | SearchResult, *, trust_code: bool = False) -> "Mode
 
     A model that holds someone else's Python code is refused unless you `trust_code`.
     """
-    from speaker_platform.prediction.model import Model
-    from speaker_platform.tracking.card import baseline_warning
-    from speaker_platform.tracking.misscored import score_warning
+    with Environment.current().applied_to_mlflow():
+        from speaker_platform.prediction.model import Model
+        from speaker_platform.tracking.card import baseline_warning
+        from speaker_platform.tracking.misscored import score_warning
 
-    name = model.model if isinstance(model, SearchResult) else str(model)
-    loaded = Model(name, Home.from_environment(), trust_code=trust_code)
-    for warning in filter(None, [score_warning(loaded.folder), baseline_warning(loaded.folder)]):
-        logging.getLogger(__name__).warning(warning)
+        name = model.model if isinstance(model, SearchResult) else str(model)
+        loaded = Model(name, Home.from_environment(), trust_code=trust_code)
+        for warning in filter(None, [score_warning(loaded.folder), baseline_warning(loaded.folder)]):
+            logging.getLogger(__name__).warning(warning)
     return loaded
 
 

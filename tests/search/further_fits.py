@@ -3,6 +3,7 @@
 import numpy as np
 
 from speaker_platform.cli.running import working_on
+from speaker_platform.environment import Environment
 from speaker_platform.home import Home
 from speaker_platform.record.fits import Fit, FitData
 from speaker_platform.search.planning import reopen_search
@@ -10,7 +11,7 @@ from speaker_platform.search.workers.runtime import Hardware
 
 home = Home.from_environment()
 plan = reopen_search("first", home, Hardware(cpus=1, gpus=0))
-with working_on(plan, home, started=None, resume="") as session:
+with Environment.current().applied(), working_on(plan, home, started=None, resume="") as session:
     from speaker_platform.search.reopening import reopen_fits
 
     record = session.journal.record

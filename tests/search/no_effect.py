@@ -8,6 +8,7 @@ from dataclasses import replace
 import pandas as pd
 
 from speaker_platform.cli.running import working_on
+from speaker_platform.environment import Environment
 from speaker_platform.home import Home
 from speaker_platform.search.ablation.changes import Variation
 from speaker_platform.search.ablation.experiment import Deadline, Experiment, ablate
@@ -20,7 +21,7 @@ REPEATS = 20
 def main(name):
     home, results = Home.from_environment(), []
     plan = reopen_search(name, home, Hardware())
-    with working_on(plan, home, started=None, resume="") as session:
+    with Environment.current().applied(), working_on(plan, home, started=None, resume="") as session:
         from speaker_platform.search.fits import Fits
         from speaker_platform.search.folds import Folds
         from speaker_platform.search.reopening import reopen_fits

@@ -8,7 +8,7 @@ import pytest
 from commands import SMALL_DEMO
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import Journal
-from speaker_platform.search.feature_origin import origin_for, pin_origin
+from speaker_platform.search.features import origin_for, pin_origin
 from speaker_trainers.config import AudioConfig, Extraction
 from speaker_trainers.features import extraction
 from trainers.tiny_weights import tiny_encoder

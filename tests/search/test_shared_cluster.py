@@ -65,10 +65,10 @@ def test_address_where_nothing_listens_is_a_quick_clear_error(platform):
 
 SLOW_TO_CLOSE = """
 import os, signal, time
-from speaker_platform.search.workers.runtime import Hardware, configure_ray, ray_session
+from speaker_platform.environment import Environment
+from speaker_platform.search.workers.runtime import Hardware, ray_session
 
-configure_ray()
-with ray_session(Hardware(), "id"):
+with Environment.current().applied(), ray_session(Hardware(), "id"):
     try:
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(60)

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from speaker_platform.cli.main import exit_status, parse
-from speaker_platform.cli.routes import ROUTES, OnHead
+from speaker_platform.cli.routes import ROUTES, OnHead, run_here
 from speaker_platform.cluster.health import warn_of_lasting_problems
 from speaker_platform.cluster.jobs import run_as_job
 from speaker_platform.cluster.layout import REQUESTS, head_environment, launched_config
+from speaker_platform.environment import Environment
 from speaker_platform.home import Home
 
 # Long enough to fetch by hand what a job wrote after the laptop had gone.
@@ -51,7 +52,7 @@ def _perform(request: dict[str, Any]) -> int:
 
         remember(name, Path(path), Home.from_environment())
     os.chdir(_folder(request) / "work")
-    return arguments.run(arguments) or 0
+    return run_here(arguments, Environment.current())
 
 
 def _run_job(file: Path) -> int:

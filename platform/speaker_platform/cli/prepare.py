@@ -39,7 +39,6 @@ def _prepare(plan: "Plan", home: "Home", limits: "Hardware") -> None:
     from speaker_platform.preparation.cache import ClipCache
     from speaker_platform.preparation.filling import fill
     from speaker_platform.search.pretrained import left_out_lines, unavailable_branches
-    from speaker_platform.search.workers.runtime import configure_ray
     from speaker_platform.spaces.checks import needed_extractions
     from speaker_trainers.features.extraction import origin_of
 
@@ -47,11 +46,10 @@ def _prepare(plan: "Plan", home: "Home", limits: "Hardware") -> None:
     for line in left_out_lines(dropped):
         print(line)
     extractions = needed_extractions(plan.space.without(dropped), plan.corpus.tasks)
-    configure_ray()
     home.cache.mkdir(exist_ok=True)
     with output_to(home.cache / "prepare.log") as terminal:
-        # Ray is imported here, once it is configured and cannot reach the terminal.
-        from speaker_platform.search.workers.cluster_access import ClusterAccess
+        # Ray is imported here, where it cannot reach the terminal.
+        from speaker_platform.search.workers.devices import ClusterAccess
 
         def say(line: str) -> None:
             print(line, file=terminal, flush=True)

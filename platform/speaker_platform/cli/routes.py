@@ -4,14 +4,15 @@ A command that is not in `ROUTES` always runs on this machine.
 """
 
 import argparse
-import os
 import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from speaker_platform.environment import Environment
 
 if TYPE_CHECKING:
     from speaker_platform.cluster.started import Cluster
@@ -81,42 +82,51 @@ def add_place_arguments(parser: argparse.ArgumentParser, command: str) -> None:
 
 
 def run_in_place(arguments: argparse.Namespace, argv: Sequence[str]) -> int:
-    route = ROUTES.get(arguments.command)
+    route, environment = ROUTES.get(arguments.command), Environment.current()
     if arguments.local:
-        os.environ.pop("RAY_ADDRESS", None)
-    if route is None or (cluster := _chosen_cluster(arguments, route)) is None:
-        return arguments.run(arguments) or 0
+        environment = replace(environment, ray_address=None)
+    if route is None or (cluster := _chosen_cluster(arguments, route, environment)) is None:
+        return run_here(arguments, environment)
     if isinstance(route, Tunnelled):
-        return _run_tunnelled(arguments, route, cluster)
+        return _run_tunnelled(arguments, route, cluster, environment)
     from speaker_platform.cli.to_head import run_on_head
 
     return run_on_head(arguments, argv, route, cluster)
 
 
-def _chosen_cluster(arguments: argparse.Namespace, route: OnHead | Tunnelled) -> "Cluster | None":
+def run_here(arguments: argparse.Namespace, environment: Environment) -> int:
+    """Every command begins here, on a laptop or on a head. Returns its exit status."""
+    with environment.applied():
+        return arguments.run(arguments) or 0
+
+
+def _chosen_cluster(
+    arguments: argparse.Namespace, route: OnHead | Tunnelled, environment: Environment
+) -> "Cluster | None":
     from speaker_platform.cluster import started
 
     if arguments.cluster:
         return started.described_by(arguments.cluster)
-    if arguments.local or os.environ.get("RAY_ADDRESS") or (isinstance(route, OnHead) and route.only_if_asked):
+    if arguments.local or environment.ray_address or (isinstance(route, OnHead) and route.only_if_asked):
         return None
     return started.latest()
 
 
-def _run_tunnelled(arguments: argparse.Namespace, route: Tunnelled, cluster: "Cluster") -> int:
+def _run_tunnelled(
+    arguments: argparse.Namespace, route: Tunnelled, cluster: "Cluster", environment: Environment
+) -> int:
     from speaker_platform.cluster import users_store
     from speaker_platform.cluster.ssh import Unreachable, mlflow_tunnel
 
     if users_store.named_by_user(cluster):
         print(f"Using the store that MLFLOW_TRACKING_URI names, not that of {cluster}.", file=sys.stderr)
-        return arguments.run(arguments) or 0
+        return run_here(arguments, environment)
     with mlflow_tunnel(cluster, arguments.port if route.stays_open else None) as (address, tunnel):
         print(f"Using the store of {cluster}.", file=sys.stderr)
         if route.stays_open:
             users_store.note_tunnel(cluster, address)
             print("Ctrl-C ends the tunnel.", file=sys.stderr)
-        os.environ.update(MLFLOW_TRACKING_URI=address, MLFLOW_REGISTRY_URI=address)
-        status = arguments.run(arguments) or 0
+        status = run_here(arguments, replace(environment, tracking_uri=address, registry_uri=address))
         if route.stays_open:
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             with suppress(KeyboardInterrupt):

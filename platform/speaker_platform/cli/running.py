@@ -22,16 +22,16 @@ if TYPE_CHECKING:
 
 @contextmanager
 def working_on(plan: Plan, home: Home, *, started: float | None, resume: str) -> Iterator["Session"]:
-    """Without `started`, this is a visit to a search rather than a run of it."""
+    """Without `started`, the search is only reopened: it runs no trials, and its budget is not used."""
     Store(home).refuse_databricks()
     with open_search(plan, started) as journal:
         try:
             with output_to(plan.folder.log) as terminal, showing_progress(plan.folder, terminal):
-                # Ray and MLflow are imported here, once they are configured and cannot reach the terminal.
+                # Ray and MLflow are imported here, where they cannot reach the terminal.
                 from speaker_platform.search.session import Session
 
                 session = Session(journal, home, plan.hardware)
-                with session.running(is_visit=started is None):
+                with session.running(is_reopened=started is None):
                     _try_the_store(session)
                     yield session
         except (KeyboardInterrupt, SystemExit):

@@ -65,7 +65,7 @@ def _from_file(arguments: argparse.Namespace) -> "SearchRequest":
 def _from_trial(arguments: argparse.Namespace, home: "Home") -> "SearchRequest":
     from dataclasses import replace
 
-    from speaker_platform.search.repeating import repeat_request
+    from speaker_platform.search.request import repeat_request
     from speaker_platform.search.user_files import stored_files
     from speaker_platform.tracking.resolving import resolve
 

@@ -16,6 +16,7 @@ from speaker_platform.cluster.layout import MLFLOW_PORT, launched_config
 from speaker_platform.cluster.ray_commands import forget_listed_machines
 from speaker_platform.cluster.saving import SavedHome
 from speaker_platform.cluster.shelves import BucketShelf
+from speaker_platform.environment import Environment
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 from speaker_platform.machine import network_file_system
@@ -103,6 +104,7 @@ def _ready(home: Home) -> Path:
 
 if __name__ == "__main__":
     try:
-        {"start": start, "serve": serve, "stop": stop}[sys.argv[1]](Home.from_environment())
+        with Environment.current().applied_to_mlflow():
+            {"start": start, "serve": serve, "stop": stop}[sys.argv[1]](Home.from_environment())
     except (PlatformError, OSError) as error:
         sys.exit(f"error: {error}")

@@ -9,9 +9,10 @@ import shutil
 import sys
 from pathlib import Path
 
+from speaker_platform.environment import NODE_VARIABLES, number_gpus_as_ray_does
 from speaker_platform.machine import usable_cores, usable_memory
 from speaker_platform.search.workers.ray_internals import run_ray_command, without_usage_reports
-from speaker_platform.search.workers.runtime import NODE_ENVIRONMENT, OBJECT_STORE_SHARE, number_gpus_as_ray_does
+from speaker_platform.search.workers.runtime import OBJECT_STORE_SHARE
 
 _SHARED_MEMORY = Path("/dev/shm")
 # Only batches in flight pass through the store.
@@ -20,7 +21,7 @@ _LEAST_OBJECT_STORE_BYTES = 10**8
 
 
 def main(options: list[str]) -> None:
-    os.environ.update(NODE_ENVIRONMENT)
+    os.environ.update(NODE_VARIABLES)
     number_gpus_as_ray_does()
     # The first of two equal options loses, so the user's options override these.
     defaults = ["--disable-usage-stats", f"--num-cpus={usable_cores()}", f"--object-store-memory={_object_store()}"]

@@ -5,6 +5,7 @@ import os
 import urllib.parse
 
 from speaker_platform.cluster.started import Cluster
+from speaker_platform.environment import Environment
 from speaker_platform.errors import PlatformError
 
 _TRACKING, _REGISTRY = "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"
@@ -28,7 +29,7 @@ def note_tunnel(cluster: Cluster, address: str) -> None:
 
 
 def named_by_user(cluster: Cluster) -> bool:
-    uri = os.environ.get(_TRACKING)
+    uri = Environment.current().tracking_uri
     if not uri:
         return False
     is_tunnel = _is_on_loopback(uri) and (cluster.folder / _TUNNELS / uri.rstrip("/").rpartition(":")[2]).is_file()

@@ -18,7 +18,7 @@ from speaker_platform.files import digest_file
 from speaker_platform.gpus import verdicts_folder
 from speaker_platform.prediction.inputs import Clip
 from speaker_platform.preparation.head_files import HeadFiles
-from speaker_platform.search.workers.runtime import Hardware, configure_ray, ray_session
+from speaker_platform.search.workers.runtime import Hardware, ray_session
 from speaker_trainers.errors import UserPartError
 from speaker_trainers.inference.description import UnreadableModel
 from speaker_trainers.inference.listening import Recording
@@ -61,7 +61,6 @@ def predict_clips(
 
 
 def predict_with_ray(folder: Path, clips: Sequence[Clip], wanted: Wanted | None = None) -> list[RecordingResult]:
-    configure_ray()
     import ray
 
     from speaker_platform.preparation.ray_data import as_row, cpu_tasks, dataset_of, item_of, without_renting_machines

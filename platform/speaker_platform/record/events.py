@@ -20,6 +20,8 @@ class _Event(BaseModel):
 
 
 class Created(_Event):
+    """The first line: what the search is, and the versions of the packages that began it."""
+
     event: Literal["created"] = "created"
     format: int = JOURNAL_FORMAT
     name: str
@@ -42,16 +44,22 @@ class Opened(_Event):
 
 
 class Note(_Event):
+    """Something that the user should know. It is shown until the search is next opened."""
+
     event: Literal["note"] = "note"
     text: str
 
 
 class Activity(_Event):
+    """What the driver is doing now, for the progress display."""
+
     event: Literal["activity"] = "activity"
     text: str
 
 
 class Prepared(_Event):
+    """The corpus is split and its features are cached. A resume must find the same fingerprints."""
+
     event: Literal["prepared"] = "prepared"
     data_fingerprint: str
     split_fingerprint: str
@@ -87,6 +95,8 @@ class FeaturesPinned(_Event):
 
 
 class TrialStarted(_Event):
+    """A trial was drawn. This line has all that is needed to train it again."""
+
     event: Literal["trial_started"] = "trial_started"
     number: int
     stage: str
@@ -112,6 +122,8 @@ class TrialStarted(_Event):
 
 
 class Epochs(_Event):
+    """A trial's metrics for the epochs from `first` on. They replace any that an earlier attempt gave."""
+
     event: Literal["epochs"] = "epochs"
     number: int
     first: int
@@ -119,6 +131,8 @@ class Epochs(_Event):
 
 
 class TrialEnded(_Event):
+    """A trial is over, and is never taken up again."""
+
     event: Literal["trial_ended"] = "trial_ended"
     number: int
     state: EndState
@@ -260,6 +274,8 @@ class Ablated(_Event):
 
 
 class Registered(_Event):
+    """A chosen model became a version in the registry. `explanation` says why it is the champion or not."""
+
     event: Literal["registered"] = "registered"
     model: str
     version: str
@@ -282,6 +298,8 @@ class Withdrawn(_Event):
 
 
 class Closed(_Event):
+    """The driver let go of the search. A journal without this line is of one that runs, or was killed."""
+
     event: Literal["closed"] = "closed"
     outcome: Literal["finished", "stopped", "failed"]
     reason: str = ""

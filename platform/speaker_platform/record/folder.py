@@ -37,6 +37,8 @@ class FitFiles(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchFolder:
+    """The place of each of a search's files: its journal, clips, weights, predictions and lock."""
+
     path: Path
 
     @classmethod

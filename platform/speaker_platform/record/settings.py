@@ -54,7 +54,7 @@ class SearchSettings(BaseModel):
 
 
 class Budget(BaseModel):
-    """Totals over all runs of the command. Neither is set for a plan that ends by itself."""
+    """The most trials and time that a search may use, over all its runs. Neither is set if its plan ends by itself."""
 
     model_config = ConfigDict(frozen=True)
 

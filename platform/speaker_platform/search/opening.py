@@ -11,6 +11,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
+from speaker_platform.environment import Environment
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 from speaker_platform.machine import network_file_system
@@ -19,7 +20,6 @@ from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import Journal
 from speaker_platform.search.planning import Plan, refuse_changes
 from speaker_platform.search.user_files import store_files
-from speaker_platform.search.workers.runtime import cluster_address, configure_ray
 from speaker_platform.tracking.store import Store
 
 _PACKAGES = ("speaker-platform", "torch", "ray", "optuna", "mlflow-skinny", "numpy", "transformers")
@@ -28,14 +28,13 @@ _STOP_POLL_SECONDS = 0.25
 
 @contextmanager
 def open_search(plan: Plan, started: float | None) -> Iterator[Journal]:
-    """`started` is when the budget's clock started. Without it this is a visit, which runs no trials."""
+    """`started` is when the budget's clock started. Without it the search is only reopened, and runs no trials."""
     _refuse_sqlite_over_network(plan.folder)
     versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
     created = events.Created(name=plan.folder.name, id=uuid.uuid4().hex, settings=plan.settings, versions=versions)
-    configure_ray()
     with Journal.open(plan.folder, created, started) as journal:
         refuse_changes(journal.record, plan.settings)
-        address, name = cluster_address(), os.environ.get("PLATFORM_CLUSTER_NAME")
+        address, name = Environment.current().cluster_address, os.environ.get("PLATFORM_CLUSTER_NAME")
         place = f"the cluster {name}" if name else f"the Ray cluster at {address}" if address else "this machine"
         if started is not None:
             test_on = [corpus.request.model_dump(mode="json") for corpus in plan.test_corpora]

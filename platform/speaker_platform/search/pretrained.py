@@ -52,7 +52,10 @@ def _problems(space: Space, tasks: Sequence[str]) -> list[str]:
     problems = []
     for name, is_encoder in needed_weights(space, tasks).items():
         try:
-            EncoderFiles(name) if is_encoder else fetch(name)
+            if is_encoder:
+                EncoderFiles(name)
+            else:
+                fetch(name)
         except WeightsUnavailable as error:
             problems.append(str(error))
     return problems

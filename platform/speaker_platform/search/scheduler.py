@@ -11,8 +11,7 @@ from speaker_platform.errors import PlatformError
 from speaker_platform.record.events import EndState
 from speaker_platform.record.fits import Fit
 from speaker_platform.record.state import OUT_OF_TIME
-from speaker_platform.search.workers.follower import Follower
-from speaker_platform.search.workers.messages import Assignment, Progress
+from speaker_platform.search.workers.messages import Assignment, Follower, Progress
 from speaker_platform.search.workers.pool import Placement, WorkerPool
 from speaker_platform.search.workers.runtime import MOST_TRIALS_AT_ONCE
 

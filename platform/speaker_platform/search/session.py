@@ -17,13 +17,12 @@ from speaker_platform.preparation.cache import ClipCache
 from speaker_platform.preparation.filling import fill
 from speaker_platform.record import events
 from speaker_platform.record.journal import Journal
-from speaker_platform.search.feature_origin import origin_for, pin_origin
-from speaker_platform.search.features import Features
+from speaker_platform.search.features import Features, origin_for, pin_origin
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.folds import Folds
 from speaker_platform.search.selection.unpinned_encoders import check_unpinned_encoders
 from speaker_platform.search.snapshot import pin_corpus
-from speaker_platform.search.workers.cluster_access import ClusterAccess
+from speaker_platform.search.workers.devices import ClusterAccess
 from speaker_platform.search.workers.pool import WorkerPool
 from speaker_platform.search.workers.runtime import Hardware
 from speaker_platform.spaces.plan import SearchPlan
@@ -35,7 +34,10 @@ from speaker_trainers.features.pretrained import WeightsUnavailable
 
 
 class Session:
-    """Ray and the workers start when they are first needed."""
+    """What a command needs to work on one search: it prepares features, gives out `Fits` and keeps MLflow up to date.
+
+    Ray and the workers start when they are first needed, and end with `running`.
+    """
 
     def __init__(self, journal: Journal, home: Home, hardware: Hardware) -> None:
         self.journal, self.home, self.store = journal, home, Store(home)
@@ -44,11 +46,14 @@ class Session:
         self._pool: WorkerPool | None = None
 
     @contextmanager
-    def running(self, *, is_visit: bool = False) -> Iterator[None]:
-        """However the work ends, Ray is shut down and the journal and MLflow say how. A visit leaves that as it was."""
+    def running(self, *, is_reopened: bool = False) -> Iterator[None]:
+        """However the work ends, Ray is shut down and the journal and MLflow say how.
+
+        A search that `is_reopened`, as to register or evaluate its trials, keeps the outcome that it had.
+        """
 
         def close(ending: events.Event) -> None:
-            if not is_visit:
+            if not is_reopened:
                 self.journal.append(ending)
 
         self.mirror.start()

@@ -1,6 +1,5 @@
 """Works out what `platform delete` removes, and what it spares."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -189,8 +188,8 @@ def _refuse_another_store(
     for each in (each for each in claims if each.registered):
         if not has_runs:
             variable, uri = "MLFLOW_TRACKING_URI", store.uri
-        elif os.environ.get("MLFLOW_REGISTRY_URI") and find_model(client, each.model_name) is None:
-            variable, uri = "MLFLOW_REGISTRY_URI", os.environ["MLFLOW_REGISTRY_URI"]
+        elif store.environment.registry_uri and find_model(client, each.model_name) is None:
+            variable, uri = "MLFLOW_REGISTRY_URI", store.environment.registry_uri
         else:
             continue
         raise PlatformError(

@@ -4,13 +4,14 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 import filelock
 
+from speaker_platform.environment import Environment
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 from speaker_platform.tracking.database import DATABASE_FILE, make_ready, readable_copy, sqlite_uri
@@ -26,10 +27,13 @@ class Store:
     """Where runs and registered models are kept, and the way to connect there."""
 
     home: Home
+    # As it was when the store was made, so that one store never means two places.
+    environment: Environment = field(default_factory=Environment.current)
 
     @property
     def uri(self) -> str:
-        return sqlite_uri(self.database) if self.is_own else os.environ["MLFLOW_TRACKING_URI"]
+        named = self.environment.tracking_uri
+        return named if named and not self.is_own else sqlite_uri(self.database)
 
     @property
     def public_uri(self) -> str:
@@ -39,7 +43,7 @@ class Store:
     @property
     def is_own(self) -> bool:
         """Whether it is the database in the home, which the user may also have named."""
-        if not (named := os.environ.get("MLFLOW_TRACKING_URI")):
+        if not (named := self.environment.tracking_uri):
             return True
         # Release 0.1.0 printed it without escapes.
         path = named.removeprefix("sqlite:///")
@@ -47,7 +51,7 @@ class Store:
 
     @property
     def has_own_registry(self) -> bool:
-        return self.is_own and not os.environ.get("MLFLOW_REGISTRY_URI")
+        return self.is_own and not self.environment.registry_uri
 
     @property
     def is_server(self) -> bool:
@@ -67,8 +71,12 @@ class Store:
 
     def refuse_databricks(self) -> None:
         """Its experiments are workspace paths and its registry has other names and no search by tag."""
-        for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
-            uri = os.environ.get(variable, "").lower()
+        uris = {
+            "MLFLOW_TRACKING_URI": self.environment.tracking_uri,
+            "MLFLOW_REGISTRY_URI": self.environment.registry_uri,
+        }
+        for variable, named in uris.items():
+            uri = (named or "").lower()
             if uri.startswith("databricks") or urlsplit(uri).netloc.partition(":")[0].endswith(_DATABRICKS_HOSTS):
                 raise PlatformError(
                     f"{variable} names Databricks, which is not supported. "
@@ -85,7 +93,7 @@ class Store:
         try:
             with contextlib.nullcontext() if self.is_server or self._is_read_only else self.lock("lock"):
                 # Not `mlflow.set_tracking_uri`, which would redirect the caller's own runs, and the environment too.
-                return mlflow.MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+                return mlflow.MlflowClient(uri, self.environment.registry_uri or uri)
         except Exception as error:
             message = f"cannot open the MLflow store at {uri}: {str(error).rstrip('.')}. {advice(error)}"
             raise PlatformError(self.without_secrets(message).strip()) from error

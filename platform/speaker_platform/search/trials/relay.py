@@ -7,8 +7,7 @@ from typing import Any
 import ray
 from ray import tune
 
-from speaker_platform.search.workers.follower import Follower
-from speaker_platform.search.workers.messages import Progress
+from speaker_platform.search.workers.messages import Follower, Progress
 
 # Between reports that nobody reads, once its trial has ended.
 _IDLE_SECONDS = 0.005
@@ -16,7 +15,7 @@ _find_worker = lru_cache(maxsize=128)(ray.get_actor)
 
 
 class Relay(tune.Trainable):
-    """Each `step` waits for one trial's next epochs on its worker, and returns them to Tune as a result."""
+    """Tune's view of a trial. Each `step` waits for its next epochs on its worker, and returns them as a result."""
 
     def setup(self, config: dict[str, Any]) -> None:
         try:

@@ -1,22 +1,26 @@
-"""Which of the cluster's devices one command uses. A GPU must pass the self-check first."""
+"""One command's use of Ray, and which of its devices it gets. A GPU must pass the self-check first."""
 
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from speaker_platform.autoscaling import MachineWait, most_gpus
+from speaker_platform.environment import Environment
 from speaker_platform.errors import PlatformError, last_line
 from speaker_platform.gpus import own_gpu_verdict
 from speaker_platform.preparation.batches import Batch
 from speaker_platform.preparation.filling import Resources
+from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.record import events
 from speaker_platform.record.journal import Journal
-from speaker_platform.search.workers.runtime import Capacity, Hardware, capacity, cluster_address
+from speaker_platform.search.workers.runtime import Capacity, Hardware, capacity, ray_session
 from speaker_trainers.devices.verdict import LANES_PER_GPU, Level, Precision, Verdict, cpu_precision, why_graphs_are_off
 
 # Longer than a worker takes to start: beyond it, the search is waiting for machines, and its clock stands still.
@@ -40,7 +44,7 @@ class _Check:
 
 
 class Devices:
-    """Preparation and training both ask this what to run on. Ray must be running.
+    """The CPUs or checked GPUs that preparation and training may run on. Ray must be running.
 
     The first question waits until some GPU has been checked, if the cluster can have one. Asking for the GPUs is what
     starts their machines. `say` gets lines for the user, and a search's journal records the verdicts and the waiting.
@@ -73,7 +77,7 @@ class Devices:
             found = {verdict.precision for verdict in self._verdicts if verdict.level != Level.CPU}
             # Every GPU that has bfloat16 has float16 too.
             return "float16" if found == {"bfloat16", "float16"} else _common(found)
-        if cluster_address() is None:
+        if Environment.current().cluster_address is None:
             return cpu_precision()
         ask = ray.remote(num_cpus=0)(lambda: cpu_precision())
         nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
@@ -176,3 +180,25 @@ def _common(precisions: set[Precision]) -> Precision:
 
 def _is_done(answer: Any) -> bool:
     return bool(ray.wait([answer], timeout=0)[0])
+
+
+class ClusterAccess(ExitStack):
+    """Starts or joins Ray only when its files or devices are first asked for.
+
+    Leaving it shuts Ray down, after whatever else has been put on this stack since.
+    """
+
+    def __init__(self, hardware: Hardware, name: str, say: Callable[[str], None], journal: Journal | None = None):
+        super().__init__()
+        self._hardware, self._name, self._say, self._journal = hardware, name, say, journal
+
+    @cached_property
+    def files(self) -> HeadFiles:
+        if self._journal:
+            self._journal.doing("Starting Ray")
+        return self.enter_context(ray_session(self._hardware, self._name))
+
+    @cached_property
+    def devices(self) -> Devices:
+        assert self.files
+        return Devices(self._hardware, self._say, self._journal)

@@ -1,8 +1,11 @@
-"""What passes between the driver and a worker. Light, because Tune's trial actors import it."""
+"""What passes between the driver and a worker, and how a fit is followed. Light: Tune's trial actors import it."""
 
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
+
+import ray
 
 if TYPE_CHECKING:
     import numpy as np
@@ -10,6 +13,8 @@ if TYPE_CHECKING:
     from speaker_platform.record.folder import FitFiles
     from speaker_trainers.inference.description import ModelDescription
     from speaker_trainers.training.job import Job
+
+_ANSWER_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -62,3 +67,32 @@ class Progress:
     stored_bytes: int = 0
     # Since the worker took it up.
     seconds: float = 0.0
+
+
+class Follower:
+    """Asks a worker for one fit's new epochs. A worker that dies or makes no step in time shows as a `lost` fit."""
+
+    def __init__(self, worker: Any, key: int, hang_seconds: float) -> None:
+        self._worker, self._key, self._hang_seconds = worker, key, hang_seconds
+        self._seen = 0
+        self._pulse, self._pulse_time = -1, time.monotonic()
+        self._question: Any = None
+
+    def next(self) -> Progress:
+        """Returns within seconds, with or without news."""
+        self._question = self._question or self._worker.poll.remote(self._key, self._seen)
+        try:
+            progress = ray.get(self._question, timeout=_ANSWER_SECONDS)
+            self._question = None
+        except ray.exceptions.GetTimeoutError:
+            progress = Progress(pulse=self._pulse)
+        except ray.exceptions.OutOfMemoryError:
+            return Progress(end="lost", reason="the machine ran out of memory")
+        except ray.exceptions.RayError:
+            return Progress(end="lost", reason="its worker process died, as happens when memory runs out")
+        self._seen += len(progress.curve)
+        if progress.pulse != self._pulse or progress.end:
+            self._pulse, self._pulse_time = progress.pulse, time.monotonic()
+        elif time.monotonic() - self._pulse_time > self._hang_seconds:
+            return Progress(end="lost", reason=f"it hung: no step for {self._hang_seconds:g} s")
+        return progress

@@ -1,8 +1,6 @@
 """Starting Ray or joining a cluster, and how many workers a search should have there."""
 
 import logging
-import os
-import secrets
 import signal
 import socket
 import threading
@@ -10,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from speaker_platform.environment import NODE_VARIABLES, Environment, number_gpus_as_ray_does
 from speaker_platform.errors import PlatformError
 from speaker_platform.machine import usable_cores, usable_memory
 from speaker_platform.preparation.head_files import FileServer, HeadFiles
@@ -24,16 +23,6 @@ _MOST_CPU_WORKERS_PER_NODE = 16
 _OBJECT_STORE_BYTES = 1 << 30
 # The most of a small machine's memory that Ray's object store takes.
 OBJECT_STORE_SHARE = 0.3
-# For the process that starts Ray on a machine, from which the workers inherit it.
-NODE_ENVIRONMENT = {
-    # Ray would lower its workers' priority by 15, so any other busy program would starve them.
-    "RAY_worker_niceness": "0",
-    # Tasks that ask for no GPU see none, so that `--gpus` holds.
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-}
-# Never written to disk. Ray reads it once per process.
-_LOCAL_TOKEN = secrets.token_hex(32)
 
 
 @dataclass(frozen=True)
@@ -46,44 +35,16 @@ class Hardware:
     memory: int | None = None
 
 
-def cluster_address() -> str | None:
-    address = os.environ.get("RAY_ADDRESS")
-    return None if address in (None, "", "local") else address
-
-
-def number_gpus_as_ray_does() -> None:
-    """Ray numbers GPUs as nvidia-smi does, and CUDA by their speed. Numbers that the user gave keep their meaning."""
-    if "CUDA_VISIBLE_DEVICES" not in os.environ:
-        os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
-
-
-def configure_ray() -> None:
-    """Must run before Ray is imported."""
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    number_gpus_as_ray_does()
-    os.environ.update(
-        NODE_ENVIRONMENT,
-        # After a shutdown, a stray call must not start a new Ray, which would come with the dashboard's process.
-        RAY_ENABLE_AUTO_CONNECT="0",
-        TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
-        TUNE_DISABLE_SIGINT_HANDLER="1",
-        # The journal is the record; Tune's snapshots would only cost time.
-        TUNE_GLOBAL_CHECKPOINT_S="1000000000",
-        TUNE_MAX_PENDING_TRIALS_PG="64",
-        TUNE_PLACEMENT_GROUP_CLEANUP_DISABLED="1",
-    )
-    if cluster_address() is None:
-        # Despite its name, this is what keeps every listener on loopback on Linux too.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=_LOCAL_TOKEN)
-
-
 @contextmanager
 def ray_session(hardware: Hardware, search_id: str) -> Iterator[HeadFiles]:
+    """Starts a Ray of its own, or joins the cluster of the applied environment. Yields the way to this node's files."""
+    environment = Environment.current()
+    environment.require_applied()
+    number_gpus_as_ray_does()
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    address = cluster_address()
+    address = environment.cluster_address
     try:
         if address is None:
             with without_dashboard_process():
@@ -134,8 +95,8 @@ def _join(address: str) -> None:
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         # The cluster may have been started with a plain `ray start`.
-        environment = {"env_vars": NODE_ENVIRONMENT}
-        ray.init(address=address, runtime_env=environment, logging_level=logging.ERROR, log_to_driver=False)
+        runtime_env = {"env_vars": NODE_VARIABLES}
+        ray.init(address=address, runtime_env=runtime_env, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise PlatformError(f"cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from error
 
