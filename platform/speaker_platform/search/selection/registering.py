@@ -11,6 +11,7 @@ from speaker_platform.record.fits import Fit
 from speaker_platform.scratch import scratch_folder
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.selection.testing import member_fits
+from speaker_platform.search.selection.training_speech import store_training_speech
 from speaker_platform.search.selection.verifying import refuse_unless_as_scored
 from speaker_platform.tracking.card import ModelCard
 from speaker_platform.tracking.fetching import INSIDE_PACKAGE
@@ -61,6 +62,7 @@ def _write_ensemble(fits: Fits, model: events.Chosen, members: list[Fit], folder
         ensemble = ensemble.model_copy(update={"needs_speech": False})
         fits.journal.note("The speech detector finds none in many training clips, so the model will refuse no sound.")
     ensemble.save(folder, map(stored, members))
+    store_training_speech(fits, model, folder)
     return ensemble
 
 
