@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import tomllib
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,7 @@ from speaker_platform.cli.main import parse
 from speaker_platform.spaces.library import load_space, read_space
 
 ROOT = Path(__file__).parents[1]
+PACKAGES = [ROOT / "platform/speaker_platform", ROOT / "trainers/speaker_trainers"]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -41,6 +43,27 @@ def test_commands_parse_and_links_lead_somewhere(page):
 def test_example_space_is_valid(text, tmp_path):
     (tmp_path / "example.yaml").write_text(text)
     assert load_space("example", read_space(str(tmp_path / "example.yaml"))).plan.stages
+
+
+def test_the_architectures_tables_of_packages_are_the_import_rules():
+    text = (ROOT / "docs/architecture.md").read_text()
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    layers = {each["containers"][0]: each["layers"] for each in contracts if each["type"] == "layers"}
+    for package in PACKAGES:
+        table = text.partition(f"| In `{package.relative_to(ROOT)}` |")[2].partition("\n\n")[0]
+        rows = [re.findall(r"\w+", cell) for cell in re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)]
+        assert [" | ".join(row) for row in rows] == layers[package.name]
+        assert {name for row in rows for name in row} == {file.parent.name for file in package.glob("*/__init__.py")}
+
+
+def test_the_architecture_names_code_that_exists():
+    named = re.findall(r"(?:`(\w+)` in )?`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert named
+    for name, file in named:
+        found = [folder / file for folder in (*PACKAGES, ROOT) if (folder / file).exists()]
+        assert found or file == "platform/__init__.py", file
+        if name:
+            assert any(re.search(rf"^(class|def) {name}\b", each.read_text(), re.MULTILINE) for each in found), name
 
 
 def test_readme_tour_runs_as_written(platform):
