@@ -27,6 +27,8 @@ _COMMAND = [sys.executable, "-P", "-c", "from speaker_platform.cli.main import m
 
 @dataclass(frozen=True)
 class SearchResult:
+    """What `search` returns: the model that it registered and its test scores. Give it to `load` or `start_from`."""
+
     name: str
     # Such as `models:/timit/3`.
     model: str
@@ -104,6 +106,8 @@ def _arguments(option: str, value: object) -> list[str]:
 
 
 def _text(value: object) -> str:
+    if isinstance(value, SearchResult):
+        return f"searches:/{value.name}"
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 

@@ -6,13 +6,8 @@ class PlatformError(Exception):
 
 
 class Unresumable(PlatformError):
-    """Running the same search again would end the same way."""
+    """An error after which resuming the search would end the same way, so it is not suggested."""
 
 
 class Refused(Unresumable):
-    """The search stays as it was before this command."""
-
-
-def last_line(error: BaseException) -> str:
-    """The cause of an error from another process, without the traceback that Ray puts before it."""
-    return str(error).strip().rpartition("\n")[2].rstrip(".")
+    """A command was turned down, and the search stays as it was before it."""

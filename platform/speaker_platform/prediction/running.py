@@ -13,13 +13,13 @@ from typing import Any
 
 import filelock
 
-from speaker_platform.errors import PlatformError, last_line
+from speaker_platform.errors import PlatformError
 from speaker_platform.files import digest_file
 from speaker_platform.gpus import verdicts_folder
 from speaker_platform.prediction.inputs import Clip
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.search.workers.runtime import Hardware, ray_session
-from speaker_trainers.errors import UserPartError
+from speaker_trainers.errors import UserPartError, last_line
 from speaker_trainers.inference.description import UnreadableModel
 from speaker_trainers.inference.listening import Recording
 from speaker_trainers.inference.profiler import Profiler

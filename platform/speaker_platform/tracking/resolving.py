@@ -55,16 +55,14 @@ def resolve(text: str, home: Home, *, wanted: Wanted = "search") -> Reference:
 def _with_registry(text: str, store: Store, *, is_search: bool, wanted: Wanted) -> Reference:
     """NAME or NAME/NUMBER, where the answer depends on what the registry holds."""
     name, _, number = text.partition("/")
-    is_model = False
-    # Opening a store that is not there would create it.
-    if store.database.exists() or not store.has_own_registry:
-        with store.connected(only_to_read=True) as client:
-            if not number:
-                is_model = lookup.find_model(client, name) is not None
-            elif re.fullmatch(_NUMBER, number):
-                is_model = lookup.find_version(client, name, number) is not None
-            if not is_search and (number or not is_model):
-                is_search = bool(lookup.versions_from_search(client, name))
+    try:
+        is_model, is_search = _look_in_registry(name, number, store, is_search=is_search)
+    except PlatformError as error:
+        if is_search or wanted == "model":
+            raise
+        raise PlatformError(
+            f"there is no search named {name} in {store.home.root}, and models cannot be looked up: {error}"
+        ) from error
     if is_model and is_search and number:
         raise PlatformError(
             f"{text} is ambiguous: write {_SEARCHES}{text} for trial {number} of the search {name}, "
@@ -79,6 +77,22 @@ def _with_registry(text: str, store: Store, *, is_search: bool, wanted: Wanted) 
         f"there is no search named {name} in {store.home.root}, and no model {text} in {store.public_uri}; "
         f"{_WHERE_TO_LOOK}.{hint}"
     )
+
+
+def _look_in_registry(name: str, number: str, store: Store, *, is_search: bool) -> tuple[bool, bool]:
+    """Whether there is such a model or version, and whether there is such a search, here or among the registry's."""
+    if store.has_own_registry and not store.database.exists():
+        # Opening it would create it.
+        return False, is_search
+    is_model = False
+    with store.connected(only_to_read=True) as client:
+        if not number:
+            is_model = lookup.find_model(client, name) is not None
+        elif re.fullmatch(_NUMBER, number):
+            is_model = lookup.find_version(client, name, number) is not None
+        if not is_search and (number or not is_model):
+            is_search = bool(lookup.versions_from_search(client, name))
+    return is_model, is_search
 
 
 def _search_or_trial(text: str, store: Store) -> SearchReference:

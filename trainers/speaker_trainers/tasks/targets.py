@@ -24,7 +24,10 @@ def loss_problem(loss: str, is_classification: bool) -> str:
 
 @dataclass(frozen=True)
 class Target:
-    """A classification if it has classes, else a regression. Everything here is learned from training rows."""
+    """What one task predicts, and how its labels become numbers. It is a classification if it has classes.
+
+    Everything here is learned from training rows, and is stored with the model.
+    """
 
     classes: tuple[str, ...] = ()
     mean: float = 0.0

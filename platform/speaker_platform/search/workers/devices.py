@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from speaker_platform.autoscaling import MachineWait, most_gpus
 from speaker_platform.environment import Environment
-from speaker_platform.errors import PlatformError, last_line
+from speaker_platform.errors import PlatformError
 from speaker_platform.gpus import own_gpu_verdict
 from speaker_platform.preparation.batches import Batch
 from speaker_platform.preparation.filling import Resources
@@ -22,6 +22,7 @@ from speaker_platform.record import events
 from speaker_platform.record.journal import Journal
 from speaker_platform.search.workers.runtime import Capacity, Hardware, capacity, ray_session
 from speaker_trainers.devices.verdict import LANES_PER_GPU, Level, Precision, Verdict, cpu_precision, why_graphs_are_off
+from speaker_trainers.errors import last_line
 
 # Longer than a worker takes to start: beyond it, the search is waiting for machines, and its clock stands still.
 _START_SECONDS = 45.0

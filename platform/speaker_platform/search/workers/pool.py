@@ -14,7 +14,7 @@ import numpy as np
 import ray
 
 from speaker_platform.corpora.text import counted
-from speaker_platform.errors import PlatformError, last_line
+from speaker_platform.errors import PlatformError
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.record.folder import FitFiles
 from speaker_platform.record.journal import Journal
@@ -23,6 +23,7 @@ from speaker_platform.search.workers.messages import Assignment, FeaturesKey, Pr
 from speaker_platform.search.workers.runtime import MOST_TRIALS_AT_ONCE, WorkerKind
 from speaker_platform.search.workers.worker import DeviceWorker
 from speaker_trainers.devices.verdict import LANES_PER_GPU
+from speaker_trainers.errors import last_line
 
 _RESIZE_SECONDS = 2.0
 _TICK_SECONDS = 0.05
