@@ -15,26 +15,30 @@ EPOCHS = 4
 class Simulated:
     """A new search in `platform`, with the corpus and tasks of the search `source` there."""
 
-    def __init__(self, platform, source, name):
+    def __init__(self, platform, source, name, **settings):
         self.platform, self.name, self.source = platform, name, platform.record(source)
         self.folder, self.trials, self._lines = platform.search_folder(name), 0, []
         shutil.copytree(platform.search_folder(source).path, self.folder.path, ignore=shutil.ignore_patterns("fits"))
-        self.add(self.source.created.model_copy(update={"name": name, "id": uuid.uuid4().hex}))
+        own = {"name": name, "id": uuid.uuid4().hex, "settings": self.source.settings.model_copy(update=settings)}
+        self.add(self.source.created.model_copy(update=own))
         self.add(self.source.opened, self.source.prepared)
 
     def add(self, *more):
         self._lines += [each.model_copy(update={"at": time.time(), "elapsed": self.trials / 2}) for each in more]
 
-    def trial(self, family, error, *, state="complete", age_weight=1.0, **sections):
+    def trial(self, family, error, *, state="complete", age_weight=1.0, only=None, all_clips=True, **sections):
         """`error` is its relative error on every task. Each of `sections` changes that part of a stored config."""
         config, number = copy.deepcopy(self.source.contenders()[0].start.config), self.trials
         config["tasks"]["age"]["weight"] = age_weight
         for section, fields in sections.items():
             config[section] |= fields
+        if only:
+            config["tasks"] = {only: config["tasks"][only]}
         self.trials += 1
-        self.add(events.TrialStarted(number=number, stage="search", seed=0, choices={"one_of": family}, config=config))
+        start = {"stage": "search", "seed": 0, "choices": {"one_of": family}, "config": config}
+        self.add(events.TrialStarted(number=number, is_full_fidelity=all_clips and not only, **start))
         if state != "failed":
-            curve = [self._metrics(error + 0.1 * left) for left in reversed(range(EPOCHS))]
+            curve = [self._metrics(error + 0.1 * left, config["tasks"]) for left in reversed(range(EPOCHS))]
             self.add(events.Epochs(number=number, first=0, curve=curve))
         if state != "running":
             reason = "out of memory" if state == "failed" else ""
@@ -53,9 +57,10 @@ class Simulated:
         self.folder.journal.write_text("".join(line.model_dump_json() + "\n" for line in self._lines))
         return self.platform.record(self.name)
 
-    def _metrics(self, error):
+    def _metrics(self, error, tasks):
         metrics = {"train_loss": 2 * error, "relative_error": error}
-        for task, classes in self.source.prepared.classes.items():
+        for task in tasks:
+            classes = self.source.prepared.classes[task]
             headline = {f"{task}_accuracy": 1 - error / 2} if classes else {f"{task}_mae": 10 * error}
             metrics |= {f"{task}_relative_error": error, **headline}
         return metrics

@@ -125,6 +125,25 @@ def test_the_leaderboard_has_every_member_and_says_which_epoch_was_kept(stored, 
     assert "Off the chart: 1 trial with relative_error above" in page
 
 
+def test_trials_that_cannot_win_and_odd_settings_are_shown_for_what_they_are(stored, report):
+    search = Simulated(stored, "stored", "odd", objectives=["gender_accuracy"])
+    search.trial("alone", 0.01, only="age")
+    search.trial("subset", 0.02, all_clips=False)
+    for number in range(24):
+        options = {"sizes": [8, number % 2], "act": [0.5, "relu", None][number % 3], "bias": number % 5 == 0}
+        search.trial("own", 0.2 + number / 100, model={"options": options})
+        search.trial("tied", 0.2, age_weight=1 + number / 7)
+    for number in range(8):
+        search.trial(f"extra{number}", 0.9)
+    page = report(search)
+    assert "own and tied tied" in words(page) and "gender accuracy of its best trial is 90.0%" in words(page)
+    remarks = {row[0]: (row[1], row[-1]) for row in rows(part(page, 'id="families"'))}
+    assert remarks["alone (age only)"] == ("0.010 (relative_error)", "cannot win: fewer tasks")
+    assert remarks["subset"] == ("99.0%", "cannot win: a subset of the clips")
+    assert {"sizes", "act", "bias"} <= set(words(part(page, 'id="importance"', "</table>")).split())
+    assert "Not worked out for tied" in page and "show 55 of 58 trials" in page
+
+
 def test_it_says_why_there_is_no_model(stored, report):
     search = Simulated(stored, "stored", "early")
     search.trial("mlp", 0.5, state="running")
