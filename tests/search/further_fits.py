@@ -12,6 +12,8 @@ from speaker_platform.search.workers.runtime import Hardware
 home = Home.from_environment()
 plan = reopen_search("first", home, Hardware(cpus=1, gpus=0))
 with Environment.current().applied(), working_on(plan, home, started=None, resume="") as session:
+    import ray
+
     from speaker_platform.search.reopening import reopen_fits
 
     record = session.journal.record
@@ -33,6 +35,20 @@ with Environment.current().applied(), working_on(plan, home, started=None, resum
     session.journal.folder.fit(reseeded.name).outputs.write_bytes(b"damaged")
     again, _ = fits.held_out_outputs([first, reseeded], "Training again")
     assert record.fits[first.name] is ends[first.name] and record.fits[reseeded.name] is not ends[reseeded.name]
+    np.testing.assert_array_equal(again[reseeded]["age"], outputs[reseeded]["age"])
+
+    # A fit whose worker dies under it is trained again on a new one, and comes out the same.
+    killed = []
+
+    def kill_the_worker_once():
+        if not killed and fits.pool.ready and fits.pool.ready[0].fits:
+            killed.append(fits.pool.ready[0])
+            ray.kill(killed[0].actor)
+        return False
+
+    session.journal.folder.fit(reseeded.name).outputs.unlink()
+    again, failures = fits.held_out_outputs([reseeded], "Losing a worker", kill_the_worker_once)
+    assert killed and killed[0] not in fits.pool.ready and not failures
     np.testing.assert_array_equal(again[reseeded]["age"], outputs[reseeded]["age"])
 
     # The same workers score another table of clips, and then go on with the first.

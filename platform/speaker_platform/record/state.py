@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from speaker_platform.record import events
 from speaker_platform.record.settings import Budget
-from speaker_trainers.config import TrainingConfig, TrialConfig
+from speaker_trainers.config import TrialConfig
 from speaker_trainers.features.origin import FeatureOrigin
 from speaker_trainers.tasks.objective import Objective
 
@@ -53,10 +53,6 @@ class TrialRecord:
     def stored_config(self) -> TrialConfig:
         """`config` without validation, for rules that must work on every trial of every journal."""
         return TrialConfig.unchecked(self.start.config)
-
-    @property
-    def training(self) -> TrainingConfig:
-        return self.stored_config.training
 
     def config_without_validation(self) -> TrialConfig:
         """With no rows to choose an epoch on, a repeat trains as long as served the trial."""

@@ -170,7 +170,7 @@ class Chooser:
         self._fits.require([each[0] for each in fits.values()], doing)
         members, left = list(ensemble), self._slot_seconds_left()
         seeds = min(MOST_SEEDS, math.ceil(AMPLE_MEMBERS / len(ensemble))) if math.isfinite(self._end) else 1
-        seeded = [n for n in ensemble if not self._record.trials[n].training.is_closed_form]
+        seeded = [n for n in ensemble if not self._record.trials[n].config.training.is_closed_form]
         for repeat, trial in itertools.product(range(1, seeds), seeded):
             seconds = refit_seconds(self._record.trials[trial]) * _MARGIN
             if seconds * self._fits.pool.slots < left and self._has_room([*members, trial]):
