@@ -19,6 +19,7 @@ COMMANDS = (
     "stop",
     "predict",
     "audit",
+    "export",
     "ui",
     "report",
     "compare",

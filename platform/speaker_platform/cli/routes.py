@@ -61,6 +61,7 @@ ROUTES: dict[str, OnHead | Tunnelled] = {
     "doctor": OnHead(uses_store=False, only_if_asked=True),
     "predict": Tunnelled(),
     "audit": Tunnelled(),
+    "export": Tunnelled(),
     "models": Tunnelled(),
     "ui": Tunnelled(stays_open=True),
 }

@@ -54,6 +54,11 @@ class ExportedModel:
             raise Diverged("the network's outputs are not finite")
         return outputs
 
+    def answers(self, clip: Audio) -> dict[str, np.ndarray]:
+        """All of the file's outputs by name, as a program gets them from ONNX Runtime."""
+        names = [each.name for each in self.session.get_outputs()]
+        return dict(zip(names, self.session.run(names, {INPUT: waveform_of(clip)}), strict=True))
+
 
 def waveform_of(clip: Audio) -> np.ndarray:
     """The file's input."""

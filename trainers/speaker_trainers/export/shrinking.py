@@ -1,0 +1,82 @@
+"""What `--int8` does to a traced graph."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from onnxruntime.quantization import quantize_dynamic
+from torch import Tensor, nn
+
+from speaker_trainers.export.graph import quietly
+from speaker_trainers.features.spectral import LARGEST_CACHED
+
+# In the name of a tensor that must not be rounded.
+EXACT_WEIGHTS = "exact_weights"
+# Smaller tensors save little, and among them are all that are not learned, such as filter banks.
+_LEAST_HALVED_SIZE = 50_000
+
+
+def balance_products(module: nn.Module, example: Tensor) -> None:
+    """Readies the module's linear layers for 8 bits, by what they are given for the example. No output changes."""
+    largest: dict[nn.Module, Tensor] = {}
+
+    def note_input(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        largest[layer] = inputs[0].abs().flatten(0, -2).amax(dim=0)
+
+    linear = {name: each for name, each in module.named_modules() if isinstance(each, nn.Linear)}
+    hooks = [each.register_forward_pre_hook(note_input) for each in linear.values()]
+    with torch.no_grad():
+        module(example)
+    for hook in hooks:
+        hook.remove()
+    for name, layer in linear.items():
+        # Some families read a layer's weights without calling it.
+        if layer in largest:
+            module.set_submodule(name, _BalancedLinear(layer, largest[layer]))
+
+
+class _BalancedLinear(nn.Module):
+    """A linear layer whose input is first brought to an even range, because 8 bits have one scale for all of it.
+
+    A transformer has a few channels and a few frames that are far larger than the rest. Half of each channel's excess
+    moves into the weights (SmoothQuant, Xiao et al. 2023), and each frame is divided by its largest value.
+    """
+
+    factors: Tensor
+
+    def __init__(self, layer: nn.Linear, largest: Tensor) -> None:
+        super().__init__()
+        excess = largest.clamp(min=largest.quantile(0.5).clamp(min=1e-6)).sqrt()
+        self.register_buffer("factors", 1 / excess)
+        self.weight, self.bias = nn.Parameter((layer.weight * excess).T.contiguous()), layer.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x * self.factors
+        sizes = x.abs().amax(dim=-1, keepdim=True) + 1e-12
+        product = ((x / sizes) @ self.weight) * sizes
+        return product if self.bias is None else product + self.bias
+
+
+def quantize_products(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Products with learned matrices run in 8-bit integers."""
+    with tempfile.TemporaryDirectory() as folder, quietly():
+        path = Path(folder, "int8.onnx")
+        quantize_dynamic(model, path, op_types_to_quantize=["MatMul"], per_channel=True)
+        quantized = onnx.load(path)
+    del quantized.graph.value_info[:]
+    return quantized
+
+
+def halve_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Stores large tensors in float16. ONNX Runtime widens them when it loads the file, so only the size changes."""
+    for tensor in model.graph.initializer:
+        if tensor.data_type != onnx.TensorProto.FLOAT or EXACT_WEIGHTS in tensor.name:
+            continue
+        values, name = numpy_helper.to_array(tensor), tensor.name
+        if values.size >= _LEAST_HALVED_SIZE and np.abs(values).max() <= LARGEST_CACHED:
+            tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float16), f"{name}.half"))
+            model.graph.node.insert(0, helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT))
+    return model
