@@ -20,6 +20,7 @@ from moto.server import ThreadedMotoServer
 
 from cluster.machines import ADDRESSES, AWS, CHECKOUT, CODE, LAPTOP, S3_PORT, Machines, intercepted
 from commands import Platform
+from corpora.vectors import write_embeddings
 from speaker_platform.cluster.layout import MLFLOW_PORT
 from trainers.tiny_weights import published
 
@@ -83,6 +84,12 @@ class Site:
         assert "will not" not in done.stdout + done.stderr
         print(f"\nray {action}: {time.monotonic() - started:.0f} s")
         return done.stdout
+
+    def predict(self, model):
+        clip = next(path for path in sorted(self.corpus.glob("*/*")) if path.suffix.lower() == ".wav")
+        (profile,) = self.laptop.json("predict", f"models:/{model}@champion", clip)
+        print(profile)
+        assert 15 < profile["age"] < 80 and profile["gender"] in ("female", "male")
 
     def worker_logs(self, name):
         return [log.read_text() for log in self.machines.home(name).glob("tmp/ray/session_2*/logs/worker-*.out")]
@@ -187,10 +194,7 @@ def test_preparation_ran_on_both_workers(site):
 
 
 def test_the_laptop_predicts_with_the_heads_model(site):
-    clip = next(path for path in sorted(site.corpus.glob("*/*")) if path.suffix.lower() == ".wav")
-    (profile,) = site.laptop.json("predict", "models:/timit@champion", clip)
-    print(profile)
-    assert 15 < profile["age"] < 80 and profile["gender"] in ("female", "male")
+    site.predict("timit")
 
 
 def test_the_ui_comes_through_a_tunnel(site):
@@ -245,6 +249,26 @@ def test_the_other_commands_use_the_head_and_their_files_come_back(site):
     assert "age" in (site.laptop.folder / "a-evaluation/evaluation.csv").read_text()
 
 
+def test_the_examples_network_and_feature_travel_to_a_worker_and_back_in_the_model(site):
+    parts = shutil.copytree(CHECKOUT / "examples", site.laptop.folder / "my parts")
+    options = ["--trials", 2, "--name", "own", "--model-name", "own", "--gpus", 0]
+    print(site.laptop.run("search", "timit", "--space", parts / "space.yaml", *options).stdout)
+    ended = site.events("own", "trial_ended")
+    assert [each["state"] for each in ended] == ["complete"] * 2 and {each["node"] for each in ended} <= WORKERS
+    fetched = (file for name in WORKER_NAMES for file in site.machines.home(name).glob("**/fetched/parts/*/*.py"))
+    assert {file.name for file in fetched} == {"my_net.py", "my_feature.py"}
+    shutil.rmtree(parts)
+    site.predict("own")
+
+
+def test_embeddings_are_sent_and_searched(site):
+    table = write_embeddings(site.laptop.folder / "vectors")
+    result = site.laptop.json("search", "csv", "--data", table, "--trials", 2, "--name", "vectors", "--gpus", 0)
+    assert result["test"]["gender"]["accuracy"] > 0.9
+    assert site.laptop.json("predict", "vectors", table.with_name("0.npy"))[0]["gender"] == "female"
+    site.laptop.run("delete", "vectors", "--with-champion", "--yes")
+
+
 def test_a_mistake_comes_back_as_an_error(site):
     failed = site.laptop.run("search", "timit", "--space", "$(touch pwned)", status=1)
     assert "error: $(touch pwned) is neither a file nor a built-in space" in failed.stderr
@@ -266,8 +290,9 @@ def test_searches_and_models_survive_ray_down_and_the_heads_disk(site):
     # This time with the provider that users get, whose workers all start at once.
     site.fill_in()
     site.ray("up", "--yes")
-    assert {each["search"] for each in site.laptop.json("status")} == {"a", "b"}
-    test_the_laptop_predicts_with_the_heads_model(site)
+    assert {each["search"] for each in site.laptop.json("status")} == {"a", "b", "own"}
+    site.predict("timit")
+    site.predict("own")
     assert site.laptop.json("train", "a/0", "--gpus", 0)["trials"]["complete"] == 1
 
 
