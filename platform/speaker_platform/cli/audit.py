@@ -17,13 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    inputs = find_and_describe_inputs(arguments)
-
     from speaker_platform.prediction.audit import audit, audited_tasks
     from speaker_platform.prediction.model import what_to_work_out
 
     model = load_model(arguments)
+    model.require_audio("an audit of speaking time")
     audited_tasks(model.card, model.name)
+    inputs = find_and_describe_inputs(model, arguments)
     wanted = what_to_work_out(per_speaker=arguments.per_speaker, segments=False, mix_channels=arguments.mix_channels)
     subjects = predict_subjects(model, inputs, replace(wanted, turns=True), arguments)
     findings = audit(model, subjects, "speaker" if arguments.per_speaker else "file")

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="such as timit (its champion), models:/timit/3, or a model's folder")
-    add("paths", nargs="+", metavar="PATH", help="audio files, folders, or tables with a path column")
+    add("paths", nargs="+", metavar="PATH", help="audio files (or .npy embeddings), folders, or tables of them")
     add("--per-speaker", action="store_true", help="by a table's speaker column, or by the folder that a file lies in")
     add("--mix-channels", action="store_true", help="one row for a file even if its channels hold different people")
     add("--trust-code", action="store_true", help="let the model run someone else's Python code that it holds")
@@ -47,7 +47,6 @@ def run(arguments: argparse.Namespace) -> int:
     out, read = arguments.out, {Path(path).expanduser().resolve() for path in arguments.paths}
     if out and (out.suffix.lower() not in (".csv", ".tsv", ".json") or out.resolve() in read):
         raise PlatformError(f"Will not write {out}: name a .csv, .tsv or .json file that is not one of the inputs.")
-    inputs = find_and_describe_inputs(arguments)
 
     from speaker_platform.prediction.model import what_to_work_out
     from speaker_platform.tracking.card import baseline_warning
@@ -56,6 +55,9 @@ def run(arguments: argparse.Namespace) -> int:
         per_speaker=arguments.per_speaker, segments=arguments.segments, mix_channels=arguments.mix_channels
     )
     model = load_model(arguments)
+    if arguments.segments:
+        model.require_audio("--segments")
+    inputs = find_and_describe_inputs(model, arguments)
     subjects = predict_subjects(model, inputs, wanted, arguments)
     rows = model.timeline(subjects) if arguments.segments else model.rows(subjects)
     if arguments.json:
@@ -76,11 +78,8 @@ def run(arguments: argparse.Namespace) -> int:
     return int(unusable > 0)
 
 
-def find_and_describe_inputs(arguments: argparse.Namespace) -> "Inputs":
-    from speaker_platform.home import Home
-    from speaker_platform.prediction.inputs import find_inputs
-
-    inputs = find_inputs(arguments.paths, Home.from_environment(), per_speaker=arguments.per_speaker)
+def find_and_describe_inputs(model: "Model", arguments: argparse.Namespace) -> "Inputs":
+    inputs = model.find_inputs(arguments.paths, per_speaker=arguments.per_speaker)
     if inputs.note:
         print(inputs.note, file=sys.stderr)
     return inputs
@@ -126,17 +125,19 @@ def _show(model: "Model", table: "pd.DataFrame") -> None:
 
     from speaker_platform.cli.progress import plain_console
     from speaker_platform.corpora.text import printable
+    from speaker_trainers.inference.embeddings import about_embeddings
     from speaker_trainers.inference.rows import WARNINGS
 
     given = list(table.columns[: table.columns.get_loc(next(iter(model.targets)))])
-    headings = [*given, *model.targets, "speech", ""]
+    headings = [*given, *model.targets, "" if model.embedding_width else "speech", ""]
     shown = Table(*(Column(name, overflow="fold") for name in headings), box=None, pad_edge=False)
     for row in table.astype(object).fillna("").to_dict("records"):
         if row["error"]:
             answers = [*("" for _ in model.targets), "", row["error"]]
         else:
             profile = [_label(row, task, is_class=bool(target.classes)) for task, target in model.targets.items()]
-            answers = [*profile, f"{row['speech_seconds']:.1f} s", ", ".join(row["warnings"])]
+            speech = "" if model.embedding_width else f"{row['speech_seconds']:.1f} s"
+            answers = [*profile, speech, ", ".join(row["warnings"])]
         shown.add_row(*(printable(str(cell)) for cell in [*(row[name] for name in given), *answers]))
     console = plain_console()
     console.print(shown)
@@ -144,6 +145,8 @@ def _show(model: "Model", table: "pd.DataFrame") -> None:
     for name, meaning in WARNINGS.items():
         if any(name in warnings for warnings in table["warnings"]):
             console.print(f"{name}: {meaning}.")
+    if model.embedding_width:
+        console.print(f"This model {about_embeddings(model.embedding_width)}.")
     if model.profiler.ensemble.synthetic:
         console.print("This model learned from synthetic voices: its answers say nothing about real speakers.")
 

@@ -97,7 +97,8 @@ def _announcements(record: SearchRecord) -> Iterator[str]:
     if prepared := record.prepared:
         speakers = ", ".join(f"{count:,} {split}" for split, count in prepared.speakers.items())
         kind = "synthetic clips" if prepared.synthetic else "clips"
-        yield f"{sum(prepared.clips.values()):,} {kind}, {prepared.hours:.2g} hours. Speakers: {speakers}."
+        size = f"{prepared.hours:.2g} hours" if prepared.hours else "as precomputed embeddings"
+        yield f"{sum(prepared.clips.values()):,} {kind}, {size}. Speakers: {speakers}."
 
 
 def _status(record: SearchRecord) -> str:

@@ -46,7 +46,8 @@ def print_model(record: SearchRecord, model: events.Chosen, console: Console) ->
         return
     name, uri = record.settings.model_name, model_uri(record, model)
     reason = f": {registration.explanation}" if registration.explanation else ""
-    commands = [f"platform predict {f'models:/{name}@champion' if registration.champion else uri} FILE.wav"]
+    file = "EMBEDDING.npy" if record.trials[trials[0]].config.reads_embeddings else "FILE.wav"
+    commands = [f"platform predict {f'models:/{name}@champion' if registration.champion else uri} {file}"]
     if registration.champion:
         console.print(f"\nRegistered {uri}, now models:/{name}@champion{reason}.", soft_wrap=True)
     else:

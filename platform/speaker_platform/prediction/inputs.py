@@ -9,13 +9,20 @@ from typing import Any
 
 import pandas as pd
 
-from speaker_platform.corpora.corpus import SEGMENT_COLUMNS
-from speaker_platform.corpora.folders import audio_files, describe_passed_over
+from speaker_platform.corpora.corpus import SEGMENT_COLUMNS, are_embeddings
+from speaker_platform.corpora.folders import audio_files, describe_passed_over, files_by_depth
 from speaker_platform.corpora.listing import is_listing, read_listing
+from speaker_platform.corpora.readers.clip_tables.finding import candidates
+from speaker_platform.corpora.tables.table import TABLE_ENDINGS, ending_of
 from speaker_platform.corpora.text import printable
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 from speaker_trainers.audio.faults import reason_for
+from speaker_trainers.features.embeddings import is_embedding_file
+
+
+class NoEmbeddings(PlatformError):
+    """A path that should give embeddings gives none."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,24 @@ def find_inputs(paths: Sequence[str | Path], home: Home, *, per_speaker: bool = 
         else:
             clips.append(_from_file(str(path), per_speaker))
     return Inputs(clips, passed_over, tuple(map(printable, table_notes)))
+
+
+def find_embeddings(paths: Sequence[str | Path], home: Home, *, per_speaker: bool = False) -> Inputs:
+    """The same for a model that reads embeddings: .npy files, folders of them, and tables of paths or arrays."""
+    clips = []
+    for given in paths:
+        path = Path(given).expanduser()
+        files = [file for level in files_by_depth(path) for file in level] if path.is_dir() else [str(path)]
+        if embeddings := sorted(filter(is_embedding_file, files)):
+            clips += [_from_file(file, per_speaker) for file in embeddings]
+            continue
+        if ending_of(path) not in TABLE_ENDINGS and not (path.is_dir() and candidates(path)):
+            raise NoEmbeddings(f"{printable(str(path))} is not a .npy file, a folder of them or a table")
+        listed = read_listing(path, home, wants_embeddings=True)
+        if not are_embeddings(listed["path"]):
+            raise NoEmbeddings(f"{printable(str(path))} lists audio, and has no column named embedding")
+        clips += _from_listing(listed, path, per_speaker)
+    return Inputs(clips, [])
 
 
 def _from_file(file: str, per_speaker: bool) -> Clip:

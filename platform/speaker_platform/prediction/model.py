@@ -7,20 +7,23 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
-from speaker_platform.prediction.inputs import Clip, find_inputs
+from speaker_platform.prediction.inputs import Clip, Inputs, NoEmbeddings, find_embeddings, find_inputs
 from speaker_platform.prediction.running import load_profiler, predict_clips
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.tracking.card import ModelCard
 from speaker_platform.tracking.fetching import model_folder
 from speaker_platform.tracking.resolving import resolve
+from speaker_trainers.inference.embeddings import about_embeddings, predict_embeddings
 from speaker_trainers.inference.recordings import RecordingResult, Wanted
 from speaker_trainers.inference.rows import Answers, Row, column_types, flatten
 
-Paths = str | Path | Sequence[str | Path]
+# Or, for a model that reads embeddings, an array of them.
+Paths = str | Path | Sequence[str | Path] | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class Model:
         self.folder = downloaded.enter_context(model_folder(self.reference.model_location(), self.reference.store))
         self.profiler = load_profiler(self.folder, name, trust_code=trust_code)
         self.targets = self.profiler.ensemble.targets
+        # 0 for a model that reads audio.
+        self.embedding_width = self.profiler.ensemble.embedding_width
         self.answers = Answers(self.profiler.ensemble, self.folder)
 
     @property
@@ -80,13 +85,32 @@ class Model:
 
         Channels that hold different people get a row each, unless `mix_channels`. A row with an `error` has no
         prediction, and one with `warnings` should not be relied on.
+
+        A model that reads embeddings takes .npy files in place of audio, or an array with a row for each embedding.
         """
         wanted = what_to_work_out(per_speaker=per_speaker, segments=segments, mix_channels=mix_channels)
-        inputs = find_inputs([paths] if isinstance(paths, str | Path) else paths, self._home, per_speaker=per_speaker)
+        if segments:
+            self.require_audio("a timeline")
+        if isinstance(paths, np.ndarray) and paths.dtype.kind in "fiu":
+            return self._predict_array(paths, per_speaker=per_speaker)
+        inputs = self.find_inputs([paths] if isinstance(paths, str | Path) else list(paths), per_speaker=per_speaker)
         subjects = subjects_of(inputs.clips, self.predict_clips(inputs.clips, wanted), per_speaker=per_speaker)
         table = self.table(self.timeline(subjects) if segments else self.rows(subjects))
         table.attrs["passed_over"] = inputs.passed_over
         return table
+
+    def require_audio(self, purpose: str) -> None:
+        if self.embedding_width:
+            raise PlatformError(f"{self.name} {about_embeddings(self.embedding_width)}, which {purpose} needs")
+
+    def find_inputs(self, paths: Sequence[str | Path], *, per_speaker: bool = False) -> Inputs:
+        """The recordings or the embeddings that these paths give, whichever the model reads."""
+        if not self.embedding_width:
+            return find_inputs(paths, self._home, per_speaker=per_speaker)
+        try:
+            return find_embeddings(paths, self._home, per_speaker=per_speaker)
+        except NoEmbeddings as error:
+            raise PlatformError(f"{self.name} {about_embeddings(self.embedding_width)}. {error}.") from None
 
     def predict_clips(self, clips: Sequence[Clip], wanted: Wanted | None = None) -> list[RecordingResult]:
         return predict_clips(self.profiler, clips, HeadFiles(), wanted)
@@ -105,11 +129,21 @@ class Model:
 
     def table(self, rows: Sequence[Row]) -> pd.DataFrame:
         answers = [*column_types(self.targets), "seconds", "synthetic_model", "error", "speech_seconds", "warnings"]
+        if self.embedding_width:
+            answers = [name for name in answers if name not in ("seconds", "speech_seconds")]
         names = ("path", "speaker", "start", "end", "channel", "clips", "unusable")
         given = [name for name in names if name not in answers and any(name in row for row in rows)]
         table = pd.DataFrame([flatten(row, self.targets) for row in rows], columns=[*given, *answers])
         has_gaps = "channel" in given and table["channel"].hasnans
         return table.astype({"channel": "Int64"}) if has_gaps else table
+
+    def _predict_array(self, embeddings: np.ndarray, *, per_speaker: bool) -> pd.DataFrame:
+        if not self.embedding_width:
+            raise PlatformError(f"{self.name} reads audio files, and takes their paths, not an array")
+        if per_speaker:
+            raise PlatformError("an array names no speakers: give a table with the columns embedding and speaker")
+        results = predict_embeddings(self.profiler, list(np.atleast_2d(embeddings)))
+        return self.table(self.rows([Subject({}, [each]) for each in results]))
 
     def _row(self, subject: Subject, answer: Row) -> Row:
         return subject.identity | answer | {"synthetic_model": self.profiler.ensemble.synthetic}

@@ -21,6 +21,7 @@ from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.search.workers.runtime import Hardware, ray_session
 from speaker_trainers.errors import UserPartError, last_line
 from speaker_trainers.inference.description import UnreadableModel
+from speaker_trainers.inference.embeddings import predict_embeddings
 from speaker_trainers.inference.listening import Recording
 from speaker_trainers.inference.profiler import Profiler
 from speaker_trainers.inference.recordings import RecordingResult, Wanted, predict_recordings
@@ -54,7 +55,10 @@ def predict_clips(
                 results[number].problem = "unreadable file"
             else:
                 recordings[number] = Recording(here[clip.path], clip.start, clip.end, clip.channel, clip.speaker)
-        predicted = predict_recordings(profiler, list(recordings.values()), wanted)
+        if profiler.ensemble.embedding_width:
+            predicted = predict_embeddings(profiler, [each.source for each in recordings.values()])
+        else:
+            predicted = predict_recordings(profiler, list(recordings.values()), wanted)
         for number, result in zip(recordings, predicted, strict=True):
             results[number] = result
     return results

@@ -16,6 +16,7 @@ from speaker_platform.reports import score_tables
 from speaker_platform.reports.rendering import format_with_unit, render
 from speaker_platform.reports.scores import headline_metric, score_table
 from speaker_trainers.config import TrialConfig
+from speaker_trainers.config.references import file_of, is_function, references_in
 from speaker_trainers.inference.ensemble import CARD_FILE, Ensemble, unproven_tasks
 from speaker_trainers.tasks.objective import CLASSIFICATION_METRICS, REGRESSION_METRICS
 from speaker_trainers.tasks.targets import Target
@@ -72,6 +73,10 @@ class ModelCard(BaseModel):
     conditions: list[events.ConditionScores] = []
     # Oldest first. The `scores` of the last one's tasks are cross-validated on its speakers.
     adaptations: list[AdaptedTo] = []
+    # As in the ensemble: 0 for a model that reads audio.
+    embedding_width: int = 0
+    # The user's own Python files, which run when it is loaded.
+    code: list[str] = []
 
     @classmethod
     def of(cls, folder: SearchFolder, record: SearchRecord, model: events.Chosen, ensemble: Ensemble) -> "ModelCard":
@@ -81,6 +86,7 @@ class ModelCard(BaseModel):
         typed = [TrialConfig.model_validate(config) for config in configs.values()]
         sources = {config.features.encoder for config in typed if config.features.kind == "encoder"}
         sources |= {config.model.imagenet_weights for config in typed if config.model.reads_images}
+        references = [each for config in configs.values() for each in references_in(config)]
         return cls(
             name=record.settings.model_name,
             search=record.name,
@@ -96,6 +102,8 @@ class ModelCard(BaseModel):
             scores=test.scores if test else _held_out_scores(folder, model, targets),
             pretrained=dict(map(_licensed, sorted(sources))),
             versions=record.created.versions,
+            embedding_width=ensemble.embedding_width,
+            code=sorted({Path(file_of(each)).name for each in references if is_function(each)}),
             conditions=model.conditions,
         )
 

@@ -3,8 +3,9 @@
 import base64
 import hashlib
 import io
+import sys
 import zipfile
-from importlib.metadata import version
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -19,6 +20,7 @@ import speaker_trainers
 from speaker_platform.tracking.card import CARD_TEXT_FILE, ModelCard
 from speaker_trainers.inference.ensemble import CARD_FILE, Ensemble
 from speaker_trainers.inference.rows import column_types
+from speaker_trainers.parts.files import PARTS_FOLDER, UserFiles
 
 # What `speaker_trainers` imports, and MLflow to load it.
 _REQUIRED = (
@@ -31,15 +33,17 @@ _REQUIRED = (
 def package(ensemble_folder: Path, card: ModelCard, destination: Path) -> None:
     (ensemble_folder / CARD_FILE).write_text(card.model_dump_json(indent=1), encoding="utf-8")
     wheel = build_trainers_wheel(ensemble_folder.parent / "wheels")
+    ensemble = Ensemble.load(ensemble_folder)
+    required = sorted({*_REQUIRED, *_imported_by_users_code(ensemble_folder)})
     mlflow.pyfunc.save_model(
         str(destination),
         loader_module="speaker_trainers.inference.pyfunc",
         data_path=str(ensemble_folder),
         # No inputs: MLflow refuses a plain list for named columns, and drops `channel` beside an unnamed one.
-        signature=ModelSignature(outputs=_output_schema(Ensemble.load(ensemble_folder))),
-        input_example=pd.DataFrame({"audio": [_synthetic_vowel()]}),
+        signature=ModelSignature(outputs=_output_schema(ensemble)),
+        input_example=_input_example(ensemble),
         pip_requirements=[
-            *(f"{name}=={version(name).partition('+')[0]}" for name in _REQUIRED),
+            *(f"{name}=={version(name).partition('+')[0]}" for name in required),
             f"wheels/{wheel.name}",
         ],
     )
@@ -51,7 +55,22 @@ def _output_schema(ensemble: Ensemble) -> Schema:
     columns = column_types(ensemble.targets)
     profile = [ColSpec("string" if kind is str else "double", name, required=False) for name, kind in columns.items()]
     warnings = ColSpec(Array(DataType.string), "warnings")
-    return Schema([*profile, ColSpec("double", "speech_seconds"), warnings, ColSpec("string", "error")])
+    lengths = [] if ensemble.embedding_width else [ColSpec("double", "speech_seconds")]
+    return Schema([*profile, *lengths, warnings, ColSpec("string", "error")])
+
+
+def _imported_by_users_code(ensemble_folder: Path) -> set[str]:
+    """The installed packages that a user's network or feature imports. The model brings `speaker_trainers` itself."""
+    modules = {name for part in UserFiles.load(ensemble_folder / PARTS_FOLDER).parts.values() for name in part.imports}
+    modules -= {*sys.stdlib_module_names, "speaker_trainers", "speaker_platform"}
+    providers = packages_distributions() if modules else {}
+    return {name.lower().replace("_", "-") for module in modules for name in providers.get(module, ())}
+
+
+def _input_example(ensemble: Ensemble) -> pd.DataFrame:
+    if ensemble.embedding_width:
+        return pd.DataFrame({"embedding": [[0.5] * ensemble.embedding_width]})
+    return pd.DataFrame({"audio": [_synthetic_vowel()]})
 
 
 def _synthetic_vowel() -> bytes:

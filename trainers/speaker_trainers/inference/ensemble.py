@@ -44,6 +44,8 @@ class Ensemble(BaseModel):
     synthetic: bool
     # False if the speech detector missed many of its training clips, and so cannot judge what the model is given.
     needs_speech: bool = True
+    # How many values each precomputed embedding has, if the model reads those. 0 if it reads audio.
+    embedding_width: int = 0
 
     def speech_in(self, audio: Audio) -> Speech:
         """What this model takes for speech in a recording. Where that lasts 0 seconds, it must not answer."""

@@ -7,15 +7,17 @@ answers any exception with status 400 and the name of its class, so each name sa
 import base64
 from collections.abc import Mapping
 from contextlib import suppress
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from speaker_trainers.inference.embeddings import about_embeddings, predict_embeddings
 from speaker_trainers.inference.listening import Recording
 from speaker_trainers.inference.profiler import Profiler
-from speaker_trainers.inference.recordings import predict_recordings
+from speaker_trainers.inference.recordings import RecordingResult, predict_recordings
 from speaker_trainers.inference.rows import Answers, column_types, flatten
 
 # For audio that is given as bytes, as a server gives it. The first two are totals over one call.
@@ -31,6 +33,10 @@ class NotAudioBytes(ValueError):
     pass
 
 
+class NotEmbeddings(ValueError):
+    pass
+
+
 class ImpossibleSegment(ValueError):
     pass
 
@@ -40,13 +46,16 @@ class RequestTooLarge(ValueError):
 
 
 class PyfuncModel:
-    """A registered model as MLflow loads and serves it: a row of answers for each row of audio."""
+    """A registered model as MLflow loads and serves it: a row of answers for each audio file or embedding."""
 
     def __init__(self, folder: Path) -> None:
         self.profiler = Profiler(folder)
         self._answers = Answers(self.profiler.ensemble, folder)
 
     def predict(self, model_input: object, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        if width := self.profiler.ensemble.embedding_width:
+            vectors = _vectors(model_input, width)
+            return self._table(predict_embeddings(self.profiler, vectors.tolist()), vectors.index, [])
         table = _as_table(model_input)
         recordings = _recordings(table)
         sizes = [len(each.source) for each in recordings if isinstance(each.source, bytes)]
@@ -55,10 +64,12 @@ class PyfuncModel:
                 f"{len(sizes):,} files of {sum(sizes):,} bytes; one call takes {MOST_FILES} files and "
                 f"{MOST_BYTES:,} bytes. A pathlib.Path has no limit."
             )
+        return self._table(predict_recordings(self.profiler, recordings), table.index, ["speech_seconds"])
+
+    def _table(self, results: list[RecordingResult], index: pd.Index, lengths: list[str]) -> pd.DataFrame:
         targets = self.profiler.ensemble.targets
-        rows = [flatten(self._answers.whole([each]), targets) for each in predict_recordings(self.profiler, recordings)]
-        columns = [*column_types(targets), "speech_seconds", "warnings", "error"]
-        answers = pd.DataFrame(rows, index=table.index, columns=columns)
+        rows = [flatten(self._answers.whole([each]), targets) for each in results]
+        answers = pd.DataFrame(rows, index=index, columns=[*column_types(targets), *lengths, "warnings", "error"])
         if any(row["error"] for row in rows):
             # A server would write an empty cell as NaN, which is not JSON.
             return answers.astype(object).where(answers.notna(), None)
@@ -77,6 +88,29 @@ def _as_table(given: object) -> pd.DataFrame:
         return pd.DataFrame(given)
     except (ValueError, TypeError) as error:
         raise NotAudioBytes(f"expected a list or table of audio files: {error}") from None
+
+
+def _vectors(given: object, width: int) -> pd.Series:
+    """From one vector, a list or matrix of them, or a table with a column `embedding` or a column for each value."""
+    given, index = _plain(given), None
+    if isinstance(given, pd.DataFrame | pd.Series):
+        index = given.index
+        given = given["embedding"] if isinstance(given, pd.DataFrame) and "embedding" in given else given
+        given = [_plain(row) for row in given.to_numpy()]
+    if isinstance(given, Mapping):
+        given = given.get("embedding")
+    if isinstance(given, list | tuple) and given and isinstance(given[0], Real):
+        given, index = [given], None
+    if isinstance(given, list | tuple):
+        given = [each.get("embedding") if isinstance(each, Mapping) else each for each in given]
+    if not isinstance(given, list) or any(map(_is_text_or_bytes, given)):
+        raise NotEmbeddings(f"this model {about_embeddings(width)}: give each as a list of numbers")
+    return pd.Series(given, index=index, dtype=object)
+
+
+def _is_text_or_bytes(row: object) -> bool:
+    """As audio would be, alone or in a table's row."""
+    return isinstance(row, str | bytes) or (isinstance(row, list) and any(isinstance(x, str | bytes) for x in row))
 
 
 def _plain(value: Any) -> Any:

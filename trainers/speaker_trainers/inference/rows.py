@@ -46,7 +46,10 @@ class Answers:
         usable = [each for each in results if not each.problem]
         if not usable:
             nothing = dict.fromkeys(self._ensemble.targets)
-            return nothing | {"speech_seconds": 0.0, "warnings": [], "error": results[0].problem}
+            lengths = {} if self._ensemble.embedding_width else {"speech_seconds": 0.0}
+            return nothing | lengths | {"warnings": [], "error": results[0].problem}
+        if self._ensemble.embedding_width:
+            return self._profile(usable, several_speakers=False)
         several_speakers = 2 * sum(each.several_speakers for each in usable) >= len(usable)
         return self._profile(usable, several_speakers=several_speakers) | {
             "seconds": round(sum(each.seconds for each in usable), 3),
@@ -71,13 +74,14 @@ class Answers:
         outputs = {name: np.mean([each.outputs[name] for each in parts], axis=0)[None] for name in parts[0].outputs}
         # Averaging short clips does not undo what being short does to each, so it is their mean length that counts.
         seconds = float(np.mean([each.speech_seconds for each in parts]))
+        has_length = not self._ensemble.embedding_width
         applies = {
-            SHORT: seconds < self.short_seconds,
+            SHORT: has_length and seconds < self.short_seconds,
             UNFAMILIAR: UNFAMILIARITY in outputs and outputs[UNFAMILIARITY].item() > 1,
             SEVERAL_SPEAKERS: several_speakers,
             WEAK_MODEL: self._is_weak,
         }
-        (profile,) = self._ensemble.read(outputs, [seconds])
+        (profile,) = self._ensemble.read(outputs, [seconds] if has_length else None)
         return profile | {"warnings": [name for name in WARNINGS if applies[name]]}
 
 

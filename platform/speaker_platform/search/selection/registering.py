@@ -52,13 +52,15 @@ def _write_ensemble(fits: Fits, model: events.Chosen, members: list[Fit], folder
         return fits.description(fit), weights
 
     prepared, targets = fits.journal.record.prepared, fits.folds.targets(fits.folds.development)
+    config = fits.config(members[0])
     ensemble = Ensemble(
         targets={task: target for task, target in targets.items() if task in model.calibration},
         shares=[member.shares for member in model.members],
         calibration=model.calibration,
         synthetic=bool(prepared and prepared.synthetic),
+        embedding_width=fits.features.tables[config.extractions()[0]].width if config.reads_embeddings else 0,
     )
-    if not fits.config(members[0]).reads_embeddings and not _finds_speech_in_training_clips(ensemble, fits):
+    if not config.reads_embeddings and not _finds_speech_in_training_clips(ensemble, fits):
         ensemble = ensemble.model_copy(update={"needs_speech": False})
         fits.journal.note("The speech detector finds none in many training clips, so the model will refuse no sound.")
     ensemble.save(folder, map(stored, members))

@@ -124,6 +124,7 @@ def _predict_singly(head: HeadFiles, folder: Path, files: list[Path], clips: lis
 def _answers(profiler: Any, head: HeadFiles, clips: list[dict[str, Any]]) -> Iterator[Outputs]:
     from speaker_trainers.audio.decoding import decode
     from speaker_trainers.audio.faults import UnusableAudio
+    from speaker_trainers.inference.embeddings import predict_embeddings
     from speaker_trainers.inference.listening import Recording
     from speaker_trainers.inference.recordings import NO_SPEECH, RecordingResult, predict_recordings
 
@@ -132,7 +133,9 @@ def _answers(profiler: Any, head: HeadFiles, clips: list[dict[str, Any]]) -> Ite
         channel = None if channel is None else int(channel)
         with head.borrowed(Path(clip["path"])) as path:
             is_whole = clip["seconds"] <= WHOLE_SECONDS
-            if is_whole:
+            if profiler.ensemble.embedding_width:
+                (result,) = predict_embeddings(profiler, [path])
+            elif is_whole:
                 (result,) = predict_recordings(profiler, [Recording(path, start, end, channel)])
             # Scoring reads any clip whole, and takes the corpus's word that it is speech.
             if not is_whole or result.problem == NO_SPEECH:
