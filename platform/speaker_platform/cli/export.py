@@ -33,6 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     from speaker_platform.prediction.exporting import clips_to_check, export
 
     model = load_model(arguments)
+    model.require_audio("an export")
     checked = clips_to_check(model, Home.from_environment(), arguments.check)
     print(f"Exporting {model.name}, which can take a few minutes.", file=sys.stderr)
     result = export(model, out, checked, int8=arguments.int8)
