@@ -13,6 +13,7 @@ from speaker_trainers.audio import pieces
 from speaker_trainers.audio.decoding import Audio, decode
 from speaker_trainers.audio.preprocessing import preprocess
 from speaker_trainers.config import Alteration, AudioConfig, Extraction
+from speaker_trainers.config.feature_kinds import FRAME_KINDS
 from speaker_trainers.features import spectral
 from speaker_trainers.features.extraction import EXTRACTORS
 from trainers.audio_files import by_sndfile, sweep
@@ -64,12 +65,14 @@ def test_an_altered_copy_in_pieces_has_its_length(shrink_pieces):
     assert len(altered) == pytest.approx(len(SOUND) / 1.25, abs=10)
 
 
-@pytest.mark.parametrize("kind", EXTRACTORS)
+@pytest.mark.parametrize("kind", [kind for kind in FRAME_KINDS if kind in EXTRACTORS])
 def test_features_in_pieces_leave_no_seam(shrink_pieces, kind):
     extraction = Extraction(kind=kind, audio=AudioConfig(), mel_bins=40)
     whole = EXTRACTORS[kind](spectral.Signal(SOUND, 16_000), extraction)
     shrink_pieces()
-    np.testing.assert_allclose(EXTRACTORS[kind](spectral.Signal(SOUND, 16_000), extraction), whole, 1e-3, 1e-3)
+    # Pieces are rounded to float16, and the steps of pitch are differences of such numbers.
+    rounding = 0.02 if kind == "pitch" else 1e-3
+    np.testing.assert_allclose(EXTRACTORS[kind](spectral.Signal(SOUND, 16_000), extraction), whole, 1e-3, rounding)
 
 
 _PEAK_MEMORY = """
