@@ -35,7 +35,8 @@ def _receive() -> int:
     if not (isinstance(route, OnHead) and route.as_job):
         warn_of_lasting_problems(told=set())
         return _perform(request)
-    (file := folder / "request.json").write_text(json.dumps(request))
+    file = folder / "request.json"
+    file.write_text(json.dumps(request))
     command = [sys.executable, "-u", "-m", "speaker_platform.cli.on_head", str(file)]
     return run_as_job(command, folder, shlex.join(["platform", *request["argv"]]))
 

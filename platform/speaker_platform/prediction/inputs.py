@@ -13,6 +13,7 @@ from speaker_platform.corpora.corpus import SEGMENT_COLUMNS, are_embeddings
 from speaker_platform.corpora.folders import audio_files, describe_passed_over, files_by_depth
 from speaker_platform.corpora.listing import is_listing, read_listing
 from speaker_platform.corpora.readers.clip_tables.finding import candidates
+from speaker_platform.corpora.segments import Segment
 from speaker_platform.corpora.tables.table import TABLE_ENDINGS, ending_of
 from speaker_platform.corpora.text import printable
 from speaker_platform.errors import PlatformError
@@ -126,9 +127,7 @@ def _from_listing(listed: pd.DataFrame, path: Path, per_speaker: bool) -> list[C
         Clip(
             row.path,
             row.speaker,
-            start=None if pd.isna(row.start) else row.start,
-            end=None if pd.isna(row.end) else row.end,
-            channel=None if pd.isna(row.channel) else int(row.channel),
+            **Segment.of(row._asdict())._asdict(),
             problem=row.problem or _file_problem(row.path),
             name=row.name,
         )

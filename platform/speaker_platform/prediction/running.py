@@ -114,7 +114,8 @@ def _unpacked(archive: Path, files: HeadFiles) -> Path:
     folder = copy.with_suffix("")
     with filelock.FileLock(copy.with_suffix(".lock")):
         if not folder.exists():
-            shutil.unpack_archive(copy, draft := copy.with_suffix(".draft"))
+            draft = copy.with_suffix(".draft")
+            shutil.unpack_archive(copy, draft)
             draft.rename(folder)
     return folder
 

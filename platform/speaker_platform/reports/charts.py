@@ -91,7 +91,12 @@ class Chart:
 
         self.axes.set_xscale("log")
         low, high = self.axes.dataLim.intervalx
-        digits = (1, 2, 5) if high < 20 * low else (1, 3) if high < 300 * low else (1,)
+        if high < 20 * low:
+            digits = [1, 2, 5]
+        elif high < 300 * low:
+            digits = [1, 3]
+        else:
+            digits = [1]
         self.axes.xaxis.set_major_locator(LogLocator(subs=digits, numticks=7))
         self.axes.xaxis.set_minor_locator(NullLocator())
         self.axes.xaxis.set_major_formatter("{x:g}")
@@ -103,7 +108,8 @@ class Chart:
             for line in dotted:
                 line.set_rasterized(True)
         no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        self._figure.savefig(text := io.StringIO(), format="svg", dpi=144, metadata=no_metadata)
+        text = io.StringIO()
+        self._figure.savefig(text, format="svg", dpi=144, metadata=no_metadata)
         return text.getvalue()[text.getvalue().index("<svg") :]
 
 

@@ -55,7 +55,8 @@ def write_report(folder: SearchFolder, record: SearchRecord, page: Path) -> list
         "voices": "synthetic" if prepared.synthetic else "real",
         "test_speakers": "unseen" if prepared.unseen_speakers else "seen in training",
     }
-    write_csv(predictions.assign(**marks), beside := page.with_suffix(".predictions.csv"))
+    beside = page.with_suffix(".predictions.csv")
+    write_csv(predictions.assign(**marks), beside)
     return [page, beside]
 
 

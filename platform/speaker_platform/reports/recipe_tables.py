@@ -150,4 +150,6 @@ def _compare(record: SearchRecord, table: Table, trials: list[TrialRecord]) -> C
 
 
 def _cell(value: object) -> str:
-    return "" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return ""
+    return f"{value:.3g}" if isinstance(value, float) else str(value)

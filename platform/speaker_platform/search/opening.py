@@ -34,13 +34,20 @@ def open_search(plan: Plan, started: float | None) -> Iterator[Journal]:
     created = events.Created(name=plan.folder.name, id=uuid.uuid4().hex, settings=plan.settings, versions=versions)
     with Journal.open(plan.folder, created, started) as journal:
         refuse_changes(journal.record, plan.settings)
-        address, name = Environment.current().cluster_address, os.environ.get("PLATFORM_CLUSTER_NAME")
-        place = f"the cluster {name}" if name else f"the Ray cluster at {address}" if address else "this machine"
         if started is not None:
             test_on = [corpus.request.model_dump(mode="json") for corpus in plan.test_corpora]
-            journal.append(events.Opened(budget=plan.budget, place=place, test_on=test_on, **asdict(plan.hardware)))
+            journal.append(events.Opened(budget=plan.budget, place=_place(), test_on=test_on, **asdict(plan.hardware)))
         with store_files(plan.user_files, plan.folder).in_use(), _stoppable(plan.folder):
             yield journal
+
+
+def _place() -> str:
+    """Where the search runs, in words."""
+    if name := os.environ.get("PLATFORM_CLUSTER_NAME"):
+        return f"the cluster {name}"
+    if address := Environment.current().cluster_address:
+        return f"the Ray cluster at {address}"
+    return "this machine"
 
 
 def _refuse_sqlite_over_network(folder: SearchFolder) -> None:

@@ -1,7 +1,5 @@
 """Compares the rows of a recipe's tables, and puts the tables in the search's MLflow run."""
 
-import io
-
 import pandas as pd
 
 from speaker_platform.corpora.corpus import Corpus
@@ -48,8 +46,8 @@ def publish_tables(runs: SearchRuns, record: SearchRecord) -> None:
     tables = comparisons(record)
     for table in tables:
         rows = table.numbers().map(lambda value: guard_formula(value) if isinstance(value, str) else value)
-        rows.assign(note=" ".join(table.notes)).to_csv(text := io.StringIO(), index=False)
-        runs.client.log_text(runs.parent_id, text.getvalue(), f"tables/{table.name}.csv")
+        text = rows.assign(note=" ".join(table.notes)).to_csv(index=False)
+        runs.client.log_text(runs.parent_id, text, f"tables/{table.name}.csv")
         runs.client.log_text(runs.parent_id, table.markdown(), f"tables/{table.name}.md")
     everything = "\n".join([*(table.markdown() for table in tables), *missing_tables_notes(record)])
     runs.client.log_text(runs.parent_id, everything, "tables.md")

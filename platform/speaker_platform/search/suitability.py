@@ -23,17 +23,20 @@ def check_suits_corpus(space: Space, corpus: Corpus) -> None:
     for path, field in space.walk():
         values = _listed_values(field)
         if path == ("tasks", ONLY_TASK):
-            for task in (str(value) for value in values if value not in (*known, ALL_TASKS)):
+            unknown_tasks = [str(value) for value in values if value not in (*known, ALL_TASKS)]
+            for task in unknown_tasks:
                 problems.add(field.line, path, f"{task}: {unknown('task', task, STANDARD_TASKS)}")
         elif path[0] == "tasks" and path[2] == "loss":
-            for task in (task for task in corpus.tasks if path[1] in (task, EACH_TASK)):
+            tasks = [task for task in corpus.tasks if path[1] in (task, EACH_TASK)]
+            for task in tasks:
                 for loss in values:
                     if problem := loss_problem(loss, corpus.labels[task].dtype != float):
                         problems.add(field.line, path, f"for {task}, {problem}")
     settings = [BRANCH, *parameter_names([*STANDARD_TASKS, *corpus.tasks], space.option_names())]
     for table in space.plan.tables:
-        for row in (row for row in table.rows if row not in settings):
-            problems.add(1, ["search", "tables", table.name], f"{row}: {unknown('setting', row, settings)}")
+        for row in table.rows:
+            if row not in settings:
+                problems.add(1, ["search", "tables", table.name], f"{row}: {unknown('setting', row, settings)}")
     check_space(space, corpus.tasks, problems)
     problems.raise_any()
     _check_input(space, corpus)

@@ -14,7 +14,7 @@ from speaker_platform.spaces.space import (
     draw,
     enumerate_draws,
     flatten,
-    for_task,
+    name_for_task,
 )
 from speaker_trainers.config import TrialConfig
 
@@ -82,7 +82,7 @@ def _parameter_paths(scopes: Sequence[Scope], tasks: Sequence[str]) -> Iterator[
                 yield field.name, path
                 continue
             for task in tasks:
-                yield for_task(field, task).name, ("tasks", task, *path[2:])
+                yield name_for_task(field.name, task), ("tasks", task, *path[2:])
 
 
 def _closest_value(distribution: Distribution, wanted: Any) -> Any:

@@ -155,7 +155,7 @@ def draw(scopes: Sequence[Scope], tasks: Sequence[str], choose: Choose) -> Point
     trained = _draw_trained_tasks(fields.get(("tasks", ONLY_TASK)), tasks, choose)
     config["tasks"] = {}
     for task in trained:
-        shared = {name: for_task(each, task) for name, each in by_parent.get(("tasks", EACH_TASK), {}).items()}
+        shared = {name: _for_task(each, task) for name, each in by_parent.get(("tasks", EACH_TASK), {}).items()}
         members = shared | by_parent.get(("tasks", task), {})
         if len(trained) == 1 and not isinstance(members.get("weight"), Fixed):
             # Alone, a loss has nothing to be weighed against.
@@ -176,11 +176,15 @@ def _draw_trained_tasks(only: Field | None, tasks: Sequence[str], choose: Choose
     return [chosen] if chosen in tasks else tasks
 
 
-def for_task(member: Field, task: str) -> Field:
-    """A field under `tasks.each`, as one task's own parameter."""
+def name_for_task(name: str, task: str) -> str:
+    """A parameter under `tasks.each` is drawn for each task separately, under this name."""
+    return name.replace(f"tasks.{EACH_TASK}.", f"tasks.{task}.")
+
+
+def _for_task(member: Field, task: str) -> Field:
     if isinstance(member, Fixed):
         return member
-    return replace(member, name=member.name.replace(f"tasks.{EACH_TASK}.", f"tasks.{task}."))
+    return replace(member, name=name_for_task(member.name, task))
 
 
 def enumerate_draws(

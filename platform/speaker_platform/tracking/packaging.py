@@ -76,7 +76,8 @@ def _input_example(ensemble: Ensemble) -> pd.DataFrame:
 def _synthetic_vowel() -> bytes:
     seconds = np.arange(4000) / 8000
     wave = sum(np.sin(2 * np.pi * 120 * harmonic * seconds) / harmonic for harmonic in range(1, 20))
-    soundfile.write(buffer := io.BytesIO(), wave * 0.2, 8000, format="WAV")
+    buffer = io.BytesIO()
+    soundfile.write(buffer, wave * 0.2, 8000, format="WAV")
     return buffer.getvalue()
 
 

@@ -30,7 +30,7 @@ _LARGEST_FIELD = 1e7
 
 
 class NotAudioBytes(ValueError):
-    pass
+    """A request holds something other than audio files' bytes, their base64 text or `pathlib.Path`s."""
 
 
 class NotEmbeddings(ValueError):
@@ -38,11 +38,11 @@ class NotEmbeddings(ValueError):
 
 
 class ImpossibleSegment(ValueError):
-    pass
+    """A row's `start`, `end` or `channel` cannot name a part of any recording."""
 
 
 class RequestTooLarge(ValueError):
-    pass
+    """A request has more files, or more bytes of audio, than one call takes."""
 
 
 class PyfuncModel:

@@ -100,7 +100,8 @@ def _image_parameters(workers: list[Config], ssm: str) -> list[str]:
     """The parameters that name a machine image: AWS's public ones, and any of the company's."""
     images = [str(node.get("ImageId")) for node in workers]
     arns = {f"{ssm}::parameter/aws/service/*"}
-    for name in (image.removeprefix(_FROM_SSM) for image in images if image.startswith(_FROM_SSM)):
+    names = [image.removeprefix(_FROM_SSM) for image in images if image.startswith(_FROM_SSM)]
+    for name in names:
         if name.startswith("arn:"):
             arns.add(":".join(name.split(":")[:6]))
         elif not name.startswith("/aws/service/"):

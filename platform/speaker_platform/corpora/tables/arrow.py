@@ -88,7 +88,8 @@ def _mapped(path: Path) -> pyarrow.Table:
     content = pyarrow.memory_map(str(path))
     is_stream = content.read(6) != b"ARROW1"
     content.seek(0)
-    table = (pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file)(content).read_all()
+    reader = pyarrow.ipc.open_stream(content) if is_stream else pyarrow.ipc.open_file(content)
+    table = reader.read_all()
     # Offsets are taken on trust otherwise, and damaged ones would crash the process.
     table.validate(full=True)
     return table

@@ -82,8 +82,10 @@ def affordable(
     There are none if the leading candidate does not fit, unless some folds are trained already.
     """
     costs = {}
-    # Inherited weights have seen the rows that a fold would hold out.
-    for trial in (trial for trial in candidates if trial.start.inherits is None):
+    for trial in candidates:
+        if trial.start.inherits is not None:
+            # Inherited weights have seen the rows that a fold would hold out.
+            continue
         folds = sum(not is_trained(fit) for fit in fold_fits(trial.number))
         costs[trial] = fit_seconds(trial) * folds
         if not is_trained(refit(trial.number)):

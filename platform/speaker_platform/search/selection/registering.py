@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
+from speaker_platform.corpora.segments import Segment
 from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
 from speaker_platform.record.fits import Fit
@@ -38,9 +38,8 @@ def register_model(fits: Fits, model: events.Chosen, store: Store, mirror: Mirro
     journal.doing("Registering the model")
     with scratch_folder(store.home.scratch) as scratch:
         ensemble = _write_ensemble(fits, model, members, scratch / "ensemble")
-        package(
-            scratch / "ensemble", ModelCard.of(journal.folder, record, model, ensemble), packaged := scratch / "model"
-        )
+        packaged = scratch / "model"
+        package(scratch / "ensemble", ModelCard.of(journal.folder, record, model, ensemble), packaged)
         refuse_unless_as_scored(fits, model, packaged / INSIDE_PACKAGE)
         journal.append(mirror.with_runs(lambda runs: register(store, runs, record, model, packaged)))
 
@@ -74,11 +73,11 @@ def _finds_speech_in_training_clips(ensemble: Ensemble, fits: Fits) -> bool:
     sample = rows[np.unique(np.linspace(0, len(rows) - 1, _CLIPS_TO_HEAR).round().astype(int))]
     found = []
     for clip in fits.folds.recordings.iloc[sample].to_dict("records"):
-        start = 0.0 if pd.isna(clip["start"]) else clip["start"]
+        segment = Segment.of(clip)
+        start = segment.start or 0.0
         end = start + min(clip["seconds"], _SECONDS_TO_HEAR)
-        channel = None if pd.isna(clip["channel"]) else int(clip["channel"])
         try:
-            audio = decode(Path(clip["path"]), start=start, end=end, channel=channel, may_end_early=True)
+            audio = decode(Path(clip["path"]), start=start, end=end, channel=segment.channel, may_end_early=True)
         except UnusableAudio:
             continue  # A long clip may begin with silence.
         found.append(ensemble.speech_in(audio).seconds > 0)

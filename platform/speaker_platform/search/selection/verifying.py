@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from speaker_platform.corpora.segments import Segment
 from speaker_platform.errors import PlatformError, Unresumable
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.record import events
@@ -129,8 +130,7 @@ def _answers(profiler: Any, head: HeadFiles, clips: list[dict[str, Any]]) -> Ite
     from speaker_trainers.inference.recordings import NO_SPEECH, RecordingResult, predict_recordings
 
     for clip in clips:
-        start, end, channel = (None if pd.isna(clip[name]) else clip[name] for name in ("start", "end", "channel"))
-        channel = None if channel is None else int(channel)
+        start, end, channel = Segment.of(clip)
         with head.borrowed(Path(clip["path"])) as path:
             is_whole = clip["seconds"] <= WHOLE_SECONDS
             if profiler.ensemble.embedding_width:
