@@ -12,7 +12,9 @@ from speaker_platform.search.session import Session
 from speaker_platform.spaces.checks import needed_extractions
 from speaker_platform.spaces.space import Space
 
-_PREPARATION_SHARE = 0.6
+# A few trials on a better encoder beat many on a worse one, so preparation may take most of the time. A large corpus
+# needs more of it for each trial.
+_PREPARATION_SHARE, _PREPARATION_SHARE_IF_LARGE = 0.75, 0.6
 # A smaller corpus is always used whole, so that its test scores can be compared with other people's.
 _LARGE_CORPUS_CLIPS = 20_000
 # Rather than sample fewer clips than the first, a branch is given up. No sample is smaller than the second.
@@ -44,7 +46,7 @@ def prepare_within_budget(plan: Plan, session: Session) -> tuple[Space, Corpus, 
         optional = [branch for branch in undecided if branch not in dropped]
         limit = math.inf
         if adapts and plan.budget.seconds and not sample_clips and (optional or is_large):
-            limit = plan.budget.seconds * _PREPARATION_SHARE
+            limit = plan.budget.seconds * (_PREPARATION_SHARE_IF_LARGE if is_large else _PREPARATION_SHARE)
         try:
             corpus, features = session.prepare(corpus, needed_extractions(space, tasks), limit - journal.elapsed())
             fits = session.fits(corpus, features, space.plan, dropped, sample_clips)
