@@ -125,8 +125,8 @@ def _omissions(ablated: events.Ablated) -> list[str]:
             f"Every change with {counted(ablated.seeds_asked, 'seed')} would take about "
             f"{counted(math.ceil(ablated.seconds_left / 60), 'more minute')}. The same command goes on from here."
         )
-    for reason, each in by_reason.items():
-        notes.append(f"Not measured: {_changes(each, ablated.effects)} ({reason}).")
+    for reason, changes in by_reason.items():
+        notes.append(f"Not measured: {_changes(changes, ablated.effects)} ({reason}).")
     return notes
 
 
