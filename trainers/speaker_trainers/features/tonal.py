@@ -67,7 +67,8 @@ def _octaves(rate: int) -> list[tuple[slice, int]]:
     count = min(_MOST_BANDS, int(np.log2(rate / 2 / _LOWEST_BAND_HZ) + 0.9))
     hertz = np.fft.rfftfreq(_WINDOW, 1 / rate)
     bands = []
-    for low, high in pairwise([0, *(_LOWEST_BAND_HZ * 2**number for number in range(count)), np.inf]):
+    edges: list[float] = [0, *(_LOWEST_BAND_HZ * 2**number for number in range(count)), np.inf]
+    for low, high in pairwise(edges):
         first, end = max(int(np.sum(hertz < low)) - 1, 0), int(np.sum(hertz <= high))
         # A band's top bin is counted here, but belongs to the next band.
         extremes = max(round(_EXTREME_SHARE * (end - first)), 1)
