@@ -28,6 +28,8 @@ def author(tmp_path_factory):
     """A home whose search began with the example's files, which were then edited and deleted."""
     author = Platform(tmp_path_factory.mktemp("author"))
     parts = shutil.copytree(EXAMPLES, author.folder / "my parts")
+    with (parts / "my_net.py").open("a") as net:
+        net.write("import yaml\n")
     author.run(*SEARCH, "--space", "my parts/space.yaml", "--trials", 2)
     (parts / "my_feature.py").write_text("def voice_quality(samples, rate):\n    return samples[:, None]\n")
     author.refusal = author.run(*SEARCH, "--space", "my parts/space.yaml", "--trials", 3, status=1).stderr
@@ -54,6 +56,11 @@ def test_a_trial_is_trained_again_without_the_originals(author):
 def test_options_are_logged_by_name(author):
     options = author.record("mine").trials[0].start.config["model"]["options"]
     assert (str(options["hidden"]),) in author.sql("select value from params where key = 'hidden'")
+
+
+def test_the_model_names_its_code_and_what_that_imports(author):
+    assert "my_feature.py, my_net.py" in (author.package / "MODEL_CARD.md").read_text()
+    assert "pyyaml==" in (author.package / "requirements.txt").read_text()
 
 
 def test_someone_else_must_consent(author, platform):
