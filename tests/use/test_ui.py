@@ -122,7 +122,7 @@ def test_each_printed_link_opens_what_it_names(stored, command, browser):
             "Families of going",
             f"Searches for {model}",
             "Report of done",
-            "Registered models",
+            "Model registry",
         ]
         assert list(links) == titles and "The search going has not finished" in printed
         assert "<h1>done</h1>" in Path(re.search("is the file (.*)", printed)[1]).read_text()
@@ -147,8 +147,14 @@ def test_each_printed_link_opens_what_it_names(stored, command, browser):
         page.goto(links["Report of done"])
         assert "The best family is mlp" in page.frame_locator("iframe").locator("#findings").inner_text()
 
-        page.goto(links["Registered models"])
-        page.get_by_role("link", name=model, exact=True).wait_for()
+        page.goto(links["Model registry"])
+        page.get_by_role("link", name="Version 1").wait_for()
+
+        failed = stored.record("broken").created.id
+        page.goto(links["Trials of going"].replace(stored.record("going").created.id, failed))
+        # MLflow reads a view only when its page loads.
+        page.reload()
+        page.get_by_text("out of memory").wait_for()
 
 
 @pytest.mark.slow
@@ -169,8 +175,7 @@ def test_real_searches_that_finished_failed_and_still_run(platform, browser):
             page.goto(links["Report of done"])
             opening = page.frame_locator("iframe").locator("#findings").inner_text()
             assert f"off by {result['test']['age']['mae']:.2f} years" in opening
-            page.goto(links["Registered models"])
-            page.get_by_role("link", name="demo", exact=True).click()
+            page.goto(links["Model registry"])
             page.get_by_text(f"Test: age {result['test']['age']['mae']:.2f} years").wait_for()
         platform.run("report", "going")
         assert "still running" in (platform.folder / "going.html").read_text()

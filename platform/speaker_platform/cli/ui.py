@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    import os
     import signal
     import sys
     import webbrowser
@@ -33,6 +34,8 @@ def run(arguments: argparse.Namespace) -> None:
     store = Store(Home.from_environment())
     with store.connected() as client:
         links = starting_links(client)
+    if os.environ.get("MLFLOW_REGISTRY_URI", "") not in ("", store.uri):
+        links.notes.append("This UI has only its own store's registry, not the one that MLFLOW_REGISTRY_URI names.")
     if store.is_server:
         announce(store.public_uri.rstrip("/"))
         return

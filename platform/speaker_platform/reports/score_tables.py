@@ -35,6 +35,14 @@ def against_baseline(scores: Scores) -> Table:
     return Table(["Score", "Model", "95% interval", "No audio", "Speakers", "Clips", "Verdict"], rows)
 
 
+def briefly_against_baseline(scores: Scores) -> Table:
+    """The same, narrow enough for MLflow's page of a version."""
+    table = against_baseline(scores)
+    verdicts = ["yes" if each["beats_baseline"] else "not shown" for each in scores.values()]
+    rows = [[*row[:-2], verdict] for row, verdict in zip(table.rows, verdicts, strict=True)]
+    return Table([*table.columns[:-2], "Better?"], rows)
+
+
 def headline_names(tasks: Sequence[str], metrics: Mapping[str, float]) -> list[str]:
     """Among a trial's or a model's metrics, the name of each task's main one."""
     return [name for task in tasks for name in (f"{task}_mae", f"{task}_accuracy") if name in metrics]

@@ -4,16 +4,17 @@ import json
 from dataclasses import dataclass, field
 from itertools import chain, islice, zip_longest
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from mlflow import MlflowClient
-from mlflow.entities import Run
+from mlflow.entities import Experiment, Run
 
 from speaker_platform.corpora.text import printable
 from speaker_platform.record.naming import describe, parameters
 from speaker_platform.record.state import SearchRecord, TrialRecord
 from speaker_platform.reports.families import FamilyTrials, asked_about, families_of, varied_settings
 from speaker_platform.tracking.database import local_path
+from speaker_platform.tracking.lookup import find_model
 
 REPORT_FILE = "report.html"
 # On each trial's run: whether it trains every task on every training clip.
@@ -25,7 +26,7 @@ _MOST_SETTINGS, _MOST_AXES, _MOST_SEARCHES_LOOKED_AT = 14, 6, 20
 # Left to itself, the UI opens on its pages for language models.
 _WORKFLOW = {"workflowType": "machine_learning"}
 _NAME_COLUMN = "attributes.`Run Name`"
-# A view cannot hide these two. It can only narrow the first, and put the second last.
+# A view cannot hide these two. It can only narrow the first to its icon of the status, and put the second last.
 _CREATED_COLUMN, _DURATION_COLUMN = "runDateAndNestInfo", "duration"
 
 View = dict[str, Any]
@@ -85,6 +86,8 @@ def _views(record: SearchRecord) -> dict[str, tuple[str, View]]:
     names = [f"#{trial.number} {describe(trial.start.config)}" for trial in record.trials.values()]
     settings = _settings_to_show(record)
     unranked = _table(("tags", ["state", "reason", "stage"]), ("metrics", headlines), ("params", settings), names=names)
+    # In MLflow's own order, by date, they would be folded away under the search's run.
+    unranked |= {"orderByKey": "tags.`state`", "orderByAsc": True}
     if not record.contenders():
         return views | {own: (f"Trials of {name}", {"searchFilter": trials, **unranked})}
 
@@ -123,7 +126,7 @@ def _settings_to_show(record: SearchRecord) -> list[str]:
 def _table(*groups: tuple[str, list[str]], names: list[str], shows_start: bool = False) -> View:
     """Columns in this order, each as wide as its title, after a column that fits the runs' names."""
     longest_name = max([16, *map(len, names)])
-    widths = {_NAME_COLUMN: min(52 + 6 * longest_name, 400), _CREATED_COLUMN: 140 if shows_start else 1}
+    widths = {_NAME_COLUMN: min(52 + 6 * longest_name, 400), _CREATED_COLUMN: 140 if shows_start else 40}
     columns = {f"{kind}.`{name}`": _width(kind, name) for kind, group in groups for name in group}
     widths |= columns
     return {"selectedColumns": list(columns), "columnOrder": [*widths, _DURATION_COLUMN], "columnWidths": widths}
@@ -178,12 +181,17 @@ class Links:
 def starting_links(client: MlflowClient) -> Links:
     """To the latest search's trials, the latest report, all searches of that model, and the registry."""
     links, searches = Links(), _latest_searches(client)
+    registry = "/#/models"
     if searches:
-        _add_views(client, searches[0], links)
+        experiment = client.get_experiment(searches[0].info.experiment_id)
+        _add_views(experiment, searches[0], links)
         _add_report(client, searches, links)
+        # The list of all models opens behind an advertisement, so the model's own page is better.
+        if find_model(client, experiment.name):
+            registry += f"/{quote(experiment.name, safe='')}"
     else:
         links.notes.append("There is no search yet; `platform search demo` makes one.")
-    links.pages["Registered models"] = _page("/#/models")
+    links.pages["Model registry"] = _page(registry)
     return links
 
 
@@ -194,8 +202,7 @@ def _latest_searches(client: MlflowClient) -> list[Run]:
     return client.search_runs(experiments, ours, max_results=_MOST_SEARCHES_LOOKED_AT) if experiments else []
 
 
-def _add_views(client: MlflowClient, search: Run, links: Links) -> None:
-    experiment = client.get_experiment(search.info.experiment_id)
+def _add_views(experiment: Experiment, search: Run, links: Links) -> None:
     runs, own, name = f"/#/experiments/{experiment.experiment_id}/runs", search.data.tags["search_id"], _name(search)
     for title, key, mode in (
         (f"Trials of {name}", own, {}),
