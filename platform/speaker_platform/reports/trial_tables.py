@@ -90,7 +90,7 @@ def _epoch_kept(trial: TrialRecord) -> str:
         return ""
     if len(trial.curve) == 1:
         return "the only one"
-    if trial.training.keep == "last":
+    if trial.stored_config.training.keep == "last":
         return f"last of {len(trial.curve)}"
     return f"best, {trial.best_epoch + 1} of {len(trial.curve)}"
 
