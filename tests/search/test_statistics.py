@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from speaker_platform.reports.resampling import mean_interval
-from speaker_platform.reports.scores import score_table
+from speaker_platform.reports.scores import mean_interval, score_table
 from speaker_platform.search.selection.blending import HeldOut
 from speaker_trainers.inference.calibration import calibrate, coverage, interpret, with_lengths
 from speaker_trainers.tasks.objective import Objective

@@ -16,7 +16,7 @@ from speaker_platform.home import Home
 from speaker_platform.record import events
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.state import SearchRecord
-from speaker_platform.reports.resampling import mean_interval
+from speaker_platform.reports.scores import mean_interval
 
 
 @dataclass(frozen=True)

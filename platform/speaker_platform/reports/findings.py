@@ -9,9 +9,8 @@ from speaker_platform.record.state import SearchRecord
 from speaker_platform.reports.families import FamilyTrials
 from speaker_platform.reports.paired import format_amount
 from speaker_platform.reports.rendering import format_metric, format_setting, format_with_unit, listed, metric_label
-from speaker_platform.reports.resampling import FEWEST_SPEAKERS
 from speaker_platform.reports.score_tables import GROUP_TITLES, Scores
-from speaker_platform.reports.scores import headline_metric
+from speaker_platform.reports.scores import FEWEST_SPEAKERS, headline_metric
 
 _MOST_EFFECTS = 3
 

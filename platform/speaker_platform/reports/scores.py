@@ -1,17 +1,54 @@
-"""Scores of a prediction table, each beside its no-audio baseline."""
+"""A model's predictions beside the labels, and their scores with intervals, each beside its no-audio baseline."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.special
 
-from speaker_platform.reports.predictions import GROUPS
-from speaker_platform.reports.resampling import mean_interval
+from speaker_platform.corpora.corpus import Corpus
+from speaker_platform.files import write_atomically
+from speaker_trainers.inference.calibration import Calibration, interpret
 from speaker_trainers.tasks.metrics import clip_errors, task_metrics
 from speaker_trainers.tasks.targets import Target
 
+GROUPS = ("gender", "age_group", "accent", "source")
+# With fewer, a score has no interval.
+FEWEST_SPEAKERS = 5
 _MOST_GROUPS = 40
+_RESAMPLES = 2000
+
+
+def prediction_table(
+    corpus: Corpus,
+    rows: np.ndarray,
+    outputs: Mapping[str, np.ndarray],
+    targets: Mapping[str, Target],
+    calibration: Mapping[str, Calibration] | None = None,
+    seconds: np.ndarray | None = None,
+) -> pd.DataFrame:
+    """Beside each clip's groups: `TASK_true`, `TASK_predicted`, and if calibrated its probability or interval.
+
+    Those depend on each row's `seconds` of speech, where they are given.
+    """
+    table = corpus.clips.iloc[rows][["utterance", "speaker", *GROUPS]].reset_index(drop=True)
+    for task, target in targets.items():
+        table[f"{task}_true"] = corpus.labels[task].iloc[rows].reset_index(drop=True)
+        table[f"{task}_predicted"] = target.decode(target.decide(outputs[task]))
+        if calibration is None:
+            continue
+        reading = interpret(target, calibration[task], outputs[task], seconds)
+        if target.classes:
+            table[f"{task}_probability"] = reading.detail.max(axis=1)
+        else:
+            table[f"{task}_low"], table[f"{task}_high"] = reading.detail.T
+    return table
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    write_atomically(path, table.to_parquet(index=False))
 
 
 def headline_metric(scores: Mapping[str, Any]) -> str:
@@ -19,6 +56,7 @@ def headline_metric(scores: Mapping[str, Any]) -> str:
 
 
 def score_table(table: pd.DataFrame, targets: Mapping[str, Target]) -> dict[str, dict[str, Any]]:
+    """By task, the scores of a `prediction_table`: its metrics, interval and baseline, and the same `by` group."""
     return {task: _score_task(table[table[f"{task}_true"].notna()], task, target) for task, target in targets.items()}
 
 
@@ -59,3 +97,21 @@ def _score_task(table: pd.DataFrame, task: str, target: Target) -> dict[str, Any
         scores["prediction_interval_coverage_interval"] = mean_interval(covered, table["speaker"])
         scores["prediction_interval_width"] = float((high - low).mean())
     return scores
+
+
+def mean_interval(values: np.ndarray, speakers: pd.Series | np.ndarray) -> tuple[float, float] | None:
+    """The 95% interval of the mean over clips. None with too few speakers to say.
+
+    It resamples speakers: clips of one speaker err together, so resampling clips would be too sure.
+    """
+    numbers = pd.factorize(speakers, sort=True)[0]
+    totals, clips = np.bincount(numbers, weights=values), np.bincount(numbers)
+    if (count := len(clips)) < FEWEST_SPEAKERS:
+        return None
+    random = np.random.default_rng(0)
+    draws = (random.integers(count, size=count) for _ in range(_RESAMPLES))
+    means = [totals[drawn].sum() / clips[drawn].sum() for drawn in draws]
+    # Plain percentiles are too narrow for few speakers; widen them as Student's t widens the normal.
+    tail = scipy.special.ndtr(np.sqrt(count / (count - 1)) * scipy.special.stdtrit(count - 1, 0.025))
+    low, high = np.quantile(means, [tail, 1 - tail])
+    return float(low), float(high)

@@ -8,8 +8,8 @@ from speaker_platform.record import events
 from speaker_platform.record.fits import Fit
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.reports.paired import against_best
-from speaker_platform.reports.predictions import prediction_table
 from speaker_platform.reports.recipe_tables import comparisons, missing_tables_notes
+from speaker_platform.reports.scores import prediction_table
 from speaker_platform.search.fits import Fits
 from speaker_platform.tracking.runs import SearchRuns
 

@@ -6,8 +6,7 @@ from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
 from speaker_platform.record.state import TrialRecord
-from speaker_platform.reports.predictions import prediction_table, write_table
-from speaker_platform.reports.scores import score_table
+from speaker_platform.reports.scores import prediction_table, score_table, write_table
 from speaker_platform.reports.seed_tables import evaluation_fits
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.planning import Plan

@@ -16,7 +16,7 @@ from speaker_platform.record.effects import Effect, Unanswered
 from speaker_platform.record.fits import FOLDS, Fit
 from speaker_platform.record.state import OUT_OF_TIME, SearchRecord, TrialRecord
 from speaker_platform.reports.paired import FEWEST_SPEAKERS, Estimate, estimate, judge
-from speaker_platform.reports.predictions import prediction_table
+from speaker_platform.reports.scores import prediction_table
 from speaker_platform.search.ablation.changes import Change, Variation, design
 from speaker_platform.search.ablation.schedule import MOST_SEEDS, Round, Schedule, fits_of, rounds_of
 from speaker_trainers.config import TrialConfig

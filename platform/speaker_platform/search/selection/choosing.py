@@ -11,7 +11,7 @@ from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.record import events
 from speaker_platform.record.fits import FOLDS, Fit
 from speaker_platform.record.state import TrialRecord
-from speaker_platform.reports.predictions import prediction_table, write_table
+from speaker_platform.reports.scores import prediction_table, write_table
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.measuring import measure_model
 from speaker_platform.search.selection.blending import HeldOut, Shares

@@ -5,8 +5,7 @@ import numpy as np
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.record import events
 from speaker_platform.record.fits import Fit
-from speaker_platform.reports.predictions import prediction_table, write_table
-from speaker_platform.reports.scores import score_table
+from speaker_platform.reports.scores import prediction_table, score_table, write_table
 from speaker_platform.search.features import Features
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.other_corpora import locations
