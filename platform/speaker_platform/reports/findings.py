@@ -5,6 +5,7 @@ from typing import Any
 
 from speaker_platform.corpora.text import counted, excerpt
 from speaker_platform.record import events
+from speaker_platform.record.effects import Effect
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.reports.families import FamilyTrials
 from speaker_platform.reports.paired import format_amount
@@ -67,15 +68,12 @@ def _how_good(record: SearchRecord, scores: Scores) -> str:
 
 def _which_family(record: SearchRecord, families: Sequence[FamilyTrials]) -> str:
     rivals = [family for family in families if family.can_win]
-    if not rivals:
+    if not rivals or record.prepared is None:
         return ""
     first, metric = rivals[0], record.settings.objective.name
-    speakers = (
-        counted(record.prepared.speakers["validation"], "validation speaker") if record.prepared else "validation"
-    )
-    score = (
-        f"{metric_label(metric, unit=False)} of its best trial is {format_with_unit(metric, first.best)} on {speakers}"
-    )
+    speakers = counted(record.prepared.speakers["validation"], "validation speaker")
+    best = format_with_unit(metric, first.best)
+    score = f"{metric_label(metric, unit=False)} of its best trial is {best} on {speakers}"
     if len(rivals) == 1:
         text = f"Only the family {first.name} has a result that could win: the {score}."
     elif rivals[1].best == first.best:
@@ -132,11 +130,12 @@ def _what_mattered(ablated: events.Ablated) -> str:
     comparisons = counted(len(ablated.effects), "controlled comparison")
     if not shown:
         return f"In {comparisons}, no change of one setting was shown to make a difference."
-    clearest = [
-        f"{each.setting} {format_setting(each.value)} in place of {format_setting(each.reference)} in {each.family} "
-        f"is {each.verdict} ({metric_label(each.metric, unit=False)} "
-        f"{f'{format_amount(each, each.difference, signed=True)} {each.unit}'.strip()})"
-        for each in shown[:_MOST_EFFECTS]
-    ]
+    clearest = map(_effect_in_words, shown[:_MOST_EFFECTS])
     lead = ". The clearest:" if len(shown) > _MOST_EFFECTS else ":"
     return f"Of {comparisons}, {len(shown)} showed a difference{lead} {'; '.join(clearest)}."
+
+
+def _effect_in_words(effect: Effect) -> str:
+    change = f"{effect.setting} {format_setting(effect.value)} in place of {format_setting(effect.reference)}"
+    amount = f"{format_amount(effect, effect.difference, signed=True)} {effect.unit}".strip()
+    return f"{change} in {effect.family} is {effect.verdict} ({metric_label(effect.metric, unit=False)} {amount})"

@@ -72,9 +72,10 @@ def _trials(record: SearchRecord, families: Sequence[FamilyTrials]) -> dict[str,
     shares = {family.name: own for family in charts.families if (own := importance(family))}
     usual = asked_about(record.settings.tasks)
     most_important = dict.fromkeys(name for each in shares.values() for name in list(each)[:2] if name not in usual)
-    varied = dict.fromkeys(name for family in charts.families for name in family.settings)
+    varied = dict.fromkeys(name for family in families for name in family.settings)
     others = [name for name in most_important or varied if name not in usual][:_MOST_OTHER_SETTINGS]
     effects = [effect for name in (*usual, *others) if (effect := observed_effect(charts.families, name))]
+    charted = {effect.setting for effect in effects}
     return {
         "families": family_table(record, families),
         "leaderboards": leaderboards(record),
@@ -83,7 +84,7 @@ def _trials(record: SearchRecord, families: Sequence[FamilyTrials]) -> dict[str,
         "fewest_for_importance": FEWEST_FOR_IMPORTANCE,
         "effects": effects,
         "never_varied": [name for name in usual if name not in (*varied, "backbone", "encoder")],
-        "not_charted": [name for name in varied if name not in (*usual, *others)],
+        "not_charted": [name for name in varied if name not in charted],
         "pairs_left_out": max(math.comb(len(record.settings.tasks), 2) - figures.MOST_PAIRS, 0),
     }
 
