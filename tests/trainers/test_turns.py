@@ -13,6 +13,10 @@ from speaker_trainers.audio.decoding import Audio, decode
 from speaker_trainers.audio.sides import find_sides
 from speaker_trainers.audio.speech import Speech
 from speaker_trainers.audio.turns import SpeakerTally, find_turns
+from speaker_trainers.inference import listening
+from speaker_trainers.inference.ensemble import Ensemble
+from speaker_trainers.inference.recordings import predict_recordings
+from trainers.audio_files import by_sndfile
 from trainers.voices import voice
 
 RATE = 16_000
@@ -102,6 +106,22 @@ def test_crosstalk_is_silenced_and_a_clean_side_is_left_as_it_is():
     heard = first.without_crosstalk(Audio(leaky[2 * RATE :], RATE), start=2).samples
     np.testing.assert_array_equal(heard[: 3 * RATE], leaky[2 * RATE : 5 * RATE])
     assert heard[5 * RATE : 9 * RATE].std() < leaky[7 * RATE : 11 * RATE].std() / 5
+
+
+@pytest.mark.parametrize(("version", "heard"), [(1, list(range(11))), (2, [0, 1, 2, 3, 4, 6, 9])])
+def test_a_long_recording_is_sampled_evenly_unless_the_model_is_of_the_first_release(monkeypatch, version, heard):
+    class Numbering:
+        ensemble = Ensemble(format=version, targets={}, shares=[], calibration={}, synthetic=True, needs_speech=False)
+
+        def outputs(self, clips, speakers):
+            numbers.extend(own := [round(100 * float(clip.samples.mean())) for clip in clips])
+            return {"number": np.array(own, float)[:, None]}
+
+    monkeypatch.setattr(listening, "WINDOW_SECONDS", 1.0)
+    numbers, samples = [], np.concatenate([voice(1).samples + number / 100 for number in range(11)])
+    (result,) = predict_recordings(Numbering(), [listening.Recording(by_sndfile(samples, subtype="FLOAT"))])
+    assert numbers == heard
+    assert (result.outputs["number"], result.speech_seconds) == (pytest.approx([5]), pytest.approx(11))
 
 
 def test_answers_need_no_torch():

@@ -13,6 +13,7 @@ import numpy as np
 from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.audio.faults import UnusableAudio
 from speaker_trainers.audio.sides import Side
+from speaker_trainers.audio.speech import Speech
 from speaker_trainers.audio.turns import SpeakerTally, Turn, find_turns
 from speaker_trainers.errors import Diverged
 from speaker_trainers.inference.ensemble import Ensemble, Outputs
@@ -24,6 +25,8 @@ _SECONDS_AT_ONCE = 120.0
 _SECONDS_OF_ONE_SPEAKER = 600.0
 # A side of a call, or a lone turn, with less speech than this is heard without its pauses, whatever the model.
 _MOSTLY_SPEECH = 0.75
+# A mean has settled after this many windows with speech. Of later ones, one in so many stands for the others.
+_WINDOWS_HEARD_IN_FULL, _LATER_ONE_IN = 5, 3
 
 
 class Predictor(Protocol):
@@ -100,9 +103,9 @@ class _Clip:
 
     audio: Audio
     speaker: int
-    weight: float
     recording: RecordingResult
-    destinations: list[MeanOutputs]
+    # Each with the clip's weight in it.
+    destinations: list[tuple[MeanOutputs, float]] = field(default_factory=list)
 
 
 class _Run:
@@ -129,7 +132,7 @@ class _Run:
         self._waiting = []
 
     def _read_mono(self, recording: Recording, speaker: int, side: Side | None) -> RecordingResult:
-        result, tally = RecordingResult(), SpeakerTally()
+        result, tally, numbers = RecordingResult(), SpeakerTally(), count()
         try:
             for start, window in windows(recording, side):
                 result.seconds += window.seconds
@@ -141,7 +144,17 @@ class _Run:
                 if not tally.is_certain:
                     tally.add(turns)
                 self._make_room(result, speaker)
-                self._waiting += self._clips(result, speaker, start, window, turns, is_side=side is not None)
+
+                is_mostly_speech = speech.seconds >= _MOSTLY_SPEECH * window.seconds
+                audio = window.only(speech.stretches) if side and not is_mostly_speech else window
+                whole = _Clip(audio, speaker, result)
+                if self._wanted.whole and (weight := self._weight(next(numbers), audio, speech)):
+                    whole.destinations.append((result, weight))
+                if self._wanted.turns:
+                    is_one_turn = len(turns) == 1 and (is_mostly_speech or side is not None)
+                    self._add_turns(result, start, window, turns, same_as=whole if is_one_turn else None)
+                if whole.destinations:
+                    self._waiting.append(whole)
         except UnusableAudio as reason:
             result.problem = str(reason)
         if not result.problem and not result.speech_seconds:
@@ -149,25 +162,27 @@ class _Run:
         result.several_speakers = tally.has_several
         return result
 
-    def _clips(
-        self, result: RecordingResult, speaker: int, start: float, window: Audio, turns: list[Turn], *, is_side: bool
-    ) -> list[_Clip]:
-        """What the model must hear of one window. Its turns are added to `result`."""
-        speech = self._model.ensemble.speech_in(window)
-        is_mostly_speech = speech.seconds >= _MOSTLY_SPEECH * window.seconds
-        audio = window.only(speech.stretches) if is_side and not is_mostly_speech else window
-        # Format 1 weighted a long recording's windows by their length, and such models keep their numbers.
-        weight = audio.seconds if self._model.ensemble.format == 1 else speech.seconds
-        whole = _Clip(audio, speaker, weight, result, [result] if self._wanted.whole else [])
-        clips = []
-        for turn in turns if self._wanted.turns else []:
+    def _weight(self, number: int, audio: Audio, speech: Speech) -> float:
+        """In its recording's mean, of the window with speech that has this number. 0 if the model need not hear it."""
+        # Format 1 heard every window and weighted it by its length, and such models keep their numbers.
+        if self._model.ensemble.format == 1:
+            return audio.seconds
+        if number < _WINDOWS_HEARD_IN_FULL:
+            return speech.seconds
+        is_middle_of_its_group = (number - _WINDOWS_HEARD_IN_FULL) % _LATER_ONE_IN == _LATER_ONE_IN // 2
+        return speech.seconds * _LATER_ONE_IN if is_middle_of_its_group else 0.0
+
+    def _add_turns(
+        self, result: RecordingResult, start: float, window: Audio, turns: list[Turn], same_as: _Clip | None
+    ) -> None:
+        """`same_as` is a clip that already holds the window's only turn."""
+        for turn in turns:
             own = TurnResult(speech_seconds=float(np.diff(turn.stretches).sum()), stretches=turn.stretches + start)
             result.turns.append(own)
-            if len(turns) == 1 and (is_mostly_speech or is_side):
-                whole.destinations.append(own)
+            if same_as:
+                same_as.destinations.append((own, 1.0))
             else:
-                clips.append(_Clip(window.only(turn.stretches), next(self._new_speakers), 1.0, result, [own]))
-        return [*clips, whole] if whole.destinations else clips
+                self._waiting.append(_Clip(window.only(turn.stretches), next(self._new_speakers), result, [(own, 1.0)]))
 
     def _make_room(self, result: RecordingResult, speaker: int) -> None:
         last = self._waiting[-1] if self._waiting else None
@@ -187,5 +202,5 @@ class _Run:
                     self._predict([clip])
             return
         for row, clip in enumerate(clips):
-            for destination in clip.destinations:
-                destination.add({task: values[row] for task, values in outputs.items()}, clip.weight)
+            for destination, weight in clip.destinations:
+                destination.add({task: values[row] for task, values in outputs.items()}, weight)
