@@ -83,7 +83,9 @@ def _synthetic_vowel() -> bytes:
 
 def build_trainers_wheel(folder: Path) -> Path:
     source, name = Path(speaker_trainers.__file__).parent, f"speaker_trainers-{version('speaker-platform')}"
-    files = {path.relative_to(source.parent).as_posix(): path.read_bytes() for path in sorted(source.rglob("*.py"))}
+    # Exporting needs packages that predicting does not.
+    paths = (path for path in sorted(source.rglob("*.py")) if path.parent != source / "export")
+    files = {path.relative_to(source.parent).as_posix(): path.read_bytes() for path in paths}
     metadata = {
         "METADATA": f"Metadata-Version: 2.1\nName: speaker-trainers\nVersion: {version('speaker-platform')}\n",
         "WHEEL": "Wheel-Version: 1.0\nGenerator: speaker-platform\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
