@@ -55,7 +55,7 @@ class TrialRecord:
         return TrialConfig.unchecked(self.start.config)
 
     def config_without_validation(self) -> TrialConfig:
-        """With no rows to choose an epoch on, a repeat trains as long as served the trial."""
+        """For a repeat that has no rows to choose an epoch on: it stops at this trial's best, or ends its cycle."""
         training = self.config.training
         epochs = len(self.curve) if training.schedule == "one_cycle" else (self.best_epoch or 0) + 1
         return self.config.model_copy(update={"training": training.model_copy(update={"epochs": epochs})})

@@ -34,7 +34,7 @@ class NotAudioBytes(ValueError):
 
 
 class NotEmbeddings(ValueError):
-    pass
+    """A request to a model of precomputed embeddings holds something other than arrays of numbers."""
 
 
 class ImpossibleSegment(ValueError):
