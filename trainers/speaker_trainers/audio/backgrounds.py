@@ -98,4 +98,4 @@ def _spectra(samples: np.ndarray) -> np.ndarray:
 def _waveform(spectra: np.ndarray) -> np.ndarray:
     """Undoes `_spectra`, up to a constant factor."""
     quarters = (scipy.fft.irfft(spectra) * np.hanning(4 * _HOP)).reshape(-1, 4, _HOP)
-    return sum(np.roll(quarters[:, number], number, axis=0) for number in range(4)).ravel()
+    return np.sum([np.roll(quarters[:, number], number, axis=0) for number in range(4)], axis=0).ravel()

@@ -53,12 +53,12 @@ class HeldOutViews:
         self._truth = {task: truth[places] for task, truth in held_out.truth.items()}
         config = fits.config(next(iter(trial_fits.values()))[0])
 
-        of_views = _outputs_of_views(fits, trial_fits, rows)
         recorded = {trial: _taken(held_out.outputs[trial], places) for trial in trial_fits}
-        self._conditions = {
-            view: _Condition(outputs, fits.features.speech_seconds(config, rows, view))
-            for view, outputs in {None: recorded, **of_views}.items()
+        self._conditions: dict[View | None, _Condition] = {
+            None: _Condition(recorded, fits.features.speech_seconds(config, rows))
         }
+        for view, outputs in _outputs_of_views(fits, trial_fits, rows).items():
+            self._conditions[view] = _Condition(outputs, fits.features.speech_seconds(config, rows, view))
 
     def covers(self, shares: Shares) -> bool:
         return self._trials.issuperset(shares)
