@@ -24,7 +24,7 @@ from speaker_trainers.config import TrialConfig
 from speaker_trainers.config.audio import VIEWS
 from speaker_trainers.devices.verdict import cpu_precision
 from speaker_trainers.features.extraction import origin_of
-from speaker_trainers.inference.calibration import calibrate, coverage, interpret, with_lengths
+from speaker_trainers.inference.calibration import CLEAN_COVERAGE, calibrate, coverage, interpret, with_lengths
 from speaker_trainers.tasks.targets import Target
 
 CONFIG = TrialConfig.model_validate(
@@ -89,7 +89,7 @@ def one_split(heads: RidgeHeads, ages: np.ndarray, speakers: np.ndarray, seconds
     target, short = Target.fit(pd.Series(ages[rest])), CONDITIONS.index("short")
     calibration = with_lengths(
         target,
-        calibrate(target, held_out[0], ages[rest], speakers[rest]),
+        calibrate(target, held_out[0], ages[rest], speakers[rest], CLEAN_COVERAGE),
         held_out[short],
         ages[rest],
         speakers[rest],

@@ -37,6 +37,13 @@ def test_age_interval_covers_nine_in_ten_of_the_young_and_of_the_old():
     assert [covered[predicted[1] < 25].mean(), covered[predicted[1] > 50].mean()] == pytest.approx([0.9, 0.9], abs=0.04)
 
 
+def test_age_interval_can_be_asked_to_cover_more():
+    predicted = np.random.default_rng(0).uniform(20, 60, (3000, 1))
+    truth = np.random.default_rng(1).normal(predicted[:, 0], 5)
+    calibration = calibrate(AGE, predicted, truth, np.arange(3000), least_coverage=0.92)
+    assert coverage(interpret(AGE, calibration, predicted).detail, truth) == pytest.approx(0.92, abs=0.002)
+
+
 def test_age_interval_leans_the_way_that_the_errors_do():
     random = np.random.default_rng(0)
     predicted = random.uniform(15, 40, (2, 3000))
@@ -70,7 +77,7 @@ def test_age_interval_covers_little_speech_as_well_as_much():
     for seconds in (0.5, 2, 5, 10):
         outputs, truth = heard_for(seconds)
         intervals = interpret(AGE, calibration, outputs, np.full(3000, seconds)).detail
-        assert coverage(intervals, truth) == pytest.approx(0.91, abs=0.03)
+        assert coverage(intervals, truth) == pytest.approx(0.9, abs=0.03)
     assert np.array_equal(interpret(AGE, calibration, outputs, np.full(3000, 600)).detail, intervals)
     assert np.array_equal(interpret(AGE, whole, outputs, np.ones(3000)).detail, interpret(AGE, whole, outputs).detail)
 

@@ -10,6 +10,8 @@ from speaker_trainers.arrays import as_float, interpolate, namespace
 from speaker_trainers.tasks.targets import Target
 
 COVERAGE = 0.9
+# Noise or a room add about 15% to the errors. An interval that covers this share of clean clips then stays above 85%.
+CLEAN_COVERAGE = 0.92
 # `temperature` for classes. For numbers, how far the interval reaches `below` and `above` the predictions in `at`.
 # With `by_length`, both grow for less speech than a usual clip has: see `_widening`.
 Calibration = Mapping[str, Any]
@@ -17,9 +19,6 @@ _SPEAKERS_PER_BAND, _MOST_BANDS = 30, 5
 _TEMPERATURES = np.geomspace(0.02, 20, 70)
 _GROWTHS = np.concatenate([[0], np.geomspace(0.05, 50, 60)])
 _LEAST_SECONDS = 0.25
-# Noise or a room add about 15% to the errors on whole clips. This much more reach keeps their coverage above 85%, and
-# that of clean clips below 93%.
-_MARGIN_FOR_CONDITIONS = 1.025
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,10 @@ class Reading:
     detail: np.ndarray
 
 
-def calibrate(target: Target, outputs: np.ndarray, truth: np.ndarray, speakers: np.ndarray) -> dict[str, Any]:
-    """From the outputs and encoded labels of whole clips of held-out speakers."""
+def calibrate(
+    target: Target, outputs: np.ndarray, truth: np.ndarray, speakers: np.ndarray, least_coverage: float = COVERAGE
+) -> dict[str, Any]:
+    """From the outputs and encoded labels of held-out whole clips. Intervals cover `least_coverage` of them."""
     known = _known(target, truth)
     outputs, truth, count = outputs[known].astype(float), truth[known], len(np.unique(speakers[known]))
     if target.classes:
@@ -40,7 +41,7 @@ def calibrate(target: Target, outputs: np.ndarray, truth: np.ndarray, speakers: 
             return {"temperature": 1.0}
         best = min(_TEMPERATURES, key=lambda each: _log_loss(_log_probabilities(outputs, each), truth, count))
         return {"temperature": float(best)}
-    return _reach(outputs[:, 0], truth - outputs[:, 0], count)
+    return _reach(outputs[:, 0], truth - outputs[:, 0], count, least_coverage)
 
 
 def with_lengths(
@@ -55,16 +56,12 @@ def with_lengths(
 ) -> dict[str, Any]:
     """Adds how doubt grows below `usual_seconds` of speech, from held-out short views that last `seconds`.
 
-    Intervals get a small margin, then grow just enough to cover those views as they cover whole clips.
-    Probabilities soften as fits best.
+    Intervals grow just enough to cover 90% of the shorter views. Probabilities soften as fits best.
     """
     known = _known(target, truth)
     outputs, truth, seconds, count = outputs[known], truth[known], seconds[known], len(np.unique(speakers[known]))
     if not count:
         return dict(calibration)
-    if not target.classes:
-        reach = {side: [_MARGIN_FOR_CONDITIONS * each for each in calibration[side]] for side in ("below", "above")}
-        calibration = {**calibration, **reach}
     candidates = [
         {**calibration, "by_length": {"usual_seconds": usual_seconds, "growth": float(growth)}} for growth in _GROWTHS
     ]
@@ -94,7 +91,7 @@ def _log_loss(logs: np.ndarray, truth: np.ndarray, speakers: int) -> float:
     return float(-(1 - doubt) * logs[np.arange(len(truth)), truth.astype(int)].mean() - doubt * logs.mean())
 
 
-def _reach(predicted: np.ndarray, misses: np.ndarray, speakers: int) -> dict[str, list[float]]:
+def _reach(predicted: np.ndarray, misses: np.ndarray, speakers: int, least_coverage: float) -> dict[str, list[float]]:
     """Errors depend on the value: a child's age is missed by little, and a young adult's mostly from below."""
     bands = np.array_split(predicted.argsort(), np.clip(speakers // _SPEAKERS_PER_BAND, 1, _MOST_BANDS))
     at, tail = np.array([np.median(predicted[band]) for band in bands]), (1 - COVERAGE) / 2
@@ -104,7 +101,7 @@ def _reach(predicted: np.ndarray, misses: np.ndarray, speakers: int) -> dict[str
     half_width = np.maximum((high - low) / 2, (high - low).mean() / 8 + 1e-9)
     distances = np.abs(misses - np.interp(predicted, at, middle)) / np.interp(predicted, at, half_width)
     # The conformal quantile. It is speakers who are independent, and each band was fitted to them, so costs one.
-    half_width *= np.quantile(distances, min(1.0, COVERAGE * (1 + len(bands) / speakers)))
+    half_width *= np.quantile(distances, np.clip(COVERAGE * (1 + len(bands) / speakers), least_coverage, 1.0))
     below, above = (half_width - middle).clip(min=0), (half_width + middle).clip(min=0)
     return {"at": at.tolist(), "below": below.tolist(), "above": above.tolist()}
 

@@ -29,7 +29,7 @@ from speaker_platform.search.selection.finalists import (
     refit,
     refit_seconds,
 )
-from speaker_trainers.inference.calibration import calibrate
+from speaker_trainers.inference.calibration import CLEAN_COVERAGE, COVERAGE, calibrate
 from speaker_trainers.inference.ensemble import Outputs
 from speaker_trainers.tasks.constraints import first_violation
 
@@ -196,12 +196,16 @@ class Chooser:
             share_of_each = {task: share / len(fits) for task, share in parts.items()}
             members += [events.Member.of(fit, share_of_each) for fit in fits]
         outputs, speakers = held_out.blended(shares), self._folds.speakers[held_out.rows]
+        if views and not views.covers(shares):
+            views = None
         calibration = {
-            task: calibrate(target, outputs[task], held_out.truth[task], speakers)
+            task: calibrate(
+                target, outputs[task], held_out.truth[task], speakers, CLEAN_COVERAGE if views else COVERAGE
+            )
             for task, target in held_out.targets.items()
         }
         conditions = []
-        if views and views.covers(shares):
+        if views:
             calibration = views.with_lengths(shares, calibration)
             conditions = views.scores(shares, calibration)
         chosen = events.Chosen(
