@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from speaker_platform.environment import NODE_VARIABLES, Environment, number_gpus_as_ray_does
-from speaker_platform.errors import PlatformError
+from speaker_platform.errors import PlatformError, first_line
 from speaker_platform.machine import usable_cores, usable_memory
 from speaker_platform.preparation.head_files import FileServer, HeadFiles
 from speaker_platform.search.workers.ray_internals import without_dashboard_process
@@ -47,15 +47,7 @@ def ray_session(hardware: Hardware, search_id: str) -> Iterator[HeadFiles]:
     address = environment.cluster_address
     try:
         if address is None:
-            with without_dashboard_process():
-                ray.init(
-                    address="local",
-                    num_cpus=min(hardware.cpus or usable_cores(), usable_cores()),
-                    object_store_memory=min(_OBJECT_STORE_BYTES, int(usable_memory() * OBJECT_STORE_SHARE)),
-                    include_dashboard=False,
-                    logging_level=logging.ERROR,
-                    log_to_driver=False,
-                )
+            _start_here(hardware)
             _give_sigterm_back()
             yield HeadFiles()
             return
@@ -82,6 +74,23 @@ def _give_sigterm_back() -> None:
     """
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+
+
+def _start_here(hardware: Hardware) -> None:
+    import ray
+
+    try:
+        with without_dashboard_process():
+            ray.init(
+                address="local",
+                num_cpus=min(hardware.cpus or usable_cores(), usable_cores()),
+                object_store_memory=min(_OBJECT_STORE_BYTES, int(usable_memory() * OBJECT_STORE_SHARE)),
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
+    except Exception as error:  # Ray raises a bare Exception when its start times out, as on a busy machine.
+        raise PlatformError(f"Ray did not start on this machine: {first_line(error)}") from error
 
 
 def _join(address: str) -> None:
