@@ -14,7 +14,7 @@ from speaker_trainers.models.network import BACKBONES
 from speaker_trainers.tasks.targets import Target
 from speaker_trainers.training.device import Device, DeviceFit
 from speaker_trainers.training.frames import FrameStore
-from speaker_trainers.training.job import Fold, Job
+from speaker_trainers.training.job import FitRows, Job
 from speaker_trainers.training.loop import Training
 from trainers.tiny_weights import random_imagenet
 
@@ -57,7 +57,7 @@ def fold_of(labels):
     targets = {task: Target.fit(labels[task][:TRAIN_ROWS]) for task in labels}
     encoded = {task: targets[task].encode(labels[task]) for task in labels}
     speakers, strata = np.arange(ROWS) // 5, np.arange(ROWS) % 7 // 5
-    return Fold(np.arange(TRAIN_ROWS), np.arange(TRAIN_ROWS, ROWS), targets, encoded, speakers, strata)
+    return FitRows(np.arange(TRAIN_ROWS), np.arange(TRAIN_ROWS, ROWS), targets, encoded, speakers, strata)
 
 
 def store_of(clips, device="cpu"):

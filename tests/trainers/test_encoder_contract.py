@@ -72,3 +72,12 @@ def test_a_registered_model_carries_it_in_the_size_that_was_counted(make_encoder
     np.testing.assert_allclose(outputs["age"], result["outputs"]["age"], atol=1e-3)
     (carried,) = [*tmp_path.glob("model/**/*.onnx"), *tmp_path.glob("model/**/model.safetensors")]
     assert 0.9 * counted < carried.stat().st_size <= counted
+
+
+@pytest.mark.parametrize("family", ENCODER_FAMILIES)
+def test_a_layered_encoder_has_the_frame_rate_that_windows_are_cut_by(family, tmp_path):
+    tiny_encoder(tmp_path, family)
+    features = {"kind": "encoder", "encoder": str(tmp_path)}
+    config = TrialConfig.model_validate({"features": features, "model": {"backbone": "cnn"}, "tasks": {"age": {}}})
+    (frames,) = extract(voice(config.length.seconds), config.extractions())
+    assert len(frames) == pytest.approx(config.window_frames, abs=1)

@@ -8,12 +8,12 @@ import transformers
 
 from speaker_trainers.config import AudioConfig, Extraction, TrialConfig
 from speaker_trainers.features import encoder_inputs
+from speaker_trainers.features.derived import EncoderOutputs
 from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.encoder_inputs import EncoderSettings
 from speaker_trainers.features.encoders import open_encoder
 from speaker_trainers.features.encoders.encoder import Layers
 from speaker_trainers.features.extraction import extract, extract_all, identity, origin_of
-from speaker_trainers.features.front_end import EncoderOutputs
 from speaker_trainers.features.pretrained import WeightsUnavailable
 from speaker_trainers.inference.description import UnreadableModel
 from speaker_trainers.inference.model import SpeakerModel

@@ -13,8 +13,8 @@ import torch
 from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.audio.preprocessing import preprocess
 from speaker_trainers.config import Alteration, AudioConfig, TrialConfig
+from speaker_trainers.features.derived import JoinedParts
 from speaker_trainers.features.extraction import extract
-from speaker_trainers.features.front_end import JoinedParts
 from speaker_trainers.features.spectral import mel_filters
 from trainers.voices import voice
 

@@ -12,7 +12,7 @@ from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.inference.trained import TrainedModel
 from speaker_trainers.tasks.targets import Target
 from speaker_trainers.training.frames import FrameStore
-from speaker_trainers.training.job import Fold, Job
+from speaker_trainers.training.job import FitRows, Job
 from speaker_trainers.training.solvers import ridge
 from trainers.planted import TRAIN_ROWS, fold_of, job_of, planted_corpus, store_of, train
 
@@ -88,7 +88,7 @@ def test_a_right_answer_among_many_classes_is_given_with_confidence(penalty):
     random, speakers = np.random.default_rng(0), np.tile(np.arange(200), 6)
     clips = list((random.normal(size=(200, 1, 128))[speakers] + random.normal(0, 0.5, (1200, 1, 128))).astype("f2"))
     target = Target.fit(pd.Series([f"{speaker:03}" for speaker in speakers]))
-    fold = Fold(np.arange(1000), np.arange(1000, 1200), {"speaker": target}, {"speaker": speakers.astype(float)})
+    fold = FitRows(np.arange(1000), np.arange(1000, 1200), {"speaker": target}, {"speaker": speakers.astype(float)})
     config = {"features": {"kind": "mel", "mel_bins": 128}, "model": RIDGE["model"], "tasks": {"speaker": {}}}
     config["training"] = {"optimizer": "ridge", "weight_decay": penalty}
     (result,) = train([Job(TrialConfig.model_validate(config), 0)], fold, store_of(clips))

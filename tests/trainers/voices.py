@@ -13,7 +13,7 @@ from speaker_trainers.features.ragged import Ragged
 from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.tasks.targets import Target
 from speaker_trainers.training.frames import FrameStore
-from speaker_trainers.training.job import Fold, Job
+from speaker_trainers.training.job import FitRows, Job
 from trainers.planted import train
 
 TRAIN, VALIDATION = np.arange(6), np.arange(6, 9)
@@ -53,7 +53,7 @@ def voice_store(device="cpu"):
 def voice_fold(tasks):
     targets = {task: Target.fit(LABELS[task][TRAIN]) for task in tasks}
     labels = {task: targets[task].encode(LABELS[task]) for task in tasks}
-    return Fold(TRAIN, VALIDATION, targets, labels, speakers=SPEAKERS, strata=SPEAKERS % 2)
+    return FitRows(TRAIN, VALIDATION, targets, labels, speakers=SPEAKERS, strata=SPEAKERS % 2)
 
 
 def take_steps(config, *, epochs=1, initial_weights=None, checkpoint=None):

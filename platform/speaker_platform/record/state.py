@@ -51,10 +51,10 @@ class TrialRecord:
 
     @cached_property
     def stored_config(self) -> TrialConfig:
-        """`config` without validation, for rules that must work on every trial of every journal."""
+        """`config` as it was stored, unchecked, for rules that must work on every trial of every journal."""
         return TrialConfig.unchecked(self.start.config)
 
-    def config_without_validation(self) -> TrialConfig:
+    def config_for_refit(self) -> TrialConfig:
         """For a repeat that has no rows to choose an epoch on: it stops at this trial's best, or ends its cycle."""
         training = self.config.training
         epochs = len(self.curve) if training.schedule == "one_cycle" else (self.best_epoch or 0) + 1

@@ -8,9 +8,9 @@ from speaker_platform.record import events
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.other_corpora import NothingUnseen, unheard_part
 from speaker_platform.search.planning import Plan
+from speaker_platform.search.preparing import prepare_within_budget
 from speaker_platform.search.publishing import compare_rows, publish_tables
 from speaker_platform.search.scheduler import Scheduler
-from speaker_platform.search.scope import prepare_within_budget
 from speaker_platform.search.selection.choosing import Chooser
 from speaker_platform.search.selection.registering import register_model
 from speaker_platform.search.selection.testing import score_on_test

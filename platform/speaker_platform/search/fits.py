@@ -26,7 +26,7 @@ from speaker_platform.search.workers.pool import WorkerPool
 from speaker_platform.spaces.plan import SearchPlan
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.inference.description import ModelDescription
-from speaker_trainers.training.job import Fold, Job
+from speaker_trainers.training.job import FitRows, Job
 
 Outputs = dict[str, np.ndarray]
 
@@ -65,7 +65,7 @@ class Fits:
         start = self._trials[fit.trial].start
         return fit.data or start.data or stage_data(self._plan.stage(start.stage))
 
-    def fold(self, fit: Fit) -> Fold:
+    def fold(self, fit: Fit) -> FitRows:
         folds, _ = self._corpus_of(fit)
         return folds.described_by(self.data(fit))
 
@@ -81,7 +81,7 @@ class Fits:
         if fit.config is not None:
             return TrialConfig.model_validate(fit.config)
         trial = self._trials[fit.trial]
-        return trial.config if self.data(fit).speakers == "training" else trial.config_without_validation()
+        return trial.config if self.data(fit).speakers == "training" else trial.config_for_refit()
 
     def description(self, fit: Fit) -> ModelDescription:
         config, targets = self.config(fit), self.fold(fit).targets

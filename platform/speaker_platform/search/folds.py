@@ -10,7 +10,7 @@ import pandas as pd
 from speaker_platform.corpora.corpus import SEGMENT_COLUMNS, Corpus
 from speaker_platform.record.fits import FOLDS, FitData
 from speaker_trainers.tasks.targets import Target
-from speaker_trainers.training.job import Fold
+from speaker_trainers.training.job import FitRows
 
 
 class Folds:
@@ -32,7 +32,7 @@ class Folds:
         self._strata[self.development] = known.groupby(["accent", "gender"], dropna=False).ngroup()
         # Every fold knows the same classes in the same order, so that their outputs can be averaged.
         self.classes = {task: Target.fit(self._labels[task].iloc[self.train]).classes for task in corpus.tasks}
-        self._described: dict[FitData, Fold] = {}
+        self._described: dict[FitData, FitRows] = {}
 
     def targets(self, rows: np.ndarray) -> dict[str, Target]:
         targets = {}
@@ -46,15 +46,15 @@ class Folds:
             targets[task] = target
         return targets
 
-    def fold(self, train: np.ndarray, validation: np.ndarray | None = None) -> Fold:
+    def fold(self, train: np.ndarray, validation: np.ndarray | None = None) -> FitRows:
         validation = train[:0] if validation is None else validation
         targets, visible = self.targets(train), np.concatenate([train, validation])
         labels = {task: np.full(len(self.speakers), np.nan) for task in targets}
         for task, target in targets.items():
             labels[task][visible] = target.encode(self._labels[task].iloc[visible])
-        return Fold(train, validation, targets, labels, speakers=self.speakers, strata=self._strata)
+        return FitRows(train, validation, targets, labels, speakers=self.speakers, strata=self._strata)
 
-    def described_by(self, data: FitData) -> Fold:
+    def described_by(self, data: FitData) -> FitRows:
         """The rows and labels that a description stands for. The same description always gives the same rows."""
         if data not in self._described:
             self._described[data] = self.fold(*self._rows(data))

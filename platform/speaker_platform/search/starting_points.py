@@ -27,7 +27,9 @@ def best_configs(text: str, home: Home) -> list[StartingPoint]:
     It has the best few of each kind of network, since the new space may lack the kind that won.
     """
     reference = resolve(text, home, wanted="trial")
-    reference.best_trial()  # Raises if none has finished.
+    best = reference.best_trial()
+    if best.end and best.state == "failed":
+        raise PlatformError(f"{text} failed, so it is nothing to start from: {best.end.reason}")
     points = []
     taken: Counter[tuple[str | None, str | None]] = Counter()
     for trial in reference.trials():

@@ -5,7 +5,8 @@ from typing import Literal
 from speaker_trainers.config.audio import Alteration, AudioConfig
 from speaker_trainers.config.section import Section
 
-ENCODER_RATE = 16_000
+# What every layered encoder reads and gives each second. A config must know both without opening the encoder's files.
+ENCODER_RATE, ENCODER_FRAME_RATE = 16_000, 50
 # One row per clip: for each layer of an encoder, its mean and then its deviation over time.
 ENCODER_STATISTICS = "encoder_statistics"
 ENCODER_FRAMES = "encoder_frames"
@@ -44,4 +45,4 @@ class Extraction(Section):
         """0 where a clip is one row, whatever its length."""
         if self.kind in (ENCODER_STATISTICS, ONNX_EMBEDDING, PRECOMPUTED, DURATION):
             return 0
-        return 50 if self.kind == ENCODER_FRAMES else 100
+        return ENCODER_FRAME_RATE if self.kind == ENCODER_FRAMES else 100

@@ -1,4 +1,4 @@
-"""Front end, backbone and one head per task."""
+"""Derived features, backbone and one head per task."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from speaker_trainers.config import ModelConfig, TrialConfig
+from speaker_trainers.features.derived import EncoderOutputs, derived_features, pad_with_silence
 from speaker_trainers.features.encoder_files import EncoderFiles
-from speaker_trainers.features.front_end import EncoderOutputs, front_end_for, pad_with_silence
 from speaker_trainers.models.backbones import Mlp, cnn, cnn2d, cnn_lstm, lstm
 from speaker_trainers.models.heads import Heads, Readout
 from speaker_trainers.models.imagenet import LAYOUTS, ImageNetwork
@@ -50,15 +50,15 @@ class Network(nn.Module):
         super().__init__()
         self.config, features = config, config.features
         self.pads_with_silence = not config.length.mask_padding and not config.reads_statistics
-        self.front_end = front_end_for(config, cached_widths)
+        self.derived = derived_features(config, cached_widths)
         self.tuned = _tuned_layers(config, pretrained) if features.tuned_layers else None
-        width = self.front_end.width
+        width = self.derived.width
         self.summary = Pooling(config.summary, width) if config.summary and not config.reads_statistics else None
         width = self.summary.width if self.summary else width
         self.standardize = Standardize(width)
         self.mix = None
-        if isinstance(self.front_end, EncoderOutputs) and features.layer_use == "mix":
-            self.mix, width = LayerMix(self.front_end.layers), width // self.front_end.layers
+        if isinstance(self.derived, EncoderOutputs) and features.layer_use == "mix":
+            self.mix, width = LayerMix(self.derived.layers), width // self.derived.layers
         self.spec_augment = SpecAugment(config.augmentation)
         self.input_dropout = Dropout(config.model.input_dropout)
         self.backbone = _backbone(config, width)
@@ -94,7 +94,7 @@ class Network(nn.Module):
         """The cheap part of the features, such as MFCCs from cached Mel bins, as [windows, frames, width]."""
         if self.pads_with_silence:
             cached, mask = pad_with_silence(self.config, cached, mask), torch.ones_like(mask)
-        return self.front_end(cached, mask), mask
+        return self.derived(cached, mask), mask
 
     def unstandardized(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """What `standardize` is given: the prepared features, after any tuned layers."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from speaker_trainers.models.windows import StreamedFrames, cropped
 from speaker_trainers.training.feeding import FedFrames
 from speaker_trainers.training.inputs import Inputs
-from speaker_trainers.training.job import Fold
+from speaker_trainers.training.job import FitRows
 from speaker_trainers.training.lanes import Pause
 from speaker_trainers.training.sampling import Sampler
 
@@ -31,7 +31,7 @@ class Batches:
     Call `prepare` once. For each epoch call `plan_epoch`, and then `upload` and `take` for each of `steps_per_epoch`.
     """
 
-    def __init__(self, inputs: Inputs, fold: Fold) -> None:
+    def __init__(self, inputs: Inputs, fold: FitRows) -> None:
         self._inputs, self._config, device = inputs, inputs.config, inputs.device
         self.sampler = sampler = Sampler(self._config, fold, inputs.lengths[: inputs.corpus_rows])
         self.steps_per_epoch = steps = sampler.steps

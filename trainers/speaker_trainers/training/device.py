@@ -10,7 +10,7 @@ import torch
 from speaker_trainers.devices.arithmetic import exact_arithmetic
 from speaker_trainers.devices.memory import free_share, is_out_of_memory, reclaim_if_scarce
 from speaker_trainers.training.frames import FrameStore
-from speaker_trainers.training.job import Failure, Fold, Job
+from speaker_trainers.training.job import Failure, FitRows, Job
 from speaker_trainers.training.lanes import CudaLane, Lane, Pause
 from speaker_trainers.training.loop import Group, Training
 from speaker_trainers.training.solvers import solver_for
@@ -28,7 +28,7 @@ class DeviceFit:
     """A job on a device, from waiting for a lane to its end."""
 
     job: Job
-    fold: Fold
+    fold: FitRows
     # Its features.
     store: FrameStore
     checkpoint: bytes | None = None

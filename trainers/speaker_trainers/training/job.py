@@ -11,7 +11,7 @@ from speaker_trainers.tasks.targets import Target
 
 
 @dataclass(frozen=True)
-class Fold:
+class FitRows:
     """Rows to train and validate on. Labels are encoded, by corpus row, and NaN on every other row.
 
     Without validation rows, a fit trains for all its epochs and keeps the last weights.

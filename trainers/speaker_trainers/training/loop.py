@@ -17,7 +17,7 @@ from speaker_trainers.training.checkpoints import Checkpoint, serialize
 from speaker_trainers.training.evaluation import Evaluation
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.inputs import Inputs
-from speaker_trainers.training.job import Epoch, Failure, Fold, Job
+from speaker_trainers.training.job import Epoch, Failure, FitRows, Job
 from speaker_trainers.training.lanes import BrokenCapture, Lane, Pause
 from speaker_trainers.training.schedules import has_stalled
 from speaker_trainers.training.solvers import solver_for
@@ -84,7 +84,7 @@ class Training:
     Every random draw comes from the job's seed and the epoch, so neither neighbours nor a resume change it.
     """
 
-    def __init__(self, job: Job, fold: Fold, store: FrameStore, lane: Lane, checkpoint: bytes | None) -> None:
+    def __init__(self, job: Job, fold: FitRows, store: FrameStore, lane: Lane, checkpoint: bytes | None) -> None:
         self.job, self.fold, self.store, self.lane = job, fold, store, lane
         self.curve: list[Epoch] = []
         self.is_finished = False

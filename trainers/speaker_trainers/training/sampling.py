@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from speaker_trainers.config import TrialConfig
-from speaker_trainers.training.job import Fold
+from speaker_trainers.training.job import FitRows
 
 _BATCHES_SORTED_TOGETHER = 8
 
@@ -24,7 +24,7 @@ class Draws(NamedTuple):
 class Sampler:
     """Lays out each epoch's batches, all of one shape."""
 
-    def __init__(self, config: TrialConfig, fold: Fold, lengths: np.ndarray) -> None:
+    def __init__(self, config: TrialConfig, fold: FitRows, lengths: np.ndarray) -> None:
         """`lengths` are the frames of each corpus row."""
         self.augmentation = config.augmentation
         saves_work = config.length.mask_padding and config.summary is None and not config.model.reads_images
@@ -73,7 +73,7 @@ class Sampler:
         return rows[by_label[random.integers((ranks - reach).clip(min=0), (ranks + reach + 1).clip(max=len(rows)))]]
 
 
-def _strata(fold: Fold) -> list[np.ndarray]:
+def _strata(fold: FitRows) -> list[np.ndarray]:
     if fold.strata is None:
         raise ValueError("training.oversample needs each row's accent and gender, and the fold has no strata")
     strata = fold.strata[fold.train]

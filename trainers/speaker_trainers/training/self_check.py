@@ -27,7 +27,7 @@ from speaker_trainers.tasks.targets import Target
 from speaker_trainers.training.device import Device, DeviceFit
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.inputs import Inputs
-from speaker_trainers.training.job import Epoch, Fold, Job
+from speaker_trainers.training.job import Epoch, FitRows, Job
 
 _GPU, _CPU = torch.device("cuda"), torch.device("cpu")
 _BACKBONES = ("mlp", "cnn", "lstm")
@@ -60,7 +60,7 @@ class _Trials:
         ages += random.normal(0, 4, len(rows))
         self._features = Ragged.of(clips)
         targets = {"age": Target.fit(pd.Series(ages))}
-        self._fold = Fold(rows[size.batch :], rows[: size.batch], targets, {"age": ages})
+        self._fold = FitRows(rows[size.batch :], rows[: size.batch], targets, {"age": ages})
         self._jobs = [Job(_config(backbone, size), seed=0) for backbone in _BACKBONES]
         self._eager: list[_Result] = []
 

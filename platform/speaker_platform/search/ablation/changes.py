@@ -252,7 +252,7 @@ class _Designer:
 
 def _fold_config(trial: TrialRecord) -> TrialConfig:
     """It trains for a fixed number of epochs, so that no epoch is chosen on the clips that score it."""
-    config = trial.config_without_validation()
+    config = trial.config_for_refit()
     training = config.training.model_copy(update={"keep": "last", "early_stopping": 0})
     return TrialConfig.model_validate(config.model_copy(update={"training": training}).model_dump(mode="json"))
 

@@ -1,4 +1,4 @@
-"""The only code that reads test labels. Every use is written to the journal."""
+"""Scores a chosen model on test. Only this and `platform evaluate` read test labels, and each use is journalled."""
 
 import numpy as np
 

@@ -38,7 +38,7 @@ class Assignment:
     """One fit, as a worker is given it."""
 
     job: "Job"
-    # A reference to a Fold in Ray's object store.
+    # A reference to a FitRows in Ray's object store.
     fold: Any
     features: FeaturesKey
     files: "FitFiles"

@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from speaker_platform.environment import NODE_VARIABLES, Environment, number_gpus_as_ray_does
-from speaker_platform.errors import PlatformError, first_line
+from speaker_platform.errors import PlatformError
 from speaker_platform.machine import usable_cores, usable_memory
 from speaker_platform.preparation.head_files import FileServer, HeadFiles
 from speaker_platform.search.workers.ray_internals import without_dashboard_process
+from speaker_trainers.errors import first_line
 
 # Each search on a cluster has a named actor that starts like this, which is how they count each other.
 SEARCH_ACTOR_PREFIX = "speaker-platform-search-"

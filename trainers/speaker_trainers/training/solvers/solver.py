@@ -8,7 +8,7 @@ from torch import Tensor
 
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.training.inputs import Inputs
-from speaker_trainers.training.job import Epoch, Fold
+from speaker_trainers.training.job import Epoch, FitRows
 from speaker_trainers.training.lanes import Lane, Pause
 
 
@@ -17,7 +17,7 @@ class Problem:
     """One fit as a solver is given it: the network of `inputs`, to be fitted to the fold's training rows."""
 
     inputs: Inputs
-    fold: Fold
+    fold: FitRows
     seed: int
 
 
@@ -40,7 +40,7 @@ class Solver(ABC):
         self.capture_failure = ""
 
     @classmethod
-    def group_key(cls, config: TrialConfig, fold: Fold) -> Hashable | None:
+    def group_key(cls, config: TrialConfig, fold: FitRows) -> Hashable | None:
         """Waiting fits with equal keys, on the same features, become one group. One whose key is None stays alone."""
         return None
 

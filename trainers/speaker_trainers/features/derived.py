@@ -83,7 +83,7 @@ class EncoderOutputs(nn.Module):
         return cached[0].unflatten(2, self.layout)[:, :, *self.chosen].flatten(2).float()
 
 
-def front_end_for(config: TrialConfig, cached_widths: Sequence[int]) -> EncoderOutputs | JoinedParts:
+def derived_features(config: TrialConfig, cached_widths: Sequence[int]) -> EncoderOutputs | JoinedParts:
     if isinstance(config.features.source, LayeredEncoder):
         return EncoderOutputs(config, cached_widths[0])
     return JoinedParts(config.features, cached_widths)

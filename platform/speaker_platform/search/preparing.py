@@ -1,4 +1,4 @@
-"""Fits a new search to its time limit, by leaving out optional branches or, of a large corpus, clips."""
+"""Prepares features within the time limit, by leaving out optional branches or, of a large corpus, clips."""
 
 import math
 
