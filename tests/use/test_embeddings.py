@@ -112,3 +112,11 @@ def test_a_space_and_a_second_corpus_must_suit_the_clips(command, platform):
     assert "--column path=COLUMN" in command(*search, "--space", "embeddings", status=1).err
     space = platform.write("space.yaml", "features: {kind: embedding}\naudio: {pre_emphasis: 0.9}")
     assert "space.yaml:2: audio.pre_emphasis: needs audio" in command("spaces", space, "--check", status=1).err
+
+
+@pytest.mark.slow
+def test_it_is_scored_on_embeddings_and_not_adapted(searched, command):
+    (tested,) = searched.result["test_on"].values()
+    scored = command.json("score", searched.package, "csv", "--data", searched.other)["scores"]
+    assert scored["age"]["mae"] == pytest.approx(tested["age"]["mae"], rel=1e-3)
+    assert "which adapting needs" in command("adapt", searched.package, "csv", "--data", searched.other, status=1).err

@@ -20,6 +20,8 @@ COMMANDS = (
     "predict",
     "audit",
     "export",
+    "score",
+    "adapt",
     "ui",
     "report",
     "compare",

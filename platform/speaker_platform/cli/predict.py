@@ -29,13 +29,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output("--out", type=Path, metavar="FILE", help="write a .csv, .tsv or .json file")
 
 
-def add_input_arguments(parser: argparse.ArgumentParser) -> None:
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    """What `load_model` reads."""
     add = parser.add_argument
     add("model", metavar="MODEL", help="such as timit (its champion), models:/timit/3, or a model's folder")
+    add("--trust-code", action="store_true", help="let the model run someone else's Python code that it holds")
+
+
+def add_input_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    add = parser.add_argument
     add("paths", nargs="+", metavar="PATH", help="audio files (or .npy embeddings), folders, or tables of them")
     add("--per-speaker", action="store_true", help="by a table's speaker column, or by the folder that a file lies in")
     add("--mix-channels", action="store_true", help="one row for a file even if its channels hold different people")
-    add("--trust-code", action="store_true", help="let the model run someone else's Python code that it holds")
     add("--ray", action=argparse.BooleanOptionalAction, help=f"use Ray Data (default: from {_CLIPS_WORTH_RAY} files)")
 
 

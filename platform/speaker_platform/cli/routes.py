@@ -62,6 +62,8 @@ ROUTES: dict[str, OnHead | Tunnelled] = {
     "predict": Tunnelled(),
     "audit": Tunnelled(),
     "export": Tunnelled(),
+    "score": Tunnelled(),
+    "adapt": Tunnelled(),
     "models": Tunnelled(),
     "ui": Tunnelled(stays_open=True),
 }

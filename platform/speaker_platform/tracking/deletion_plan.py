@@ -10,6 +10,7 @@ from mlflow.entities import ViewType
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.record.folder import SearchFolder
+from speaker_platform.tracking.adapted import ADAPTATION
 from speaker_platform.tracking.claims import Claims, folders_with_id, search_id_of
 from speaker_platform.tracking.erasing import (
     artifact_bytes,
@@ -158,7 +159,8 @@ def _refuse_to_convert(reference: Reference) -> None:
 
 
 def _fill_in(deletion: Deletion, store: Store, client: MlflowClient, with_champion: bool) -> None:
-    parents = _runs(client, deletion.search_id, "search", ViewType.ALL)
+    # An adapted version's files lie in a run of its own, which stands in the place of a search's.
+    parents = [run for kind in ("search", ADAPTATION) for run in _runs(client, deletion.search_id, kind, ViewType.ALL)]
     claims = [Claims.of(folder) for folder in deletion.holders]
     if deletion.is_whole_search:
         _refuse_another_store(deletion, store, client, claims, has_runs=bool(parents))

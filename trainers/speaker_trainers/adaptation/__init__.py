@@ -1,0 +1,1 @@
+"""Fitting a registered model to a few labelled speakers, without the corpus that it learned from."""
