@@ -248,7 +248,7 @@ def test_the_other_commands_use_the_head_and_their_files_come_back(site):
     site.laptop.run("evaluate", "a", "--seeds", 1, "--gpus", 0)
     assert "age" in (site.laptop.folder / "a-evaluation/evaluation.csv").read_text()
     assert site.laptop.json("ablate", "a", "--vary", "epochs=1", "--seeds", 1, "--gpus", 0)["effects"]
-    assert "epochs" in (site.laptop.folder / "a-ablation/ablation.csv").read_text()
+    assert "epochs" in next(site.laptop.folder.glob("a-ablation/*.csv")).read_text()
 
 
 def test_the_examples_network_and_feature_travel_to_a_worker_and_back_in_the_model(site):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 
 from commands import SMALL_DEMO, Platform
 from search.planted_corpus import write_planted
@@ -19,6 +20,7 @@ from speaker_platform.record.fits import FOLDS
 from speaker_platform.record.naming import parameters
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.search.ablation.changes import Variation, design
+from speaker_platform.search.ablation.experiment import Experiment
 from speaker_platform.search.ablation.schedule import Schedule, fits_of, rounds_of
 from speaker_trainers.config import TrialConfig
 
@@ -43,11 +45,14 @@ training: {epochs: 20, learning_rate: 0.03, batch_size: 16}
 
 @pytest.fixture(scope="module")
 def record(finished):
-    """A made-up search with the default space's kinds of family."""
-    first = finished.record("first")
+    return made_up(finished.record("first"), TRIALS)
+
+
+def made_up(first, trials):
+    """A search like `first` with other trials."""
     made = SearchRecord(first.created)
     made.apply(first.prepared)
-    for number, (family, seconds, sections) in enumerate(TRIALS):
+    for number, (family, seconds, sections) in enumerate(trials):
         config = TrialConfig.model_validate({**sections, "tasks": {task: {} for task in first.settings.tasks}})
         start = {"stage": "search", "seed": number, "choices": {"one_of": family}, "config": config.model_dump()}
         made.apply(events.TrialStarted(number=number, **start))
@@ -106,6 +111,41 @@ def test_what_no_family_can_do_is_refused(record, variation, message):
         design(record, [variation])
 
 
+def test_no_row_names_a_layer_that_its_encoder_lacks_or_compares_a_network_with_itself(finished, tmp_path):
+    shallow, deep = str(tmp_path / "shallow"), str(tmp_path / "deep")
+    for folder, layers in ((shallow, 4), (deep, 12)):
+        Path(folder).mkdir()
+        Path(folder, "config.json").write_text(json.dumps({"model_type": "whisper", "encoder_layers": layers}))
+        safetensors.numpy.save_file({"conv1.weight": np.zeros(1, np.float32)}, f"{folder}/model.safetensors")
+    trials = [
+        ("deep", 1, {"features": ENCODER | {"encoder": deep, "depth": 8, "first_layer": 7}}),
+        ("shallow", 1, {"features": ENCODER | {"encoder": shallow, "first_layer": 1}}),
+    ]
+    record = made_up(finished.record("first"), trials)
+
+    def made(*variation):
+        changes = design(record, [Variation(*variation)]).changes
+        return [(each.family, each.config.features.depth, each.config.features.first_layer) for each in changes]
+
+    assert made("first_layer") == [("deep", 8, 1), ("shallow", 0, 0), ("shallow", 0, 2)]
+    assert made("depth") == [("deep", 0, 7)]
+    assert made("encoder") == [("deep", 0, 1), ("shallow", 8, 1)]
+    with pytest.raises(PlatformError, match="same layers"):
+        design(record, [Variation("depth", (4,))], only=[record.trials[1]])
+
+
+def test_experiments_that_ask_for_different_things_have_different_names(record):
+    experiments = [
+        Experiment(record, []),
+        Experiment(record, [], seeds=2),
+        Experiment(record, [], seed=2),
+        Experiment(record, [], only=[record.trials[5]]),
+        Experiment(record, [Variation("duration")]),
+        Experiment(record, [Variation("duration", (1,))]),
+    ]
+    assert experiments[0].name == "default" and len({each.name for each in experiments}) == len(experiments)
+
+
 def test_each_setting_is_answered_first_where_that_is_cheap_and_no_fit_is_trained_twice(record):
     rounds = {each: rounds_of(each, 3, 0, cross_validates=True) for each in design(record, []).changes}
     order = Schedule(record, rounds, lambda fit: False)
@@ -146,10 +186,11 @@ def test_command_measures_logs_and_writes_without_touching_the_search(copied):
 
     after = copied.record("first")
     assert (after.test_uses, after.winner(), after.closed) == (before.test_uses, before.winner(), before.closed)
-    table = pd.read_csv(copied.folder / "first-ablation/ablation.csv").set_index("metric")
+    table = pd.read_csv(copied.folder / f"first-ablation/ablation-{result['name']}.csv").set_index("metric")
     assert table["low"]["gender_accuracy"] == pytest.approx(gender["interval"][0])
-    for file in ("ablation.md", "ablation.tex"):
-        text = (copied.folder / "first-ablation" / file).read_text()
+    for ending in ("md", "tex"):
+        text = (copied.folder / f"first-ablation/ablation-{result['name']}.{ending}").read_text()
+        assert f"platform ablate first/{mlp.number} --vary mfcc_count=1 --seeds 2" in text
         assert f"{-gender['difference']:.1f}" in text and "synthetic" in text
     client = copied.mlflow()
     (run,) = client.search_runs([client.get_experiment_by_name("demo").experiment_id], "tags.kind = 'ablation'")
@@ -167,6 +208,7 @@ def test_stopped_or_out_of_time_it_goes_on_to_the_same_result_and_is_deleted_wit
     words = ["ablate", f"first/{mlp.number}", "--vary", "mel_bins=48", "--vary", "tasks", "--seeds", 2]
     late = copied.run(*words, "--time", "1s", status=1)
     assert "Time did not reach: mel_bins=48" in late.stdout and "out of time" in late.stderr
+    assert not copied.record("first").ablations and not list(copied.folder.glob("first-ablation/*"))
     known = len(copied.record("first").fits)
     process = copied.start(*words)
     copied.wait_for(process, "first", lambda record: len(record.fits) > known + 6)

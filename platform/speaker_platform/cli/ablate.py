@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a setting, named as in MLflow, and the values to try; repeat it for more "
         "(default: backbone, mel_bins, mfcc_count, duration, each task's weight, and tasks)",
     )
-    add("--seeds", type=at_least(1), default=3, metavar="N", help="for each fold, as far as time allows (default: 3)")
+    add("--seeds", type=at_least(1), metavar="N", help="for each fold, as far as time allows (default: 3)")
     add("--seed", type=at_least(0), default=0, metavar="N", help="repeats the experiment with other seeds (default: 0)")
     add(
         "--time",
@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for this run; the next goes on from there "
         f"(default: {DEFAULT_MINUTES}m, or longer until each setting has an answer)",
     )
-    add("--out", type=Path, metavar="FOLDER", help="for ablation.md, .csv and .tex (default: SEARCH-ablation)")
+    add("--out", type=Path, metavar="FOLDER", help="for the Markdown, CSV and LaTeX files (default: SEARCH-ablation)")
     add("--json", action="store_true", help="print only the result, as JSON")
     add_hardware_arguments(parser)
 
@@ -55,6 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
     from speaker_platform.cli.running import working_on
     from speaker_platform.home import Home
     from speaker_platform.reports.ablation_tables import ablation_outcome, write_ablation
+    from speaker_platform.reports.rendering import listed
     from speaker_platform.search.planning import reopen_search
     from speaker_platform.tracking.resolving import resolve
 
@@ -78,15 +79,18 @@ def run(arguments: argparse.Namespace) -> int:
         record = session.journal.record
         corpus, fits = reopen_fits(plan, session, experiment.configs)
         result = ablate(experiment, fits, corpus, Deadline(end, strict=arguments.time is not None))
-        written = write_ablation(record, result, out)
-        session.mirror.with_runs(lambda runs: publish_ablation(runs, record, result))
-        session.mirror.with_runs(lambda runs: publish_report(runs, plan.folder, record))
+        if result.effects:
+            written = write_ablation(record, result, out)
+            session.mirror.with_runs(lambda runs: publish_ablation(runs, record, result))
+            session.mirror.with_runs(lambda runs: publish_report(runs, plan.folder, record))
     if arguments.json:
         print(json.dumps(ablation_outcome(record, result)))
     else:
-        _show(record, result, written)
+        _show(record, result)
     if not result.effects:
         raise PlatformError(f"no effect was measured: {result.unanswered[0].reason}")
+    if not arguments.json:
+        print(f"\nWrote {listed(written)}. `platform report {name}` has a plot.")
     return 0
 
 
@@ -110,25 +114,25 @@ def _value(text: str) -> bool | int | float | str:
 def _experiment(reference: "Reference", arguments: argparse.Namespace) -> "Experiment":
     """Checks all that can be checked before anything starts."""
     from speaker_platform.search.ablation.changes import Variation
-    from speaker_platform.search.ablation.experiment import Experiment
+    from speaker_platform.search.ablation.experiment import USUAL_SEEDS, Experiment
     from speaker_platform.tracking.references import SearchReference
 
+    is_search = type(reference) is SearchReference
     return Experiment(
         reference.record,
         [Variation(name, tuple(map(_value, values))) for name, values in arguments.vary],
-        seeds=arguments.seeds,
+        seeds=arguments.seeds or USUAL_SEEDS,
         seed=arguments.seed,
-        only=None if type(reference) is SearchReference else reference.trials(),
+        only=None if is_search else reference.trials(),
+        start="" if is_search else reference.text,
     )
 
 
-def _show(record: "SearchRecord", result: "events.Ablated", written: list[Path]) -> None:
+def _show(record: "SearchRecord", result: "events.Ablated") -> None:
     from speaker_platform.corpora.text import printable
     from speaker_platform.reports.ablation_tables import effect_tables, notes_with_caveat
-    from speaker_platform.reports.rendering import listed
 
     for table in effect_tables(result):
         print("", printable(table.title), *table.aligned(), sep="\n")
     for note in notes_with_caveat(record, result):
         print(f"\n{printable(note)}")
-    print(f"\nWrote {listed(written)}. `platform report {record.name}` has a plot.")

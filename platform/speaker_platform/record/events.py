@@ -262,6 +262,8 @@ class Ablated(_Event):
     event: Literal["ablated"] = "ablated"
     # Such as `default` or `duration-3f2a9c`. A later run of the same experiment replaces this result.
     name: str
+    # The trial or model that it starts from, as the user named it. Empty for the whole search.
+    start: str = ""
     # The experiment's options, as they could be typed again.
     options: list[str]
     # False for speaker identification, where the fits are scored on the validation clips.

@@ -1,6 +1,7 @@
 """An ablation's result in words and tables, and as Markdown, CSV, LaTeX and JSON."""
 
 import math
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,7 +20,8 @@ from speaker_platform.reports.latex import latex_table
 from speaker_platform.reports.paired import format_amount, format_interval
 from speaker_platform.reports.rendering import Table, format_setting, listed, metric_label, render
 
-_COLUMNS = ["setting", "family", "from", "to", "before", "difference", "95% interval", "detectable", "seeds", "verdict"]
+_CHANGE_COLUMNS = ["setting", "family", "trial", "from", "to"]
+_COLUMNS = [*_CHANGE_COLUMNS, "before", "difference", "95% interval", "detectable", "seeds", "verdict"]
 _SYNTHETIC = "The voices are synthetic: these effects say nothing about real speech."
 
 
@@ -41,6 +43,10 @@ def notes_with_caveat(record: SearchRecord, ablated: events.Ablated) -> list[str
     return [*_caveat(record), *ablation_notes(ablated)]
 
 
+def ablation_command(record: SearchRecord, ablated: events.Ablated) -> str:
+    return shlex.join(["platform", "ablate", ablated.start or record.name, *ablated.options])
+
+
 def ablation_outcome(record: SearchRecord, ablated: events.Ablated) -> dict[str, Any]:
     """What `--json` prints."""
     return {
@@ -52,13 +58,19 @@ def ablation_outcome(record: SearchRecord, ablated: events.Ablated) -> dict[str,
 
 
 def write_ablation(record: SearchRecord, ablated: events.Ablated, folder: Path) -> list[Path]:
-    """Returns the files written."""
-    markdown, csv, tex = paths = [folder / f"ablation.{ending}" for ending in ("md", "csv", "tex")]
+    """Returns the files written. They are named after the experiment, so that another one leaves them alone."""
+    stem = "ablation" if ablated.name == "default" else f"ablation-{ablated.name}"
+    markdown, csv, tex = paths = [folder / f"{stem}.{ending}" for ending in ("md", "csv", "tex")]
     tables, notes = effect_tables(ablated), notes_with_caveat(record, ablated)
-    write_atomically(markdown, render("ablation.md", search=record.name, tables=tables, notes=notes).encode())
+    page = render(
+        "ablation.md", search=record.name, command=ablation_command(record, ablated), tables=tables, notes=notes
+    )
+    write_atomically(markdown, page.encode())
     write_csv(_frame(record, ablated), csv)
     caption = " ".join([*_caveat(record), *_method(ablated)])
-    remarks = "".join(f"% {' '.join(note.split())}\n" for note in _omissions(ablated))
+    remarks = "".join(
+        f"% {' '.join(note.split())}\n" for note in [ablation_command(record, ablated), *_omissions(ablated)]
+    )
     write_atomically(tex, "\n".join([*(latex_table(t, f"{t.title}. {caption}") for t in tables), remarks]).encode())
     return paths
 
@@ -67,6 +79,7 @@ def _row(effect: Effect) -> list[str]:
     return [
         effect.setting,
         effect.family,
+        str(effect.trial),
         format_setting(effect.reference),
         format_setting(effect.value),
         format_amount(effect, effect.reference_score),

@@ -91,6 +91,7 @@ def _trials(record: SearchRecord, families: Sequence[FamilyTrials]) -> dict[str,
 
 def _ablation(ablated: events.Ablated) -> dict[str, Any]:
     return {
+        "start": ablated.start,
         "options": ablated.options,
         "plots": figures.forest_plots(ablated.effects),
         "tables": effect_tables(ablated),

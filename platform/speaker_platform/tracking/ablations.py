@@ -2,13 +2,12 @@
 
 import json
 import re
-import shlex
 
 from mlflow.entities import Metric, Param, RunTag
 
 from speaker_platform.record import events
 from speaker_platform.record.state import SearchRecord
-from speaker_platform.reports.ablation_tables import ablation_outcome, write_ablation
+from speaker_platform.reports.ablation_tables import ablation_command, ablation_outcome, write_ablation
 from speaker_platform.scratch import scratch_folder
 from speaker_platform.tracking.runs import SearchRuns
 
@@ -34,7 +33,7 @@ def publish_ablation(runs: SearchRuns, record: SearchRecord, ablated: events.Abl
     for start in range(0, len(metrics), _METRICS_PER_CALL):
         client.log_batch(run_id, metrics[start : start + _METRICS_PER_CALL], synchronous=True)
     tags = {
-        "options": shlex.join(ablated.options)[:_LONGEST_VALUE],
+        "command": ablation_command(record, ablated)[:_LONGEST_VALUE],
         "data": "synthetic" if record.prepared and record.prepared.synthetic else "real",
         "mlflow.note.content": f"The tables and verdicts are among the parent run's artifacts, in `{files}`.",
     }

@@ -1,24 +1,20 @@
 """What an ablation compares: for each setting, value and family, two configs that differ in that setting alone."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args, get_origin
-
-from pydantic import ValidationError
+from typing import Literal, get_args, get_origin
 
 from speaker_platform.corpora.text import excerpt
 from speaker_platform.errors import PlatformError
 from speaker_platform.record.effects import Unanswered, Value
-from speaker_platform.record.naming import parameter_names, parameters
+from speaker_platform.record.naming import parameter_names
 from speaker_platform.record.state import SearchRecord, TrialRecord
 from speaker_platform.reports.families import FamilyTrials, families_of
-from speaker_platform.spaces.distributions import Fixed, boundary_values
+from speaker_platform.search.ablation.editing import TASKS, CannotChange, Editor, fold_config, setting_of
 from speaker_platform.spaces.document import unknown
-from speaker_platform.spaces.space import SECTIONS, FieldPath, Scope, draw
+from speaker_platform.spaces.space import SECTIONS, FieldPath
 from speaker_trainers.config import TaskConfig, TrialConfig
 
-# Its values are the tasks to train: one, or several joined by +.
-TASKS = "tasks"
 _PAPERS_SETTINGS = ("backbone", "mel_bins", "mfcc_count", "duration")
 # The ImageNet networks are left to be asked for, since each needs a download and much time.
 _USUAL_BACKBONES = ("mlp", "cnn", "lstm", "cnn_lstm")
@@ -65,10 +61,6 @@ class Design:
 
     changes: list[Change] = field(default_factory=list)
     impossible: list[Unanswered] = field(default_factory=list)
-
-
-class _CannotChange(Exception):
-    """Says why this trial cannot take the value."""
 
 
 def design(record: SearchRecord, variations: Sequence[Variation], only: Sequence[TrialRecord] | None = None) -> Design:
@@ -121,18 +113,12 @@ class _Designer:
     def __init__(self, record: SearchRecord, families: Sequence[FamilyTrials]) -> None:
         self._tasks = record.settings.tasks
         # Best family first. Only valid configs have been trained.
-        trained = [trial for family in families for trial in (*family.ranking, *family.scored)]
-        self._configs = {trial: trial.config.model_dump(mode="json") for trial in dict.fromkeys(trained)}
-        self._settings = {trial: parameters(config) for trial, config in self._configs.items()}
-        self._paths: dict[str, FieldPath] = {}
-        for trial, config in self._configs.items():
-            if self._settings[trial].keys() - self._paths.keys() - {TASKS}:
-                self._paths |= {name: path for name, path in parameters(_paths_of(config)).items() if name != TASKS}
+        self._editor = Editor(trial for family in families for trial in (*family.ranking, *family.scored))
 
     def resolve(self, variations: Sequence[Variation]) -> list[Variation]:
         """Each setting once, by its name in MLflow."""
-        by_path = {".".join(path): name for name, path in self._paths.items()}
-        known = list(dict.fromkeys([*parameter_names(self._tasks), *self._paths]))
+        by_path = {".".join(path): name for name, path in self._editor.paths.items()}
+        known = list(dict.fromkeys([*parameter_names(self._tasks), *self._editor.paths]))
         values: dict[str, tuple[Value, ...]] = {}
         for variation in variations:
             name = by_path.get(variation.setting, variation.setting)
@@ -150,7 +136,7 @@ class _Designer:
         def cannot(value: Value | None, reason: str) -> None:
             to.impossible.append(Unanswered(setting=setting, value=value, family=family.name, reason=reason))
 
-        trial = next((trial for trial in starts if setting in self._settings[trial]), None)
+        trial = next((trial for trial in starts if setting in self._editor.settings[trial]), None)
         if trial is None:
             return cannot(None, _LACKS_SETTING)
         if reason := self._why_fixed(setting, trial):
@@ -158,19 +144,19 @@ class _Designer:
         values = variation.values or self._other_values(setting, trial, family, both_ways=both_ways)
         if not values:
             return cannot(None, f"there is no other value to try; name some, as in {setting}=A,B")
-        reference_config = _fold_config(trial)
-        reference, configs = _setting_of(reference_config, setting), [reference_config]
+        reference_config = fold_config(trial)
+        reference, configs = setting_of(reference_config, setting), [reference_config]
         problems = len(to.impossible)
         for value in values:
             try:
-                config = self._changed(reference_config, setting, value)
-            except _CannotChange as reason:
+                config = self._editor.changed(reference_config, setting, value)
+            except CannotChange as reason:
                 cannot(value, str(reason))
                 continue
             if config not in configs:
                 configs.append(config)
                 # As the config spells it, such as 3.0 for 3.
-                spelled, is_named = _setting_of(config, setting), bool(variation.values)
+                spelled, is_named = setting_of(config, setting), bool(variation.values)
                 to.changes.append(
                     Change(setting, spelled, reference, family.name, trial, config, reference_config, is_named)
                 )
@@ -187,7 +173,7 @@ class _Designer:
                 return "ridge fits each task on its own"
         if setting == "backbone" and config.reads_statistics:
             return "it reads an encoder's statistics, not frames"
-        if self._paths.get(setting) in _NEED_VALIDATION:
+        if self._editor.paths.get(setting) in _NEED_VALIDATION:
             return "a fold has no validation speakers to choose an epoch on; vary epochs"
         return ""
 
@@ -195,19 +181,20 @@ class _Designer:
         return setting in (f"{task}_weight" for task in self._tasks)
 
     def _other_values(self, setting: str, trial: TrialRecord, family: FamilyTrials, *, both_ways: bool) -> list[Value]:
-        """Those that the family tried, else those that the search did, whose features are cached, else usual ones."""
-        config = _fold_config(trial)
-        own = _setting_of(config, setting)
+        """Those that the family tried, whose features are cached; else those that the search did; else usual ones."""
+        config = fold_config(trial)
+        own = setting_of(config, setting)
         if setting == TASKS:
             return list(config.tasks)
         if self._is_loss_weight(setting):
             factors = (1 / _WEIGHT_FACTOR, _WEIGHT_FACTOR) if both_ways else (_WEIGHT_FACTOR,)
             return [float(f"{float(own) * factor:.3g}") for factor in factors]
-        usual = _usual_values(self._paths[setting], own)
-        for offered in (self._tried(setting, family.scored), self._tried(setting, self._settings), usual):
+        usual = _usual_values(self._editor.paths[setting], own)
+        tried = [self._editor.tried(setting, trials) for trials in (family.scored, self._editor.settings)]
+        for offered in (*tried, usual):
             if _is_number(own) and len(offered) > _MOST_VALUES_CHECKED:
                 offered = [min(offered), max(offered)]
-            values = [value for value in offered if self._can_take(config, setting, value)]
+            values = [value for value in offered if self._editor.can_take(config, setting, value)]
             if _is_number(own):
                 # The ends of the range, where an effect is largest. Each further value would weaken all verdicts.
                 values = sorted([own, *values])
@@ -215,59 +202,6 @@ class _Designer:
             if others := [value for value in dict.fromkeys(values) if value != own]:
                 return others
         return []
-
-    def _tried(self, setting: str, trials: Iterable[TrialRecord]) -> list[Value]:
-        values = (self._settings[trial].get(setting) for trial in trials)
-        return list(dict.fromkeys(value for value in values if isinstance(value, Value)))
-
-    def _can_take(self, config: TrialConfig, setting: str, value: Value) -> bool:
-        try:
-            self._changed(config, setting, value)
-        except _CannotChange:
-            return False
-        return True
-
-    def _changed(self, config: TrialConfig, setting: str, value: Value) -> TrialConfig:
-        """A field that only the new value has, such as an LSTM's, comes from the best trial with that value."""
-        tasks, scopes = list(config.tasks), [Scope.of_config(config.model_dump(mode="json"))]
-        if setting == TASKS:
-            wanted = str(value).split("+")
-            if not set(wanted) <= set(tasks):
-                raise _CannotChange(f"expected one of {', '.join(tasks)}, or several joined by +")
-            tasks = [task for task in tasks if task in wanted]
-        else:
-            path = self._paths[setting]
-            scopes.append(Scope({path: Fixed(value, 0)}))
-            if lender := next((trial for trial, own in self._settings.items() if own.get(setting) == value), None):
-                scopes.insert(0, Scope.of_config({path[0]: self._configs[lender][path[0]]}))
-        try:
-            # Every field is fixed, so nothing is chosen. Drawing drops the fields that the change leaves unused.
-            changed = TrialConfig.model_validate(draw(scopes, tasks, boundary_values).config)
-        except ValidationError as error:
-            raise _CannotChange(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
-        if setting not in parameters(changed.model_dump(mode="json")):
-            raise _CannotChange("with this value the setting has no effect")
-        return changed
-
-
-def _fold_config(trial: TrialRecord) -> TrialConfig:
-    """It trains for a fixed number of epochs, so that no epoch is chosen on the clips that score it."""
-    config = trial.config_for_refit()
-    training = config.training.model_copy(update={"keep": "last", "early_stopping": 0})
-    return TrialConfig.model_validate(config.model_copy(update={"training": training}).model_dump(mode="json"))
-
-
-def _paths_of(tree: Mapping[str, Any], prefix: FieldPath = ()) -> dict[str, Any]:
-    """The same tree, with each value replaced by its path."""
-    return {
-        key: _paths_of(value, (*prefix, key)) if isinstance(value, Mapping) else (*prefix, key)
-        for key, value in tree.items()
-    }
-
-
-def _setting_of(config: TrialConfig, setting: str) -> Value:
-    value = parameters(config.model_dump(mode="json"))[setting]
-    return value if isinstance(value, Value) else str(value)
 
 
 def _usual_values(path: FieldPath, own: Value) -> list[Value]:

@@ -1,6 +1,7 @@
 """Runs an ablation on a search's workers and journals its effects. Test rows play no part."""
 
 import json
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     # It imports Ray, which must wait until the experiment has been checked and Ray configured.
     from speaker_platform.search.fits import Fits
 
+USUAL_SEEDS = 3
+
 
 class Experiment:
     """What to compare in a search, and how often. Making one checks it, and trains nothing."""
@@ -34,14 +37,19 @@ class Experiment:
         record: SearchRecord,
         variations: Sequence[Variation],
         *,
-        seeds: int,
+        seeds: int = USUAL_SEEDS,
         seed: int = 0,
         only: Sequence[TrialRecord] | None = None,
+        start: str = "",
     ) -> None:
-        """`seeds` are for each fold. Experiments that differ in `seed` share no training run."""
+        """`seeds` are for each fold. Experiments that differ in `seed` share no training run.
+
+        `only` has the trials to start from, in place of each family's best, and `start` is how the user named them.
+        """
         if seeds > MOST_SEEDS:
             raise PlatformError(f"--seeds: expected at most {MOST_SEEDS}, not {seeds}")
         self.variations, self.seeds, self.seed = variations, seeds, seed
+        self.start = start
         self.design = design(record, variations, only)
         self._only = [trial.number for trial in only or ()]
         # Nobody can identify a speaker whom training left out, so that task keeps the search's validation clips.
@@ -64,11 +72,17 @@ class Experiment:
 
     @property
     def name(self) -> str:
-        """More seeds or more time extend an experiment, so they leave its name as it is."""
-        if not (self.variations or self._only):
-            return f"default-seed{self.seed}"
-        asked = [[[each.setting, each.values] for each in self.variations], self._only]
-        return f"custom-{digest(json.dumps(asked).encode())[:6]}-seed{self.seed}"
+        """Such as `default` or `duration-3f2a9c-seed1`. Only more time extends an experiment and keeps its name."""
+        parts = ["default"]
+        if self.variations or self._only:
+            asked = [[[each.setting, each.values] for each in self.variations], self._only]
+            first = re.sub(r"[^\w]", "_", self.design.changes[0].setting, flags=re.ASCII)[:30]
+            parts = [first, digest(json.dumps(asked).encode())[:6]]
+        if self.seeds != USUAL_SEEDS:
+            parts.append(f"{self.seeds}seeds")
+        if self.seed:
+            parts.append(f"seed{self.seed}")
+        return "-".join(parts)
 
     @property
     def configs(self) -> list[TrialConfig]:
@@ -87,7 +101,10 @@ class Deadline:
 
 
 def ablate(experiment: Experiment, fits: "Fits", corpus: Corpus, deadline: Deadline) -> events.Ablated:
-    """Trains what is missing until the deadline, then measures every change that has a whole round of folds."""
+    """Trains what is missing until the deadline, then measures every change that has a whole round of folds.
+
+    A result without effects is not journalled, so it replaces nothing.
+    """
     record = fits.journal.record
     rounds = {
         change: rounds_of(change, experiment.seeds, experiment.seed, cross_validates=experiment.cross_validates)
@@ -108,6 +125,7 @@ def ablate(experiment: Experiment, fits: "Fits", corpus: Corpus, deadline: Deadl
     is_cut_short = OUT_OF_TIME in failures.values()
     result = events.Ablated(
         name=experiment.name,
+        start=experiment.start,
         options=experiment.options,
         cross_validated=experiment.cross_validates,
         seeds_asked=experiment.seeds,
@@ -115,6 +133,8 @@ def ablate(experiment: Experiment, fits: "Fits", corpus: Corpus, deadline: Deadl
         unanswered=[*unanswered, *experiment.design.impossible],
         seconds_left=schedule().seconds / max(1, fits.pool.slots) if is_cut_short else 0.0,
     )
+    if not effects:
+        return result
     fits.journal.append(result)
     return record.ablations[-1]
 
