@@ -10,6 +10,8 @@ import soundfile
 from speaker_platform import api
 from speaker_platform.corpora.heard import HEARD_FILE
 from speaker_platform.tracking.fetching import INSIDE_PACKAGE
+from speaker_trainers.audio.decoding import decode
+from speaker_trainers.inference.ensemble import UNFAMILIARITY
 
 COLUMNS = ["path", "speaker", "age", "gender"]
 
@@ -89,6 +91,10 @@ def test_adapting_registers_a_better_version_that_can_be_used_and_deleted(packag
     old, new = (model.predict(list(fresh["path"])).set_axis(fresh.index) for model in (api.load(package), adapted))
     assert (new["age"] - fresh["age"]).abs().mean() < (old["age"] - fresh["age"]).abs().mean() / 2
     assert list(new["gender_probability"]) == pytest.approx(list(old["gender_probability"]))
+    # Gender stays as it was, and so must the speech that counts as familiar.
+    audio = [decode(path) for path in fresh["path"]]
+    distances = [model.profiler.outputs(audio)[UNFAMILIARITY] for model in (api.load(package), adapted)]
+    assert np.array_equal(*distances)
     assert "2 model-labelled clips" in adapted.card.markdown()
     assert str(package) not in adapted.card.model_dump_json()
     assert command.json("score", "older", "csv", "--data", table(others))["speakers_left_out"] == 12

@@ -149,7 +149,12 @@ def _with_adaptable_tasks(corpus: Corpus, model: Model) -> Corpus:
     if len(reasons) == len(corpus.tasks):
         raise PlatformError(" ".join([f"{some(corpus.request.data.values())}:", *refusals, *corpus.notes]))
     tasks = tuple(task for task in corpus.tasks if task not in reasons)
-    return replace(corpus, tasks=tasks, notes=(*notes, *(f"{each} It stays as it was." for each in refusals)))
+    notes += refusals
+    if kept := [task for task in model.targets if task not in tasks]:
+        notes.append(
+            f"{some(kept, 10)}: as before. So speech unlike the first corpus's is still flagged as unfamiliar."
+        )
+    return replace(corpus, tasks=tasks, notes=tuple(notes))
 
 
 def _with_speech(clips: Sequence[Clip], model: Model, tell: Tell) -> Iterator[Audio]:

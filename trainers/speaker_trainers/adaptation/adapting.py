@@ -1,6 +1,7 @@
 """Adapts every labelled task of a model, recalibrates it, and writes the result as an ordinary model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from speaker_trainers.adaptation.examples import ROWS_PER_CLIP, SHORT_VIEW, ExampleMaker, Examples
 from speaker_trainers.adaptation.heads import CORRECTION, FRESH, TRUSTS, Head, TaskAdapter, head_shares, kernel_of
 from speaker_trainers.config import TaskConfig
-from speaker_trainers.inference.calibration import calibrate, with_lengths
+from speaker_trainers.inference.calibration import CLEAN_COVERAGE, calibrate, with_lengths
 from speaker_trainers.inference.description import MODEL_FORMAT, ModelDescription
 from speaker_trainers.inference.ensemble import Ensemble, Outputs
 from speaker_trainers.inference.familiarity import Familiarity
@@ -87,14 +88,22 @@ class Adaptation:
         for name in (FRESH, CORRECTION):
             heads = {task: each.heads[name] for task, each in self.tasks.items() if name in each.heads}
             own = {task: share for task in heads if (share := head_shares(self.tasks[task].trust)[name])}
-            # Familiarity reads the first member's features, so that one stays even without a share.
+            # A new familiarity reads the first member's features, so that one stays even without a share.
             if own or name == FRESH:
                 members.append(self._member(heads))
                 shares.append(own)
                 encoders.append(self._maker.encoder)
         trust = dict.fromkeys(self._old.targets, 1.0) | {task: each.trust for task, each in self.tasks.items()}
-        for member, old_shares in zip(self._maker.profiler.model.members, self._old.shares, strict=True):
-            if own := {task: share * trust[task] for task, share in old_shares.items() if trust[task]}:
+        # A task that stays as it was is still only right for the old speech, so that is what must count as familiar.
+        keeps_familiarity = len(self.tasks) < len(self._old.targets)
+        old_familiarity = self._maker.profiler.familiarity if keeps_familiarity else None
+        familiarity = None if keeps_familiarity else self._familiarity()
+        for number, member in enumerate(self._maker.profiler.model.members):
+            own = {task: share * trust[task] for task, share in self._old.shares[number].items() if trust[task]}
+            is_read_by_familiarity = False
+            if old_familiarity and old_familiarity.member == number:
+                familiarity, is_read_by_familiarity = replace(old_familiarity, member=len(members)), True
+            if own or is_read_by_familiarity:
                 members.append((member.description, member.weights))
                 shares.append(own)
                 encoders.append(member.encoder)
@@ -108,7 +117,7 @@ class Adaptation:
         ensemble = self._old.model_copy(update=changes)
         with self._maker.profiler.user_files.in_use():
             ensemble.save(folder, members, encoders)
-        if familiarity := self._familiarity():
+        if familiarity:
             familiarity.save(folder)
         return ensemble
 
@@ -126,7 +135,7 @@ class Adaptation:
         target, outputs, truth = self.tasks[task].target, self._held_out[task], self._truth[task]
         return with_lengths(
             target,
-            calibrate(target, self._of_clips(outputs), truth, self._speakers),
+            calibrate(target, self._of_clips(outputs), truth, self._speakers, CLEAN_COVERAGE),
             self._of_clips(outputs, SHORT_VIEW),
             truth,
             self._speakers,
