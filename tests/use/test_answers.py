@@ -11,6 +11,7 @@ import soundfile
 
 from speaker_platform.prediction.model import Model
 from speaker_trainers.audio import decoding
+from speaker_trainers.errors import UserPartError
 from speaker_trainers.inference import listening, pyfunc
 from speaker_trainers.inference.ensemble import UNFAMILIARITY
 from speaker_trainers.inference.profiler import Profiler
@@ -116,11 +117,36 @@ def with_unfamiliarity(monkeypatch, of_clip):
 def test_an_audit_counts_flagged_files_apart_and_time_by_turn(command, package, files, people, monkeypatch):
     with_unfamiliarity(monkeypatch, lambda clip: 0.5)
     audit = command.json("audit", package, *files.values())
-    assert (audit["count"], audit["flagged"], audit["unusable"]) == (5, 2, {"no speech": 1})
+    assert (audit["count"], audit["flagged"], audit["unusable"]) == (4, 2, {"no speech": 1})
+    assert (audit["calls"], audit["sides"]) == (1, 2)
+    lengths = [soundfile.info(file).duration for name, file in files.items() if name != "noise"]
+    assert audit["hours"] * 3600 == pytest.approx(sum(lengths), abs=0.01)
     women, men = audit["balance"]["gender"].values()
     assert (women["count"], men["count"], women["flagged"] + men["flagged"]) == (2, 1, 2)
     assert women["share_of_time"] == pytest.approx(len(people[0]) / sum(map(len, people)), abs=0.08)
     assert audit["model_errors"]["gender"]["metric"] == "accuracy"
+
+
+def test_an_audit_judges_a_broadcast_by_its_turns(command, package, files, monkeypatch):
+    whole = soundfile.info(files["both"]).duration
+    with_unfamiliarity(monkeypatch, lambda clip: 1.5 if clip.seconds == whole else 0.5)
+    assert "unfamiliar" in command.json("predict", package, files["both"])[0]["warnings"]
+    audit = command.json("audit", package, files["both"])
+    assert "unfamiliar" not in audit["warnings"] and not audit["mostly_unfamiliar"] and audit["model_errors"]
+    assert "2 files" in (shown := command("audit", package, files["both"], files["call"]).out) and "2 sides" in shown
+
+
+def test_a_users_part_that_fails_on_one_clip_spares_the_others(model, files, monkeypatch):
+    def outputs(self, clips, speakers=None, original=Profiler.outputs):
+        if any(clip.seconds == 1 for clip in clips):
+            raise UserPartError("mine.py:feature gave values that are not finite")
+        return original(self, clips, speakers)
+
+    (alone,) = model.predict(files["woman"])["age"]
+    monkeypatch.setattr(Profiler, "outputs", outputs)
+    rows = model.predict([files["woman"], files["brief"]])
+    assert rows["error"].tolist() == ["", "mine.py:feature gave values that are not finite"]
+    assert rows["age"][0] == pytest.approx(alone)
 
 
 def test_an_audit_of_unfamiliar_speech_quotes_no_accuracy(command, package, files, monkeypatch):

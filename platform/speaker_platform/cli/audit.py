@@ -44,6 +44,10 @@ def _show(findings: dict[str, Any]) -> None:
         f"{counted(findings['count'], unit)}, {findings['hours']:.3g} hours ({findings['speech_hours']:.3g} of speech)"
     )
     console.print(f"{size}. Every share is model-labelled, by {printable(findings['model'])}.")
+    if findings["calls"]:
+        calls = counted(findings["calls"], unit)
+        console.print(f"Different people on their channels: {calls}. Each of the {findings['sides']:,} sides is a row.")
+        unit = "row"
     for reason, count in findings["unusable"].items():
         console.print(f"Left out: {counted(count, unit)}, {reason}.")
     for name, count in findings["warnings"].items():

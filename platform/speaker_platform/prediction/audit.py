@@ -35,18 +35,23 @@ def audit(model: Model, subjects: Sequence[Subject], unit: str) -> dict[str, Any
     usable = [(row, subject) for row, subject in zip(rows, subjects, strict=True) if "error" not in row]
     if not usable:
         raise PlatformError(f"no {unit} could be used; the commonest reason is: {unusable.most_common(1)[0][0]}")
-    counted = pd.DataFrame([row | {"flagged": bool(_FLAGS & set(row["warnings"]))} for row, _ in usable])
-    segments = pd.DataFrame([each for row, subject in usable for each in _segments(model, subject, row)])
-    warnings = Counter(name for row, _ in usable for name in row["warnings"])
-    unfamiliar_time = segments["speech_seconds"][segments["unfamiliar"]].sum() / segments["speech_seconds"].sum()
-    is_mostly_unfamiliar = bool(max(warnings[UNFAMILIAR] / len(usable), unfamiliar_time) > 0.5)
+    judged = [_judged(model, subject, row) for row, subject in usable]
+    counted = pd.DataFrame([row for row, _ in judged])
+    segments = pd.DataFrame([each for _, own in judged for each in own])
+    warnings = Counter(name for own in counted["warnings"] for name in own)
+    unfamiliar_time = counted["speech_seconds"][counted["unfamiliar"]].sum() / counted["speech_seconds"].sum()
+    is_mostly_unfamiliar = bool(max(counted["unfamiliar"].mean(), unfamiliar_time) > 0.5)
+    is_side = counted["call"].notna()
+    seconds_of_calls = counted[is_side].groupby("call")["seconds"].max()
     tasks = audited_tasks(card, model.name)
     return {
         "model": model.name,
         "labels": "model-labelled",
         "unit": unit,
-        "count": len(usable),
-        "hours": counted["seconds"].sum() / 3600,
+        "count": int((~is_side).sum()) + len(seconds_of_calls),
+        "hours": (counted["seconds"][~is_side].sum() + seconds_of_calls.sum()) / 3600,
+        "calls": len(seconds_of_calls),
+        "sides": int(is_side.sum()),
         "speech_hours": segments["speech_seconds"].sum() / 3600,
         "unusable": dict(unusable),
         "flagged": int(counted["flagged"].sum()),
@@ -60,18 +65,23 @@ def audit(model: Model, subjects: Sequence[Subject], unit: str) -> dict[str, Any
     }
 
 
-def _segments(model: Model, subject: Subject, row: Row) -> list[Row]:
-    """With whether each is `unfamiliar`, and `flagged`, as part of its row.
+def _judged(model: Model, subject: Subject, row: Row) -> tuple[Row, list[Row]]:
+    """The row and its segments, each with whether it is `flagged` and so counted apart.
 
-    Leaving out single segments would count those people less who speak briefly, or whom the model knows less well.
+    Segments go with their row. Leaving out single ones would count those people less who speak briefly, or whom the
+    model knows less well.
     """
     segments = [each for each in model.timeline([subject]) if "error" not in each]
-    is_unfamiliar = UNFAMILIAR in row["warnings"]
-    if SEVERAL_SPEAKERS in row["warnings"]:
+    warnings = set(row["warnings"])
+    if SEVERAL_SPEAKERS in warnings:
+        # A mixture of familiar voices can be unlike any one of them.
+        warnings.discard(UNFAMILIAR)
         unfamiliar_seconds = sum(each["speech_seconds"] for each in segments if UNFAMILIAR in each["warnings"])
-        is_unfamiliar = unfamiliar_seconds > row["speech_seconds"] / 2
-    flags = {"unfamiliar": is_unfamiliar, "flagged": is_unfamiliar or SHORT in row["warnings"]}
-    return [each | flags for each in segments]
+        if unfamiliar_seconds > row["speech_seconds"] / 2:
+            warnings.add(UNFAMILIAR)
+    facts = {"warnings": warnings, "flagged": bool(warnings & _FLAGS), "unfamiliar": UNFAMILIAR in warnings}
+    is_time_flagged = bool(warnings & {SHORT, UNFAMILIAR})
+    return row | facts | {"call": subject.call}, [each | {"flagged": is_time_flagged} for each in segments]
 
 
 def _balance(rows: pd.DataFrame, segments: pd.DataFrame, task: str, card: ModelCard) -> dict[str, dict[str, Any]]:

@@ -32,6 +32,8 @@ class Subject:
 
     identity: Row
     results: list[RecordingResult]
+    # For a side of a call, the call's place among the clips.
+    call: int | None = None
 
 
 def what_to_work_out(*, per_speaker: bool, segments: bool, mix_channels: bool) -> Wanted:
@@ -44,11 +46,12 @@ def what_to_work_out(*, per_speaker: bool, segments: bool, mix_channels: bool) -
 def subjects_of(clips: Sequence[Clip], results: Sequence[RecordingResult], *, per_speaker: bool) -> list[Subject]:
     subjects = []
     by_speaker: dict[str, list[RecordingResult]] = defaultdict(list)
-    for clip, result in zip(clips, results, strict=True):
+    for number, (clip, result) in enumerate(zip(clips, results, strict=True)):
         if per_speaker:
             by_speaker[clip.speaker].append(result if clip.speaker else RecordingResult(problem="no speaker"))
         elif result.by_channel:
-            subjects += [Subject(clip.identity | {"channel": n}, [own]) for n, own in result.by_channel.items()]
+            for channel, own in result.by_channel.items():
+                subjects.append(Subject(clip.identity | {"channel": channel}, [own], call=number))
         else:
             subjects.append(Subject(clip.identity, [result]))
     for speaker, results_of_one in by_speaker.items():

@@ -15,7 +15,7 @@ from speaker_trainers.audio.faults import UnusableAudio
 from speaker_trainers.audio.sides import Side
 from speaker_trainers.audio.speech import Speech
 from speaker_trainers.audio.turns import SpeakerTally, Turn, find_turns
-from speaker_trainers.errors import Diverged
+from speaker_trainers.errors import Diverged, UserPartError
 from speaker_trainers.inference.ensemble import Ensemble, Outputs
 from speaker_trainers.inference.listening import Recording, speaking_sides, windows
 
@@ -194,9 +194,10 @@ class _Run:
     def _predict(self, clips: list[_Clip]) -> None:
         try:
             outputs = self._model.outputs([clip.audio for clip in clips], [clip.speaker for clip in clips])
-        except Diverged:
+        # A user's own feature or encoder may fail on one clip, which must not cost the others their answers.
+        except (Diverged, UserPartError) as error:
             if len(clips) == 1:
-                clips[0].recording.problem = "samples out of range"
+                clips[0].recording.problem = "samples out of range" if isinstance(error, Diverged) else str(error)
             else:
                 for clip in clips:
                     self._predict([clip])
