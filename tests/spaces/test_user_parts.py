@@ -7,9 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from corpora.vectors import WIDTH, write_embeddings
 from spaces.random_points import random_point
 from speaker_platform.cli.main import main
+from speaker_platform.corpora.request import CorpusRequest
+from speaker_platform.errors import PlatformError
+from speaker_platform.home import Home
 from speaker_platform.record.naming import describe, parameters
+from speaker_platform.search.planning import plan_search
+from speaker_platform.search.request import SearchRequest
 from speaker_platform.spaces.library import load_space, read_space
 from speaker_platform.spaces.user_files import find_user_files
 from speaker_trainers.parts import UserFiles, UserPartError, user_digest, user_function
@@ -99,6 +105,32 @@ def test_a_mistake_in_a_feature_or_in_a_helper_names_that_file(check):
     feature = "from helper import scale\n\ndef f(samples, rate):\n    return scale(samples)\n"
     said = check(f"{SPACE}features: {{kind: 'mfcc+feature.py:f'}}", 1, net=NET, helper=helper, feature=feature)
     assert "space.yaml:6: features.kind: helper.py:2: ZeroDivisionError" in said
+
+
+def test_a_file_that_would_not_be_stored_cannot_be_read(folder, check):
+    for place in (folder, folder.parent):
+        (place / "scale.txt").write_text("2")
+    beside = "import pathlib; (pathlib.Path(__file__).parent / 'scale.txt').read_text()\n"
+    for reading in (beside, "open('scale.txt').close()\n"):
+        said = check(SPACE, 1, net=reading + NET)
+        assert "net.py:1: FileNotFoundError" in said and "DATA_FILES" in said
+    check(SPACE, 0, net="DATA_FILES: list[str] = ['scale.txt']\n" + beside + NET)
+    assert Path.cwd() == folder.parent
+
+
+def test_a_network_on_embeddings_is_tried_at_the_corpus_width_or_not_built(folder, check):
+    space = f"{SPACE}features: {{kind: embedding}}"
+    check(space, 0, net=NET.replace("Linear(input_width", f"Linear({WIDTH}"))
+
+    def plan(width):
+        table = write_embeddings(folder / str(width), width)
+        corpus = CorpusRequest(name="csv", data={"csv": table})
+        return plan_search(SearchRequest(corpus, space=str(folder / "space.yaml")), Home(folder / "home"))
+
+    assert plan(WIDTH).user_files.parts
+    with pytest.raises(PlatformError, match=r"net\.py:10: RuntimeError"):
+        plan(16)
+    assert "Its options are: units" in check(space, 1, net=NET.replace(", hidden):", ", units):"))
 
 
 def test_mistakes_in_the_space_itself(check):

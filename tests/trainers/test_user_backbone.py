@@ -4,6 +4,7 @@ import gc
 import shutil
 from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from speaker_trainers.errors import UserPartError
 from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.inference.trained import TrainedModel
 from speaker_trainers.training.job import Job
+from speaker_trainers.training.loop import Training
 from trainers.planted import BINS, fold_of, job_of, planted_corpus, store_of, train
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -109,6 +111,20 @@ def test_every_usual_form_of_the_mask_trains_alike(pooled):
         for each in (POOLED, pooled)
     )
     assert found == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_frozen_batch_norms_statistics_are_those_of_the_kept_epoch_and_survive_a_resume():
+    job, store = written("x = self.norm(x.transpose(1, 2)).transpose(1, 2)", epochs=3), store_of(CLIPS)
+    norm = "self.norm = nn.BatchNorm1d(8, momentum=0.5).requires_grad_(False)\n\n    def forward"
+    Path("net.py").write_text(Path("net.py").read_text().replace("\n    def forward", f"        {norm}"))
+    # The first epoch is kept, whatever the later ones score.
+    with mock.patch.object(Training, "best_epoch", 0):
+        (result,) = train([job], FOLD, store)
+        (resumed,) = train([job], FOLD, store, checkpoint=result["checkpoints"][0])
+    assert len(result["curve"]) == 3 and resumed["curve"] == result["curve"]
+    model = TrainedModel(ModelDescription(config=job.config, targets=FOLD.targets), result["weights"])
+    for task, found in model.outputs_rows(store, FOLD.validation).items():
+        np.testing.assert_allclose(found, result["outputs"][task], rtol=1e-4, atol=1e-4)
 
 
 def test_an_error_in_training_names_the_users_line():

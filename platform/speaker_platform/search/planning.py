@@ -64,6 +64,7 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
     user_files = user_files_for(request, space, folder if record else None)
 
     # Only now, so that a mistake in the space is reported without waiting for pandas.
+    from speaker_platform.preparation.embeddings import embedding_width
     from speaker_platform.search.other_corpora import read_again, read_asked, with_distinct_names
     from speaker_platform.search.starting_points import choose_starting_points
     from speaker_platform.search.suitability import check_suits_corpus
@@ -74,8 +75,8 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
         space_name, text = EMBEDDINGS_SPACE, read_space(EMBEDDINGS_SPACE)
         space = load_space(space_name, text, request.tasks)
     check_suits_corpus(space, corpus)
-    if record is None:
-        check_user_parts(space, corpus.tasks, user_files)
+    if record is None and user_files.parts:
+        check_user_parts(space, corpus.tasks, user_files, embedding_width(corpus, home))
     if request.test_on is None:
         test_corpora, notes = read_again(_earlier_test_requests(request, record), corpus, home)
         corpus = replace(corpus, notes=(*corpus.notes, *notes))

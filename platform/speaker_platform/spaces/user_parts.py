@@ -2,8 +2,11 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stdout
+from dataclasses import replace
+from pathlib import Path
 
+from speaker_platform.scratch import scratch_folder
 from speaker_platform.spaces.checks import boundary_configs
 from speaker_platform.spaces.document import Problems
 from speaker_platform.spaces.space import FieldPath, Point, Space
@@ -17,18 +20,22 @@ _BACKBONE = ("model", "backbone")
 _DECIDING = ("audio", "features", "length", "model")
 
 
-def check_user_parts(space: Space, tasks: Sequence[str], files: UserFiles) -> None:
-    """Each part meets every choice and both ends of every range that bear on it, but not every combination."""
+def check_user_parts(space: Space, tasks: Sequence[str], files: UserFiles, embedding_width: int = 0) -> None:
+    """Each part meets every choice and both ends of every range that bear on it, but not every combination.
+
+    `embedding_width` is the corpus's, where there is a corpus and it holds precomputed embeddings.
+    """
     if not files.parts:
         return
     from speaker_trainers.training.rehearsal import Rehearsal  # Importing torch takes seconds.
 
-    problems, rehearsal = Problems(space.source), Rehearsal()
+    problems, rehearsal = Problems(space.source), Rehearsal(embedding_width)
     # By the field and the place in the user's file: one mistake is usually met with many settings.
     reported = set()
+    to_try = list(_configs_to_try(space, tasks))
     # What the user's code prints must not spoil --json.
-    with files.in_use(), redirect_stdout(sys.stderr):
-        for config, point in _configs_to_try(space, tasks):
+    with _as_on_another_machine(files, [config for config, _ in to_try]), redirect_stdout(sys.stderr):
+        for config, point in to_try:
             field = ("features", "encoder" if config.features.kind == "encoder" else "kind")
             try:
                 rehearsal.try_features(config)
@@ -43,6 +50,17 @@ def check_user_parts(space: Space, tasks: Sequence[str], files: UserFiles) -> No
                     reported.add((field, place))
                     problems.add(point.origins[field].line, field, f"{error}{_with_options(config, field)}")
     problems.raise_any()
+
+
+@contextmanager
+def _as_on_another_machine(files: UserFiles, configs: Sequence[TrialConfig]) -> Iterator[None]:
+    """Uses a copy of the files from an empty working directory, so that reading a file that is not stored fails."""
+    names = {name for config in configs for name in config.pretrained()}
+    folders_here = {name: str(Path(name).resolve()) for name in names if Path(name).is_dir()}
+    with scratch_folder() as copies, scratch_folder() as empty:
+        copy = replace(files.copy_to(copies), weight_folders={**folders_here, **files.weight_folders})
+        with copy.in_use(), chdir(empty):
+            yield
 
 
 def _configs_to_try(space: Space, tasks: Sequence[str]) -> Iterator[tuple[TrialConfig, Point]]:

@@ -95,8 +95,8 @@ def _vectors(given: object, width: int) -> pd.Series:
     given, index = _plain(given), None
     if isinstance(given, pd.DataFrame | pd.Series):
         index = given.index
-        given = given["embedding"] if isinstance(given, pd.DataFrame) and "embedding" in given else given
-        given = [_plain(row) for row in given.to_numpy()]
+        rows = given["embedding"] if isinstance(given, pd.DataFrame) and "embedding" in given else given
+        given = [_plain(row) for row in np.asarray(rows)]
     if isinstance(given, Mapping):
         given = given.get("embedding")
     if isinstance(given, list | tuple) and given and isinstance(given[0], Real):

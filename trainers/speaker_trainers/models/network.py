@@ -121,12 +121,16 @@ class Network(nn.Module):
         return [each for part in (self.tuned, blocks) if part is not None for each in part.parameters()]
 
     def trained_state(self) -> dict[str, Tensor]:
-        """The state that training can change, live: not frozen parameters, nor the buffers of a wholly frozen layer."""
+        """The state that training can change, live: not frozen parameters, nor the buffers of a wholly frozen layer.
+
+        All buffers of a user's network count, since its frozen batch norm still updates its statistics.
+        """
         frozen: set[str] = set()
+        users_layers = set(self.backbone.modules()) if isinstance(self.backbone, UserBackbone) else set()
         for prefix, module in self.named_modules():
             own = dict(module.named_parameters(prefix, recurse=False))
             frozen.update(name for name, parameter in own.items() if not parameter.requires_grad)
-            if own and frozen.issuperset(own):
+            if own and frozen.issuperset(own) and module not in users_layers:
                 frozen.update(name for name, _ in module.named_buffers(prefix, recurse=False))
         return {name: tensor for name, tensor in self.state_dict().items() if name not in frozen}
 

@@ -147,9 +147,8 @@ def _replace_dropout(module: nn.Module) -> None:
 
 def _build(reference: str, input_width: int, options: Mapping[str, Any]) -> tuple[nn.Module, int]:
     """The user's module and its width."""
-    build = user_function(reference)
+    build = find_builder(reference, options)
     place = place_of_definition(build) or reference
-    _check_options(build, place, options)
     with blaming_user(place):
         module = build(input_width, **options)
         width = getattr(module, "width", None)
@@ -164,8 +163,10 @@ def _build(reference: str, input_width: int, options: Mapping[str, Any]) -> tupl
     return module, int(width)
 
 
-def _check_options(build: Callable[..., Any], place: str, options: Mapping[str, Any]) -> None:
-    signature = inspect.signature(build)
+def find_builder(reference: str, options: Mapping[str, Any]) -> Callable[..., Any]:
+    """The user's function, if it takes these options."""
+    build = user_function(reference)
+    place, signature = place_of_definition(build) or reference, inspect.signature(build)
     try:
         signature.bind_partial(0, **options)
         signature.bind(0, **options)
@@ -175,6 +176,7 @@ def _check_options(build: Callable[..., Any], place: str, options: Mapping[str, 
             f"{place}: called with the input's width and the options, it {_as_predicate(str(error))}. "
             f"Its options are: {takes}"
         ) from error
+    return build
 
 
 def _as_predicate(reason: str) -> str:

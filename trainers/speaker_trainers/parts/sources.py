@@ -139,7 +139,10 @@ def _module_files(dotted_name: str, folders: Sequence[Path]) -> list[Path]:
 
 def _data_files(tree: ast.Module, path: Path, root: Path) -> Iterator[Path]:
     for node in tree.body:
-        if not (isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == DATA_FILES):
+        if not isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
+            continue
+        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+        if DATA_FILES not in map(ast.unparse, targets):
             continue
         place = f"{path.relative_to(root)}:{node.lineno}: {DATA_FILES}"
         if not isinstance(node.value, ast.List | ast.Tuple):

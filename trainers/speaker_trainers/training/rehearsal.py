@@ -9,14 +9,12 @@ from speaker_trainers.config import Extraction, TrialConfig
 from speaker_trainers.errors import UserPartError
 from speaker_trainers.features.extraction import extract
 from speaker_trainers.models.network import Network
-from speaker_trainers.models.user_backbone import UserBackbone
+from speaker_trainers.models.user_backbone import UserBackbone, find_builder
 from speaker_trainers.parts import blaming_user
 from speaker_trainers.tasks.targets import Target
 
 _RATE, _SECONDS = 16_000, 1.5
 _CLIPS = 4
-# That of ECAPA-TDNN's. The corpus's own is not known yet.
-_EMBEDDING_WIDTH = 192
 _ANY_TARGET = Target(mean=40, deviation=10, lowest=20, highest=60)
 # Rounding differs with the size of a batch, by far less than this share of the largest output.
 _TOLERANCE = 1e-3
@@ -25,13 +23,15 @@ _TOLERANCE = 1e-3
 class Rehearsal:
     """Runs configs' features and networks on the CPU. Each method raises `UserPartError` for a mistake."""
 
-    def __init__(self) -> None:
+    def __init__(self, embedding_width: int = 0) -> None:
+        """`embedding_width` is that of the corpus's precomputed embeddings, or 0 if it is not known."""
+        self._embedding_width = embedding_width
         self._widths: dict[tuple[Extraction, ...], list[int]] = {}
 
     def try_features(self, config: TrialConfig) -> list[int]:
         """Returns the width of each cached feature."""
         if config.reads_embeddings:
-            return [_EMBEDDING_WIDTH]
+            return [self._embedding_width]
         extractions = config.extractions()
         if extractions not in self._widths:
             self._widths[extractions] = [each.shape[1] for each in extract(_vowel(), extractions)]
@@ -39,6 +39,10 @@ class Rehearsal:
 
     def try_backbone(self, config: TrialConfig) -> None:
         """The user's network must train, answer for each clip by itself, and answer the same once it is reloaded."""
+        if config.reads_embeddings and not self._embedding_width:
+            # It may be made for one width, so it cannot be built.
+            find_builder(config.model.backbone, config.model.options)
+            return
         widths, targets = self.try_features(config), dict.fromkeys(config.tasks, _ANY_TARGET)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
