@@ -111,7 +111,10 @@ def test_it_opens_with_the_scores_the_best_family_and_the_worst_group(stored, re
         ["cnn", "0.500", "0.500", "1", "1", "1.5 s (14%)", ""],
         ["lstm", "0.700", "0.700", "3", "1", "4.5 s (43%)", "1 failed"],
     ]
-    assert "show 6 of 7 trials" in page and "Not worked out for mlp, cnn and lstm" in page
+    assert (
+        "6 of 7 trials. Left out: 1 with no final score." in words(page)
+        and "Not worked out for mlp, cnn and lstm" in page
+    )
 
 
 def test_the_leaderboard_has_every_member_and_says_which_epoch_was_kept(stored, report):
@@ -142,6 +145,7 @@ def test_trials_that_cannot_win_and_odd_settings_are_shown_for_what_they_are(sto
     assert remarks["subset"] == ("99.0%", "cannot win: a subset of the clips")
     assert {"sizes", "act", "bias"} <= set(words(part(page, 'id="importance"', "</table>")).split())
     assert "Not worked out for tied" in page and "show 55 of 58 trials" in page
+    assert "2 in families after the first 9" in page and "1 with fewer tasks" in page
 
 
 def test_it_says_why_there_is_no_model(stored, report):

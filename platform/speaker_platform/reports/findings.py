@@ -79,7 +79,9 @@ def _which_family(record: SearchRecord, families: Sequence[FamilyTrials]) -> str
     elif rivals[1].best == first.best:
         text = f"The families {first.name} and {rivals[1].name} tied. For each, the {score}."
     else:
-        gap = abs(rivals[1].best - first.best)
+        # Of the scores as they are shown, so that the reader's own subtraction agrees.
+        decimals = 2 if metric.endswith("mae") else 3
+        gap = abs(round(rivals[1].best, decimals) - round(first.best, decimals))
         margin = f"{100 * gap:.1f} points" if metric.endswith("accuracy") else format_with_unit(metric, gap)
         text = (
             f"The best family {'is' if record.winner() else 'so far is'} {first.name}: the {score}, {margin} better "

@@ -1,6 +1,7 @@
 """A search's report: one HTML page that needs nothing else, and the test predictions beside it."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,7 @@ def _trials(record: SearchRecord, families: Sequence[FamilyTrials]) -> dict[str,
         "families": family_table(record, families),
         "leaderboards": leaderboards(record),
         "charts": charts,
+        "left_out": _left_out(families, charts.families),
         "importances": shares,
         "fewest_for_importance": FEWEST_FOR_IMPORTANCE,
         "effects": effects,
@@ -87,6 +89,21 @@ def _trials(record: SearchRecord, families: Sequence[FamilyTrials]) -> dict[str,
         "not_charted": [name for name in varied if name not in charted],
         "pairs_left_out": max(math.comb(len(record.settings.tasks), 2) - figures.MOST_PAIRS, 0),
     }
+
+
+def _left_out(families: Sequence[FamilyTrials], charted: Sequence[FamilyTrials]) -> list[str]:
+    """How many trials the charts lack, for each reason."""
+    reasons: Counter[str] = Counter()
+    for family in families:
+        with_score = sum(trial.state in ("complete", "pruned") and bool(trial.curve) for trial in family.trials)
+        reasons["with no final score"] += len(family.trials) - with_score
+        if not family.has_every_task:
+            reasons["with fewer tasks"] += with_score
+            continue
+        reasons["on a subset of the clips"] += with_score - len(family.scored)
+        if family not in charted:
+            reasons[f"in families after the first {len(charted)}"] += len(family.scored)
+    return [f"{count:,} {reason}" for reason, count in reasons.items() if count]
 
 
 def _ablation(ablated: events.Ablated) -> dict[str, Any]:

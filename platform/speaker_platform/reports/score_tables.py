@@ -70,8 +70,8 @@ def about_conditions(conditions: Sequence[ConditionScores], protocol: str) -> st
     """What a reader of `by_condition` must know."""
     text = (
         f"From the held-out speakers that chose and calibrated the model, by {protocol}, not from test. "
-        "All rows but the first are short parts of their clips, degraded by simulation of the kinds that it trained "
-        "on, so real noise may do more harm. Speech is the median per clip."
+        "All rows but the first are short parts of their clips. Any noise, room or telephone is simulated as in "
+        "training, so a real one may do more harm. Speech is the median per clip."
     )
     if conditions[0].coverage:
         text += " Coverage is how often the 90% interval held the truth."

@@ -71,6 +71,7 @@ def leaderboards(record: SearchRecord) -> list[Leaderboard]:
         rows = []
         for trial, rank in ranks.items():
             marks = {"in the model": trial.number in members, "on the Pareto front": trial in front}
+            marks["out of time"] = trial.state != "complete"
             name = f"{rank} #{trial.number} {describe(trial.start.config)}".strip()
             remark = ", ".join(mark for mark, applies in marks.items() if applies)
             seconds = _duration(trial.end.seconds) if trial.end else ""

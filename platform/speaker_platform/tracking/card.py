@@ -171,7 +171,7 @@ class ModelCard(BaseModel):
         MLflow's list of versions shows the first 32 characters of it, and its pages draw no space between table cells.
         """
         scores = ", ".join(f"{name.rpartition('_')[0]} {score}" for name, score in self.headlines.items())
-        kind = f"An ensemble of {len(self.networks)} trials" if len(self.networks) > 1 else "A single network"
+        kind = f"An ensemble of {len(self.networks)} trials" if len(self.networks) > 1 else "From one trial"
         summary = f"{'Test' if self.tested else 'Untested'}: {scores}. {kind}."
         if self.adaptations:
             summary = f"Adapted: {scores}. From {self.adaptations[-1].model}."
