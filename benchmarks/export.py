@@ -1,0 +1,64 @@
+"""Size, latency and change in test scores of a search's exported model: export.py SEARCH FILE.onnx [--clips N]"""
+
+import argparse
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import torch
+
+from speaker_platform.api import load
+from speaker_platform.home import Home
+from speaker_platform.record.folder import SearchFolder
+from speaker_platform.record.journal import JournalReader
+from speaker_trainers.audio.decoding import Audio, decode
+from speaker_trainers.inference.exported import RATE, ExportedModel, waveform_of
+
+
+def milliseconds(model, samples):
+    """The median CPU time for one clip, which is new each time so that its speech is looked for again."""
+    times = []
+    for _ in range(8):
+        start = time.process_time()
+        model.outputs([Audio(samples.copy(), RATE)])
+        times.append(time.process_time() - start)
+    return 1000 * np.median(times[1:])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("search")
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--clips", type=int, default=10_000, help="at most this many test clips, spread evenly")
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    folder = SearchFolder.existing(Home.from_environment(), arguments.search)
+    model, exported = load(f"searches:/{arguments.search}"), ExportedModel(arguments.file)
+
+    winner = JournalReader(folder).read().winner()
+    scored = pd.read_parquet(folder.predictions(winner.model, "test"))
+    scored = scored.iloc[np.unique(np.linspace(0, len(scored) - 1, arguments.clips).astype(int))]
+    paths = pd.read_parquet(folder.clips).set_index("utterance").loc[scored["utterance"], "path"]
+    rows = [exported.outputs([decode(Path(path))]) for path in paths]
+    for task, target in model.targets.items():
+        truth, before = target.encode(scored[f"{task}_true"]), target.encode(scored[f"{task}_predicted"])
+        after = target.decide(np.concatenate([row[task] for row in rows]))
+        if target.classes:
+            scores = [f"{np.mean(each == truth):.2%}" for each in (before, after)]
+        else:
+            scores = [f"{np.nanmean(np.abs(each - truth)):.3f}" for each in (before, after)]
+        print(f"{task} on {len(rows)} test clips: {scores[0]} as scored, {scores[1]} exported")
+
+    samples = np.concatenate([waveform_of(decode(Path(path)))[0] for path in paths[:5]])[: 5 * RATE]
+    own, usual = milliseconds(exported, samples), milliseconds(model.profiler, samples)
+    with mock.patch("speaker_trainers.inference.model.cpu_precision", return_value="float32"):
+        in_float32 = milliseconds(model.profiler, samples)
+    weights = sum(path.stat().st_size for path in model.folder.rglob("*.safetensors"))
+    print(f"size: {arguments.file.stat().st_size / 1e6:.0f} MB exported, {weights / 1e6:.0f} MB of weights registered")
+    print(f"5 s: {own:.0f} ms exported; torch takes {usual / own:.1f}x that, and {in_float32 / own:.1f}x in float32")
+
+
+if __name__ == "__main__":
+    main()
