@@ -1,3 +1,4 @@
+import atexit
 import json
 import os
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from speaker_platform.environment import Environment
 # For the tests that use MLflow in this process. Commands that are run as a user would do not inherit it.
 _FOR_THE_WHOLE_RUN = ExitStack()
 _FOR_THE_WHOLE_RUN.enter_context(Environment.current().applied_to_mlflow())
+atexit.register(_FOR_THE_WHOLE_RUN.close)
 # On few or busy cores, threads that wait for each other make tiny networks many times slower.
 os.environ["OMP_NUM_THREADS"] = "1"
 

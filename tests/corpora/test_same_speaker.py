@@ -66,7 +66,7 @@ def test_what_a_model_stores_finds_the_same_speakers_and_names_nobody(tmp_path_f
         )
         for rows in (first, then, other)
     )
-    HeardClips.of(first).followed_by(HeardClips.of(then)).save(folder := tmp_path_factory.mktemp("model"))
+    HeardClips.of(then).after(HeardClips.of(first)).save(folder := tmp_path_factory.mktemp("model"))
     stored = HeardClips.load(folder)
     *own, others = number_speakers(first, then, other, unrelated_ids=unrelated)
     assert (stored.has_speakers_of(other, unrelated_ids=unrelated) == np.isin(others, np.concatenate(own))).all()

@@ -73,6 +73,7 @@ def test_a_package_holds_no_pickle_and_nothing_from_the_working_folder(hostile):
         ".txt",
         ".md",
         ".safetensors",
+        ".parquet",
         ".whl",
         ".csv",
         ".html",

@@ -181,10 +181,10 @@ def test_audio_that_overflows_the_network_gets_a_reason_and_spares_the_rest(mode
     assert rows["age"].isna().tolist() == [True, False]
 
 
-def test_bad_requests_name_their_cause(platform, model):
+def test_bad_requests_name_their_cause(platform, model, package):
     (platform.folder / "empty").mkdir()
     table = platform.write("list.csv", "path\na.wav\n")
-    assert "no audio files" in platform.run("predict", "demo", "empty", status=1).stderr
+    assert "no audio files" in platform.run("predict", package, "empty", status=1).stderr
     assert "Will not write" in platform.run("predict", "demo", table, "--out", "list.csv", status=1).stderr
     with pytest.raises(PlatformError, match=r"list\.csv has no speaker column"):
         model.predict(table, per_speaker=True)

@@ -113,5 +113,5 @@ def test_the_python_api_returns_the_commands_result_and_raises_its_errors(hostil
     monkeypatch.setenv("PLATFORM_HOME", str(hostile.home.root))
     with pytest.raises(api.PlatformError, match="Did you mean timit"):
         api.search("timmit", where={"gender": ["female", "male"]}, each_row_is_a_speaker=True)
-    with pytest.raises(api.PlatformError, match="`platform models` lists them"):
+    with pytest.raises(api.PlatformError, match="no model nothing"):
         api.predict("nothing", "a.wav")
