@@ -28,6 +28,8 @@ one_of:
   cnn_lstm: {model: {backbone: cnn_lstm}}
 """
 HEADS = """\
+audio: {speech_only: true, normalize_level: true}
+augmentation: {views: true}
 features: {kind: encoder, encoder: ./encoder}
 model: {width: 8, layers: 1}
 training: {epochs: 30, learning_rate: {log_uniform: [1e-2, 5e-2]}}

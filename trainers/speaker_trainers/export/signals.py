@@ -129,11 +129,11 @@ def _resampling_kernels(rate: int) -> tuple[np.ndarray, int, int]:
     inputs, outputs = RATE // math.gcd(RATE, rate), rate // math.gcd(RATE, rate)
     reach = -(-_RESAMPLER_REACH // inputs)
     periods = 2 * reach + 1
-    kernels = np.zeros((outputs, periods, inputs))
+    by_period = np.zeros((outputs, periods, inputs))
     for phase in range(inputs):
         response = resample(np.eye(1, periods * inputs, reach * inputs + phase)[0], RATE, rate)
-        kernels[:, :, phase] = response.reshape(periods, outputs)[::-1].T
-    kernels = kernels.reshape(outputs, -1)
+        by_period[:, :, phase] = response.reshape(periods, outputs)[::-1].T
+    kernels = by_period.reshape(outputs, -1)
     used = np.flatnonzero(np.abs(kernels).max(axis=0) > _NEGLIGIBLE * np.abs(kernels).max())
     return kernels[:, used[0] : used[-1] + 1], inputs, reach * inputs - int(used[0])
 
@@ -151,7 +151,7 @@ class SymbolicSignal:
     def _power(self, fft_size: int, width: int) -> Symbolic:
         hop = int(self.rate * HOP_SECONDS)
         # In float64, because ONNX Runtime's own rounding would show in the quietest bins of a log spectrum.
-        signal = as_float(padded(self.samples, (width + 1) // 2, fft_size))[None, :, None]
+        signal: Symbolic = as_float(padded(self.samples, (width + 1) // 2, fft_size))[None, :, None]
         window = np.pad(hamming(width), (0, fft_size - width)).astype(float)
         pairs = xp.asarray(op.stft(signal.unwrap_spox(), op.const(hop), op.const(window), op.const(fft_size)))
         power = xp.sum(xp.square(xp.reshape(pairs, (-1, fft_size // 2 + 1, 2))), axis=2)

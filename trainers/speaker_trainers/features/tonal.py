@@ -4,6 +4,7 @@ from functools import cache
 from itertools import pairwise
 
 import librosa
+import librosa.filters
 import numpy as np
 
 from speaker_trainers.arrays import namespace
