@@ -130,7 +130,7 @@ def _linear_config(leader: TrainedModel) -> TrialConfig:
         features["depth"] = depth
         features.pop("tuned_layers", None)
         if "first_layer" in features:
-            features["first_layer"] = min(features["first_layer"], depth)
+            features["first_layer"] = min(config.features.first_layer, depth)
     return TrialConfig.model_validate(
         {
             "audio": config.audio,
