@@ -4,7 +4,6 @@ from functools import cache
 from itertools import pairwise
 
 import librosa
-import librosa.filters
 import numpy as np
 
 from speaker_trainers.arrays import namespace
@@ -59,8 +58,10 @@ def _chroma(power: np.ndarray, rate: int) -> np.ndarray:
 
 @cache
 def _chroma_filters(rate: int) -> np.ndarray:
+    from librosa.filters import chroma as filters  # It takes a second, which every worker would pay.
+
     # Speech has no tuning to estimate.
-    return librosa.filters.chroma(sr=rate, n_fft=_WINDOW, tuning=0.0).T
+    return filters(sr=rate, n_fft=_WINDOW, tuning=0.0).T
 
 
 def _octaves(rate: int) -> list[tuple[slice, int]]:
