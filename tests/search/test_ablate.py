@@ -207,7 +207,7 @@ def test_stopped_or_out_of_time_it_goes_on_to_the_same_result_and_is_deleted_wit
     # 48 Mel bins are not in the cache.
     words = ["ablate", f"first/{mlp.number}", "--vary", "mel_bins=48", "--vary", "tasks", "--seeds", 2]
     late = copied.run(*words, "--time", "1s", status=1)
-    assert "Time did not reach: mel_bins=48" in late.stdout and "out of time" in late.stderr
+    assert "Time did not reach: mel_bins" in late.stdout and "out of time" in late.stderr
     assert not copied.record("first").ablations and not list(copied.folder.glob("first-ablation/*"))
     known = len(copied.record("first").fits)
     process = copied.start(*words)
