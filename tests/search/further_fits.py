@@ -46,10 +46,13 @@ with Environment.current().applied(), working_on(plan, home, started=None, resum
             ray.kill(killed[0].actor)
         return False
 
-    session.journal.folder.fit(reseeded.name).outputs.unlink()
-    again, failures = fits.held_out_outputs([reseeded], "Losing a worker", kill_the_worker_once)
+    # Long enough that it cannot end before the kill arrives.
+    long = reseeded.model_copy(update={"config": config | {"training": config["training"] | {"epochs": 200}}})
+    undisturbed, _ = fits.held_out_outputs([long], "Training for long")
+    session.journal.folder.fit(long.name).outputs.unlink()
+    again, failures = fits.held_out_outputs([long], "Losing a worker", kill_the_worker_once)
     assert killed and killed[0] not in fits.pool.ready and not failures
-    np.testing.assert_array_equal(again[reseeded]["age"], outputs[reseeded]["age"])
+    np.testing.assert_array_equal(again[long]["age"], undisturbed[long]["age"])
 
     # The same workers score another table of clips, and then go on with the first.
     rows, workers = fits.held_out_rows(first), fits.pool.ready
