@@ -3,6 +3,7 @@ import random
 import pytest
 
 from spaces.random_points import random_point
+from speaker_platform.cli.main import main
 from speaker_platform.errors import PlatformError
 from speaker_platform.spaces.checks import needed_extractions
 from speaker_platform.spaces.library import built_in_spaces, load_space, read_space, space_differences, space_for
@@ -126,3 +127,13 @@ def test_a_corpus_gets_its_own_variant():
 def test_comments_and_layout_do_not_make_another_space():
     assert not space_differences("model: {width: 8, layers: 2}", "# mine\nmodel:\n  layers: 2\n  width: 8\n")
     assert space_differences("model: {width: 8}", "model: {width: 9}") == {"model.width": (8, 9)}
+
+
+def test_the_limit_on_cached_features_does_not_count_views(tmp_path):
+    def check(kinds):
+        bins = list(range(64, 64 + kinds))
+        (tmp_path / "mine.yaml").write_text(f"extends: default\nfeatures: {{mel_bins: {{choice: {bins}}}}}\n")
+        return main(["spaces", str(tmp_path / "mine.yaml"), "--check"])
+
+    # Its two encoders are two more.
+    assert (check(62), check(63)) == (0, 1)

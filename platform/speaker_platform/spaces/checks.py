@@ -102,7 +102,9 @@ def _values_if_among(names: set[str], distribution: Distribution) -> Sequence[An
 def _check_cache_size(space: Space, tasks: Sequence[str], problems: Problems) -> None:
     found: set[Extraction] = set()
     for config in _distinct_setups(space, tasks, problems):
-        found.update(config.all_extractions())
+        # Views are short parts of a clip, and together only about as large as it is.
+        copies = (copy for extraction in config.extractions() for copy in config.copies(extraction))
+        found.update(copy for copy in copies if not (copy.alteration and copy.alteration.is_view))
         if len(found) > MOST_CACHED_VARIANTS:
             varied = {
                 ".".join(path): each.line
