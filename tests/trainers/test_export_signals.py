@@ -1,6 +1,5 @@
 """The graph's front end and features against NumPy's."""
 
-import ndonnx
 import numpy as np
 import onnx
 import pytest
@@ -11,6 +10,7 @@ from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.audio.preprocessing import preprocess
 from speaker_trainers.config import AudioConfig, Extraction
 from speaker_trainers.config.feature_kinds import FRAME_KINDS
+from speaker_trainers.export.graph import xp as ndonnx  # This way, telemetry is off before it loads ONNX Runtime.
 from speaker_trainers.export.signals import Clip, SymbolicSignal, preprocessed
 from speaker_trainers.features.extraction import EXTRACTORS
 from speaker_trainers.features.spectral import Signal
