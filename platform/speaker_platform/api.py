@@ -70,12 +70,11 @@ def load(model: str | Path | SearchResult, *, trust_code: bool = False) -> "Mode
     """
     with Environment.current().applied_to_mlflow():
         from speaker_platform.prediction.model import Model
-        from speaker_platform.tracking.card import baseline_warning
         from speaker_platform.tracking.misscored import score_warning
 
         name = model.model if isinstance(model, SearchResult) else str(model)
         loaded = Model(name, Home.from_environment(), trust_code=trust_code)
-        for warning in filter(None, [score_warning(loaded.folder), baseline_warning(loaded.folder)]):
+        for warning in filter(None, [score_warning(loaded.folder), loaded.answers.baseline_warning]):
             logging.getLogger(__name__).warning(warning)
     return loaded
 

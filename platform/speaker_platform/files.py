@@ -6,6 +6,9 @@ from pathlib import Path
 
 import xxhash
 
+from speaker_platform.errors import PlatformError
+
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _SEAL_BYTES = 16
 _READ_BYTES = 1 << 20
 
@@ -56,3 +59,12 @@ def signature(path: Path) -> str:
     """Changes whenever the file does: unlike the modification time, the change time cannot be set back."""
     status = path.stat()
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+
+
+def require_real_file(path: Path) -> None:
+    """Reading a pipe could wait for ever, and a Git LFS pointer would only be called damaged."""
+    if not path.is_file():
+        raise PlatformError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise PlatformError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder.")

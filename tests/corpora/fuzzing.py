@@ -19,13 +19,14 @@ from pathlib import Path
 import pandas as pd
 
 from corpora import forms, layouts
-from speaker_platform.corpora.listing import is_listing, read_listing
+from speaker_platform.corpora.listing import read_listing
 from speaker_platform.corpora.loading import load_corpus
 from speaker_platform.corpora.manifest import exclusions, manifest, write_csv
 from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.summary import show_corpus
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
+from speaker_platform.prediction.inputs import is_listing
 
 MOST_BYTES = 3 << 30
 MOST_SECONDS_PER_CASE = 60

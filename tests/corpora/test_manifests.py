@@ -15,11 +15,12 @@ from corpora import forms
 from corpora.forms import FORMS, described, write_json_lines
 from corpora.layouts import PEOPLE, write_audio, write_lines
 from speaker_platform.corpora.folders import MIRROR_MARKER
-from speaker_platform.corpora.listing import is_listing, read_listing
+from speaker_platform.corpora.listing import read_listing
 from speaker_platform.corpora.locations import needed_files
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.errors import PlatformError
+from speaker_platform.prediction.inputs import is_listing
 from speaker_trainers.audio.decoding import decode
 
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from commands import SMALL_DEMO, Platform
-from speaker_platform.cli.progress import plain_console
 from speaker_platform.cli.summary import print_summary
+from speaker_platform.cli.terminal import plain_console
 from speaker_platform.corpora.demo import generate_demo
 
 SPACE = """

@@ -13,7 +13,7 @@ from speaker_trainers.adaptation.heads import TaskAdapter, kernel_of
 from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.features.extraction import extract
-from speaker_trainers.inference.description import ModelDescription
+from speaker_trainers.inference.description import ModelDescription, save_ensemble
 from speaker_trainers.inference.ensemble import UNFAMILIARITY, Ensemble
 from speaker_trainers.inference.profiler import Profiler
 from speaker_trainers.models.network import Network
@@ -102,7 +102,7 @@ def test_the_saved_model_gives_what_was_fitted_and_needs_no_other_folder(kind, t
     weights = safetensors.torch.save(Network(config, targets, widths, pretrained=True).state_dict())
     shares = [dict.fromkeys(targets, 1.0)]
     old = Ensemble(targets=targets, shares=shares, calibration={}, synthetic=True, needs_speech=False)
-    old.save(tmp_path / "old", [(ModelDescription(config=config, targets=targets), weights)])
+    save_ensemble(old, tmp_path / "old", [(ModelDescription(config=config, targets=targets), weights)])
     shutil.rmtree(tmp_path / "source", ignore_errors=True)
 
     maker, truth = ExampleMaker(Profiler(tmp_path / "old")), {"age": ages, "gender": (ages > 40).astype(float)}

@@ -8,6 +8,7 @@ import pytest
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.features.encoder_inputs import EncoderSettings
 from speaker_trainers.features.extraction import extract, extract_all, identity, origin_of, stored_bytes
+from speaker_trainers.inference.description import save_ensemble
 from speaker_trainers.inference.ensemble import Ensemble
 from speaker_trainers.inference.profiler import Profiler
 from trainers.tiny_weights import ENCODER_FAMILIES, tiny_encoder, tiny_onnx
@@ -64,7 +65,7 @@ def test_a_registered_model_carries_it_in_the_size_that_was_counted(make_encoder
     description, result = take_steps(config, epochs=2)
     counted = stored_bytes(config.extractions()[0])
     ensemble = Ensemble(targets=description.targets, shares=[{"age": 1}], calibration={}, synthetic=True)
-    ensemble.save(tmp_path / "model", [(description, result["weights"])])
+    save_ensemble(ensemble, tmp_path / "model", [(description, result["weights"])])
     shutil.rmtree(tmp_path / "original")
 
     outputs = Profiler(tmp_path / "model").outputs([CLIPS[row] for row in VALIDATION])

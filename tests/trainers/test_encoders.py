@@ -15,7 +15,7 @@ from speaker_trainers.features.encoders import open_encoder
 from speaker_trainers.features.encoders.encoder import Layers
 from speaker_trainers.features.extraction import extract, extract_all, identity, origin_of
 from speaker_trainers.features.pretrained import WeightsUnavailable
-from speaker_trainers.inference.description import UnreadableModel
+from speaker_trainers.inference.formats import UnreadableModel
 from speaker_trainers.inference.model import SpeakerModel
 from speaker_trainers.inference.trained import TrainedModel
 from trainers.tiny_weights import ENCODER_FAMILIES, ENCODER_LAYERS, ENCODER_WIDTH, published, tiny_encoder

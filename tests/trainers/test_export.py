@@ -5,6 +5,7 @@ import pytest
 
 from speaker_trainers.errors import NotExportable
 from speaker_trainers.export.model import export_model
+from speaker_trainers.inference.description import save_ensemble
 from speaker_trainers.inference.ensemble import Ensemble
 from speaker_trainers.inference.exported import ExportedModel
 from speaker_trainers.inference.profiler import Profiler
@@ -30,7 +31,7 @@ def profiler_of(folder, *configs, needs_speech=False):
     ensemble = Ensemble(
         targets=targets, shares=shares, calibration=CALIBRATION, synthetic=False, needs_speech=needs_speech
     )
-    ensemble.save(folder / "model", [(description, result["weights"]) for description, result in members])
+    save_ensemble(ensemble, folder / "model", [(description, result["weights"]) for description, result in members])
     return Profiler(folder / "model", trust_code=True)
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from speaker_trainers.inference.description import UnreadableModel
 from speaker_trainers.inference.familiarity import FAMILIARITY_FILE, Familiarity
+from speaker_trainers.inference.formats import UnreadableModel
 
 WIDTH, CLIPS_EACH = 200, 6
 TRAITS = np.random.default_rng(0).standard_normal((4, WIDTH))

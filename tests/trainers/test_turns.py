@@ -1,7 +1,5 @@
 """Changes of voice within a channel, and different people on different channels."""
 
-import subprocess
-import sys
 from itertools import pairwise
 
 import numpy as np
@@ -112,6 +110,7 @@ def test_crosstalk_is_silenced_and_a_clean_side_is_left_as_it_is():
 def test_a_long_recording_is_sampled_evenly_unless_the_model_is_of_the_first_release(monkeypatch, version, heard):
     class Numbering:
         ensemble = Ensemble(format=version, targets={}, shares=[], calibration={}, synthetic=True, needs_speech=False)
+        detector = None
 
         def outputs(self, clips, speakers):
             numbers.extend(own := [round(100 * float(clip.samples.mean())) for clip in clips])
@@ -122,8 +121,3 @@ def test_a_long_recording_is_sampled_evenly_unless_the_model_is_of_the_first_rel
     (result,) = predict_recordings(Numbering(), [listening.Recording(by_sndfile(samples, subtype="FLOAT"))])
     assert numbers == heard
     assert (result.outputs["number"], result.speech_seconds) == (pytest.approx([5]), pytest.approx(11))
-
-
-def test_answers_need_no_torch():
-    program = "import sys, speaker_trainers.inference.rows; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

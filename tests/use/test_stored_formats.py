@@ -15,7 +15,8 @@ from speaker_platform.search.planning import reopen_search
 from speaker_platform.search.workers.runtime import Hardware
 from speaker_trainers.audio.decoding import decode
 from speaker_trainers.config import TrialConfig
-from speaker_trainers.inference.description import MODEL_FORMAT, ModelDescription
+from speaker_trainers.inference.description import ModelDescription
+from speaker_trainers.inference.formats import MODEL_FORMAT
 from speaker_trainers.inference.model import SpeakerModel
 from speaker_trainers.inference.trained import TrainedModel
 from speaker_trainers.tasks.targets import Target

@@ -41,3 +41,12 @@ def quantiles(values: np.ndarray, shares: Sequence[float]) -> np.ndarray:
     ordered, places = as_float(xp.sort(values)), xp.asarray(np.array(shares)) * (length(values) - 1)
     below, above = (xp.take(ordered, xp.astype(each, xp.int64)) for each in (xp.floor(places), xp.ceil(places)))
     return below + (above - below) * (places - xp.floor(places))
+
+
+def neighbourhoods(values: np.ndarray, size: int) -> np.ndarray:
+    """The `size` values around each along the first axis, as a last axis. They are mirrored beyond the ends.
+
+    For NumPy's arrays only.
+    """
+    padding = [(size // 2, (size - 1) // 2), *[(0, 0)] * (values.ndim - 1)]
+    return np.lib.stride_tricks.sliding_window_view(np.pad(values, padding, mode="symmetric"), size, axis=0)

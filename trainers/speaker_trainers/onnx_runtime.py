@@ -5,6 +5,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from speaker_trainers.processor import has_instructions
+
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
@@ -24,8 +26,7 @@ def open_session(model: Path | bytes, threads: int = 1) -> "InferenceSession":
     onnxruntime = load_runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    features = Path("/proc/cpuinfo")
-    if not (features.exists() and "vnni" in features.read_text()):
+    if not has_instructions("vnni"):
         # 8-bit products can overflow on x86 processors that lack VNNI. On those that have it, this halves their speed.
         options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _show(result: dict[str, Any]) -> None:
     from rich.table import Table
 
-    from speaker_platform.cli.progress import plain_console
+    from speaker_platform.cli.terminal import plain_console
     from speaker_platform.corpora.text import counted, printable
     from speaker_platform.prediction.adapting import BETTER, WORSE
     from speaker_platform.reports.rendering import format_metric

@@ -5,7 +5,8 @@ import json
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from speaker_platform.cli.predict import add_input_arguments, find_and_describe_inputs, load_model, predict_subjects
+from speaker_platform.cli.predict import add_input_arguments, load_model, predict_subjects
+from speaker_platform.cli.rows import find_and_describe_inputs
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -17,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from speaker_platform.prediction.answering import what_to_work_out
     from speaker_platform.prediction.audit import audit, audited_tasks
-    from speaker_platform.prediction.model import what_to_work_out
 
     model = load_model(arguments)
     model.require_audio("an audit of speaking time")
@@ -35,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _show(findings: dict[str, Any]) -> None:
-    from speaker_platform.cli.progress import plain_console
+    from speaker_platform.cli.terminal import plain_console
     from speaker_platform.corpora.text import counted, printable
     from speaker_trainers.inference.rows import WARNINGS
 

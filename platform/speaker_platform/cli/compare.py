@@ -44,7 +44,7 @@ def _contender(label: str, home: "Home") -> "Contender":
 def _show(result: dict[str, Any]) -> None:
     from rich.table import Table
 
-    from speaker_platform.cli.progress import plain_console
+    from speaker_platform.cli.terminal import plain_console
     from speaker_platform.reports.rendering import format_metric
 
     table = Table("task", "metric", "A", "B", "A - B", "95% interval", "speakers", "", box=None, pad_edge=False)

@@ -2,14 +2,11 @@
 
 import argparse
 import importlib
-import io
-import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from speaker_platform.cli.routes import add_place_arguments, run_in_place
-from speaker_platform.errors import PlatformError
-from speaker_trainers.errors import UserPartError
+from speaker_platform.cli.terminal import exit_status, print_any_text
 
 # Each is a module here with a one-line docstring, `add_arguments(parser)` and `run(arguments)`.
 # routes.py says where it runs once a cluster is up.
@@ -50,8 +47,7 @@ class _ShowVersion(argparse.Action):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    print_any_text()
     words = sys.argv[1:] if argv is None else argv
     arguments = parse(words)
     return exit_status(lambda: run_in_place(arguments, words))
@@ -68,16 +64,3 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         add_place_arguments(command, name)
         command.set_defaults(command=name, run=module.run)
     return parser.parse_args(argv)
-
-
-def exit_status(action: Callable[[], int]) -> int:
-    try:
-        return action()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except (PlatformError, OSError, UserPartError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130

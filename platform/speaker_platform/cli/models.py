@@ -68,7 +68,7 @@ def _version_uri(model: str, store: "Store") -> str:
 def _show(versions: list[dict[str, Any]]) -> None:
     from rich.table import Column, Table
 
-    from speaker_platform.cli.progress import plain_console
+    from speaker_platform.cli.terminal import plain_console
     from speaker_platform.corpora.text import printable
     from speaker_platform.reports.rendering import format_metric
 

@@ -9,8 +9,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from speaker_platform.cli.main import exit_status, parse
+from speaker_platform.cli.main import parse
 from speaker_platform.cli.routes import ROUTES, OnHead, run_here
+from speaker_platform.cli.terminal import exit_status
 from speaker_platform.cluster.health import warn_of_lasting_problems
 from speaker_platform.cluster.jobs import run_as_job
 from speaker_platform.cluster.layout import REQUESTS, head_environment, launched_config

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
-from rich.console import Console, Group
+from rich.console import Group
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from speaker_platform.cli.terminal import plain_console
 from speaker_platform.cli.values import clock
 from speaker_platform.corpora.text import counted
 from speaker_platform.record.folder import SearchFolder
@@ -21,14 +22,6 @@ from speaker_platform.reports.rendering import format_metric
 
 _REFRESH_SECONDS = 0.5
 _PLAIN_LINE_SECONDS = 10.0
-
-
-def plain_console(stream: TextIO | None = None) -> Console:
-    """Text is never read as markup, and lines are only wrapped on a terminal."""
-    console = Console(file=stream, markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 200
-    return console
 
 
 @contextmanager

@@ -12,9 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from speaker_platform.cli.progress import plain_console
     from speaker_platform.cli.running import working_on
     from speaker_platform.cli.summary import print_model
+    from speaker_platform.cli.terminal import plain_console
     from speaker_platform.home import Home
     from speaker_platform.search.planning import reopen_search
     from speaker_platform.tracking.resolving import resolve

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from speaker_platform.cli.progress import plain_console, showing_progress
+from speaker_platform.cli.progress import showing_progress
 from speaker_platform.cli.streams import output_to
 from speaker_platform.cli.summary import print_summary
+from speaker_platform.cli.terminal import plain_console
 from speaker_platform.errors import PlatformError, Unresumable
 from speaker_platform.home import Home
 from speaker_platform.reports.outcome import outcome

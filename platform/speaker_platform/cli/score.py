@@ -32,8 +32,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _show(result: dict[str, Any]) -> None:
-    from speaker_platform.cli.progress import plain_console
     from speaker_platform.cli.summary import scores_table
+    from speaker_platform.cli.terminal import plain_console
     from speaker_platform.corpora.text import counted, printable
 
     console = plain_console()

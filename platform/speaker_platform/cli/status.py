@@ -19,8 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from speaker_platform.cli.progress import follow, plain_console
+    from speaker_platform.cli.progress import follow
     from speaker_platform.cli.summary import print_summary
+    from speaker_platform.cli.terminal import plain_console
     from speaker_platform.home import Home
     from speaker_platform.record.folder import SearchFolder
     from speaker_platform.record.journal import JournalReader
@@ -64,7 +65,7 @@ def _state(folder: "SearchFolder", record: "SearchRecord") -> str:
 def _list(folders: "list[SearchFolder]", *, as_json: bool) -> None:
     from rich.table import Table
 
-    from speaker_platform.cli.progress import plain_console
+    from speaker_platform.cli.terminal import plain_console
     from speaker_platform.errors import PlatformError
     from speaker_platform.record.journal import JournalReader
     from speaker_platform.reports.outcome import outcome

@@ -1,16 +1,21 @@
 """Finding a corpus's files: in its folders, however an archive nested them, and from the paths that a table lists."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from speaker_platform.corpora.text import counted, printable, some
 from speaker_platform.errors import PlatformError
 from speaker_trainers.audio.decoding import is_decodable
+
+if TYPE_CHECKING:
+    # Predicting from a folder does without it.
+    import pandas as pd
 
 # Those that corpora are published with.
 _USUAL_ENDINGS = (".wav", ".sph", ".flac", ".mp3", ".ogg", ".opus", ".m4a")
@@ -100,6 +105,8 @@ def find_audio(root: Path, pattern: str, example: str) -> pd.DataFrame:
     Of files that match alike, as SA1.WAV and its converted copy SA1.WAV.wav do, the first is taken. One with a usual
     ending goes before the others, such as the video that it was taken from.
     """
+    import pandas as pd
+
     name = re.compile(rf"/{pattern}(\.\w+)+$", re.IGNORECASE)
     rows: dict[tuple[str, ...], dict[str, str]] = {}
     files = [file for level in files_by_depth(root) for file in level if file.lower().endswith(AUDIO_ENDINGS)]
@@ -116,6 +123,8 @@ def find_audio(root: Path, pattern: str, example: str) -> pd.DataFrame:
 
 def absolute_paths(paths: pd.Series, listed_in: Path) -> pd.Series:
     """Relative paths start from the list's folder, a folder above it or the working directory: where most are found."""
+    import pandas as pd
+
     paths = paths.str.replace("\\", "/", regex=False).str.replace(_PLACEHOLDER, "", regex=True)
     paths = paths.str.replace(r"^file://", "", regex=True)
     above = list(listed_in.parents)

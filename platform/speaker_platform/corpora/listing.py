@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.corpus import PLACE, PROBLEM, UNWANTED, VALUE, with_problem
-from speaker_platform.corpora.folders import AUDIO_ENDINGS, files_by_depth
+from speaker_platform.corpora.endings import ARROW_ENDINGS, ending_of
 from speaker_platform.corpora.readers.clip_tables.finding import candidates
 from speaker_platform.corpora.readers.clip_tables.reading import INNER_NAME, read_clips
 from speaker_platform.corpora.readers.kaldi import NEEDS_RUN_PIPES, read_directory
@@ -14,21 +14,18 @@ from speaker_platform.corpora.request import CorpusRequest
 from speaker_platform.corpora.segments import parse_segments
 from speaker_platform.corpora.speakers import one_spelling
 from speaker_platform.corpora.tables.arrow import holds_audio
-from speaker_platform.corpora.tables.table import ARROW_ENDINGS, TABLE_ENDINGS, ending_of, require_real_file, resolved
+from speaker_platform.corpora.tables.table import resolved
 from speaker_platform.corpora.text import excerpt
 from speaker_platform.errors import PlatformError
+from speaker_platform.files import require_real_file
 from speaker_platform.home import Home
 
 _PIPE_NOT_RUN = "a piped command, which is not run here; give the table from `platform corpus --run-pipes --manifest`"
 
 
-def is_listing(path: Path) -> bool:
-    """Whether this is a table, a manifest or Kaldi's wav.scp, or a folder whose only audio is inside its tables."""
-    if path.is_dir():
-        if any(file.lower().endswith(AUDIO_ENDINGS) for files in files_by_depth(path) for file in files):
-            return False
-        return any(ending_of(table) in ARROW_ENDINGS and holds_audio(table) for table in candidates(path)[:1])
-    return ending_of(path) in TABLE_ENDINGS or path.name.lower() == "wav.scp"
+def holds_audio_in_tables(folder: Path) -> bool:
+    """As a Hugging Face data set does."""
+    return any(ending_of(table) in ARROW_ENDINGS and holds_audio(table) for table in candidates(folder)[:1])
 
 
 def read_listing(path: Path, home: Home, *, wants_embeddings: bool = False) -> pd.DataFrame:

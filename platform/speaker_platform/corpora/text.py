@@ -1,12 +1,16 @@
 """Text as people type it, and text for people to read."""
 
+from __future__ import annotations
+
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # A leading quote keeps a spreadsheet from running a cell as a formula. Plain negative numbers need none.
 _FORMULA = r"(?!-[\d.]+$)'*[=+\-@\t\r]"
@@ -29,6 +33,8 @@ def without_zero_decimals(text: str) -> str:
 
 def map_distinct(values: pd.Series, function: Callable[[Any], Any], dtype: Any = str) -> pd.Series:
     """`values.map(function)` at one call per distinct value; a million labels have few."""
+    import pandas as pd  # Predicting from audio files does without it.
+
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     mapped = pd.Series([function(value) for value in np.asarray(distinct, dtype=object)], dtype=dtype)
     return mapped.take(codes).set_axis(values.index)

@@ -9,7 +9,8 @@ import pandas as pd
 
 from speaker_platform.corpora.age_groups import DECADES, derive_age_groups
 from speaker_platform.errors import PlatformError
-from speaker_platform.prediction.model import Model, Subject
+from speaker_platform.prediction.answering import Subject
+from speaker_platform.prediction.model import Model
 from speaker_platform.reports.rendering import in_order
 from speaker_platform.reports.scores import headline_metric
 from speaker_platform.tracking.card import ModelCard

@@ -18,6 +18,7 @@ from speaker_platform.prediction.model import Model
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import JournalReader
 from speaker_platform.search.selection.verifying import MOST_GAP, MOST_MEAN_GAP, gaps_between
+from speaker_platform.tracking.misscored import score_warning
 from speaker_trainers.audio.decoding import Audio, decode_windows
 from speaker_trainers.audio.faults import UnusableAudio
 from speaker_trainers.errors import NotExportable
@@ -66,9 +67,12 @@ def export(model: Model, out: Path, checked: CheckedClips, *, int8: bool) -> Exp
     from speaker_trainers.export.model import export_model  # The exporter takes seconds to import.
 
     try:
-        content = export_model(model.profiler, model.card.model_dump_json(), int8=int8).SerializeToString()
+        graph = export_model(model.profiler, model.card.model_dump_json(), int8=int8)
     except NotExportable as error:
         raise PlatformError(f"{model.name} cannot be exported: {error}") from error
+    if warning := score_warning(model.folder):
+        graph.metadata_props.add(key="score_warning", value=warning)
+    content = graph.SerializeToString()
     exported = ExportedModel(content)
     differences = _compare(model, exported, checked, int8=int8)
     latency = _latency_ms(exported, checked.clips)

@@ -1,25 +1,26 @@
-"""From the paths that a user names, be they audio files, folders, tables or manifests, to recordings."""
+"""From the paths that a user names, be they audio files, folders, tables or manifests, to recordings.
+
+What reads tables is imported only for a table, since the light runtime may be installed without pandas.
+"""
 
 import os
 import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
-from speaker_platform.corpora.corpus import SEGMENT_COLUMNS, are_embeddings
-from speaker_platform.corpora.folders import audio_files, describe_passed_over, files_by_depth
-from speaker_platform.corpora.listing import is_listing, read_listing
-from speaker_platform.corpora.readers.clip_tables.finding import candidates
-from speaker_platform.corpora.segments import Segment
-from speaker_platform.corpora.tables.table import TABLE_ENDINGS, ending_of
+from speaker_platform.corpora.endings import ARROW_ENDINGS, TABLE_ENDINGS, ending_of
+from speaker_platform.corpora.folders import AUDIO_ENDINGS, audio_files, describe_passed_over, files_by_depth
 from speaker_platform.corpora.text import printable
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
 from speaker_trainers.audio.faults import reason_for
 from speaker_trainers.features.embeddings import is_embedding_file
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class NoEmbeddings(PlatformError):
@@ -43,7 +44,7 @@ class Clip:
     @property
     def identity(self) -> dict[str, Any]:
         """What tells its row from the others."""
-        given = {name: getattr(self, name) for name in ("speaker", *SEGMENT_COLUMNS)}
+        given = {name: getattr(self, name) for name in ("speaker", "start", "end", "channel")}
         known = {name: value for name, value in given.items() if value not in ("", None)}
         return {"path": _as_text(self.name or self.path), **known}
 
@@ -69,6 +70,9 @@ def find_inputs(paths: Sequence[str | Path], home: Home, *, per_speaker: bool = 
     for given in paths:
         path = Path(given).expanduser()
         if is_listing(path):
+            _require_extra("parquet" if ending_of(path) in ARROW_ENDINGS else "tables", path)
+            from speaker_platform.corpora.listing import read_listing
+
             listed = read_listing(path, home)
             clips += _from_listing(listed, path, per_speaker)
             table_notes += listed.attrs["notes"]
@@ -86,6 +90,10 @@ def find_inputs(paths: Sequence[str | Path], home: Home, *, per_speaker: bool = 
 
 def find_embeddings(paths: Sequence[str | Path], home: Home, *, per_speaker: bool = False) -> Inputs:
     """The same for a model that reads embeddings: .npy files, folders of them, and tables of paths or arrays."""
+    from speaker_platform.corpora.corpus import are_embeddings
+    from speaker_platform.corpora.listing import read_listing
+    from speaker_platform.corpora.readers.clip_tables.finding import candidates
+
     clips = []
     for given in paths:
         path = Path(given).expanduser()
@@ -100,6 +108,29 @@ def find_embeddings(paths: Sequence[str | Path], home: Home, *, per_speaker: boo
             raise NoEmbeddings(f"{printable(str(path))} lists audio, and has no column named embedding")
         clips += _from_listing(listed, path, per_speaker)
     return Inputs(clips, [])
+
+
+def is_listing(path: Path) -> bool:
+    """Whether this is a table, a manifest or Kaldi's wav.scp, or a folder whose only audio is inside its tables."""
+    if not path.is_dir():
+        return ending_of(path) in TABLE_ENDINGS or path.name.lower() == "wav.scp"
+    has_arrow_files = False
+    for files in files_by_depth(path):
+        if any(file.lower().endswith(AUDIO_ENDINGS) for file in files):
+            return False
+        has_arrow_files |= any(ending_of(Path(file)) in ARROW_ENDINGS for file in files)
+    if not has_arrow_files:
+        return False
+    _require_extra("parquet", path)
+    from speaker_platform.corpora.listing import holds_audio_in_tables
+
+    return holds_audio_in_tables(path)
+
+
+def _require_extra(extra: str, table: Path) -> None:
+    """The platform has all of these packages. The light runtime has them only with one of its extras."""
+    if not all(map(find_spec, ["filelock", "pandas", "python_calamine"])):
+        raise PlatformError(f"To read {printable(str(table))}, install the runtime with its extra `{extra}`.")
 
 
 def _from_file(file: str, per_speaker: bool) -> Clip:
@@ -120,7 +151,9 @@ def _file_problem(file: str) -> str:
         return reason_for(error)
 
 
-def _from_listing(listed: pd.DataFrame, path: Path, per_speaker: bool) -> list[Clip]:
+def _from_listing(listed: "pd.DataFrame", path: Path, per_speaker: bool) -> list[Clip]:
+    from speaker_platform.corpora.segments import Segment
+
     if per_speaker and (listed["speaker"] == "").all():
         raise PlatformError(f"{path} has no speaker column, which --per-speaker needs")
     return [

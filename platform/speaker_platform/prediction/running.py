@@ -16,12 +16,13 @@ import filelock
 from speaker_platform.errors import PlatformError
 from speaker_platform.files import digest_file
 from speaker_platform.gpus import verdicts_folder
+from speaker_platform.prediction.answering import results_of
 from speaker_platform.prediction.inputs import Clip
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_platform.search.workers.runtime import Hardware, ray_session
 from speaker_trainers.errors import UserPartError, last_line
-from speaker_trainers.inference.description import UnreadableModel
 from speaker_trainers.inference.embeddings import predict_embeddings
+from speaker_trainers.inference.formats import UnreadableModel
 from speaker_trainers.inference.listening import Recording
 from speaker_trainers.inference.profiler import Profiler
 from speaker_trainers.inference.recordings import RecordingResult, Wanted, predict_recordings
@@ -41,27 +42,23 @@ def load_profiler(folder: Path, name: str, *, trust_code: bool = False) -> Profi
 def predict_clips(
     profiler: Profiler, clips: Sequence[Clip], files: HeadFiles, wanted: Wanted | None = None
 ) -> list[RecordingResult]:
-    results = [RecordingResult(problem=clip.problem) for clip in clips]
-    recordings: dict[int, Recording] = {}
-    with ExitStack() as borrowed:
-        here: dict[str, Path] = {}
-        for number, clip in enumerate(clips):
-            if clip.problem:
-                continue
-            try:
-                if clip.path not in here:
-                    here[clip.path] = borrowed.enter_context(files.borrowed(Path(clip.path)))
-            except OSError:
-                results[number].problem = "unreadable file"
-            else:
-                recordings[number] = Recording(here[clip.path], clip.start, clip.end, clip.channel, clip.speaker)
+    def predict(recordings: list[Recording]) -> list[RecordingResult]:
         if profiler.ensemble.embedding_width:
-            predicted = predict_embeddings(profiler, [each.source for each in recordings.values()])
-        else:
-            predicted = predict_recordings(profiler, list(recordings.values()), wanted)
-        for number, result in zip(recordings, predicted, strict=True):
-            results[number] = result
-    return results
+            return predict_embeddings(profiler, [each.source for each in recordings])
+        return predict_recordings(profiler, recordings, wanted)
+
+    with ExitStack() as borrowed:
+        copies: dict[str, str] = {}
+
+        def on_this_machine(clip: Clip) -> Clip:
+            try:
+                if clip.path not in copies:
+                    copies[clip.path] = str(borrowed.enter_context(files.borrowed(Path(clip.path))))
+            except OSError:
+                return replace(clip, problem="unreadable file")
+            return replace(clip, path=copies[clip.path])
+
+        return results_of([clip if clip.problem else on_this_machine(clip) for clip in clips], predict)
 
 
 def predict_with_ray(folder: Path, clips: Sequence[Clip], wanted: Wanted | None = None) -> list[RecordingResult]:

@@ -17,7 +17,7 @@ from speaker_platform.reports.rendering import format_with_unit, render
 from speaker_platform.reports.scores import headline_metric, score_table
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.config.references import file_of, is_function, references_in
-from speaker_trainers.inference.ensemble import CARD_FILE, Ensemble, unproven_tasks
+from speaker_trainers.inference.ensemble import CARD_FILE, Ensemble, baseline_warning, unproven_tasks
 from speaker_trainers.tasks.objective import CLASSIFICATION_METRICS, REGRESSION_METRICS
 from speaker_trainers.tasks.targets import Target
 
@@ -134,9 +134,7 @@ class ModelCard(BaseModel):
 
     @property
     def baseline_warning(self) -> str:
-        if not self.unproven_tasks:
-            return ""
-        return f"This model is not shown to beat a guess made without audio for: {', '.join(self.unproven_tasks)}."
+        return baseline_warning(self.unproven_tasks)
 
     @property
     def measured_on(self) -> str:
@@ -185,11 +183,6 @@ class ModelCard(BaseModel):
         return render(
             "model_card.md", card=self, tables=score_tables, model=model, plain_tables=plain_tables, summary=summary
         )
-
-
-def baseline_warning(ensemble_folder: Path) -> str:
-    """Empty if there is nothing to say. A model can predict without its card."""
-    return ModelCard.beside(ensemble_folder).baseline_warning if (ensemble_folder / CARD_FILE).exists() else ""
 
 
 def _held_out_scores(

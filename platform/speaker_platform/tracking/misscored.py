@@ -9,8 +9,9 @@ from mlflow import MlflowClient, MlflowException
 
 from speaker_platform.tracking.fetching import INSIDE_PACKAGE, local_copy
 from speaker_platform.tracking.store import Store
-from speaker_trainers.inference.description import DESCRIPTION_FILE, ModelDescription, UnreadableModel
+from speaker_trainers.inference.description import DESCRIPTION_FILE, ModelDescription
 from speaker_trainers.inference.ensemble import ENSEMBLE_FILE, Ensemble
+from speaker_trainers.inference.formats import UnreadableModel
 
 _WARNING = (
     "This model's scores do not hold for single files: release 0.1.0 scored `normalize: speaker` on all of a "

@@ -13,9 +13,10 @@ from speaker_trainers.adaptation.examples import ROWS_PER_CLIP, SHORT_VIEW, Exam
 from speaker_trainers.adaptation.heads import CORRECTION, FRESH, TRUSTS, Head, TaskAdapter, head_shares, kernel_of
 from speaker_trainers.config import TaskConfig
 from speaker_trainers.inference.calibration import CLEAN_COVERAGE, calibrate, with_lengths
-from speaker_trainers.inference.description import MODEL_FORMAT, ModelDescription
+from speaker_trainers.inference.description import ModelDescription, save_ensemble
 from speaker_trainers.inference.ensemble import Ensemble, Outputs
 from speaker_trainers.inference.familiarity import Familiarity
+from speaker_trainers.inference.formats import MODEL_FORMAT
 from speaker_trainers.models.moments import divisor
 
 
@@ -116,7 +117,7 @@ class Adaptation:
         }
         ensemble = self._old.model_copy(update=changes)
         with self._maker.profiler.user_files.in_use():
-            ensemble.save(folder, members, encoders)
+            save_ensemble(ensemble, folder, members, encoders)
         if familiarity:
             familiarity.save(folder)
         return ensemble

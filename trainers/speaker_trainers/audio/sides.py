@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.ndimage
 
+from speaker_trainers.arrays import neighbourhoods
 from speaker_trainers.audio.decoding import SILENCE_PEAK, Audio
 
 _FRAME_SECONDS = 0.025
@@ -97,7 +97,7 @@ def _distinct_channels(levels: np.ndarray) -> list[int]:
 
 def _crosstalk(levels: np.ndarray, channel: int, sides: list[int]) -> np.ndarray:
     """[stretches, 2], in frames."""
-    smooth = scipy.ndimage.uniform_filter1d(levels, _SMOOTHING_FRAMES, axis=0)
+    smooth = neighbourhoods(levels, _SMOOTHING_FRAMES).mean(axis=-1)
     is_crosstalk = np.zeros(len(levels), bool)
     for other in sides:
         is_drowned = smooth[:, other] > _CROSSTALK_RATIO * smooth[:, channel] + SILENCE_PEAK

@@ -1,6 +1,8 @@
 """Finds the speech in a recording, with Silero's voice activity detector and without torch."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distribution
@@ -37,6 +39,8 @@ _LONGEST_PAUSE_SECONDS = 0.5
 _MARGIN_SECONDS = 0.1
 # Of the level of the loudest quarter of a second: 24 dB below it.
 _QUIETEST_SOUND = 1 / 16
+
+_OWN_DETECTOR: "ContextVar[InferenceSession | None]" = ContextVar("own detector", default=None)
 
 
 @dataclass(frozen=True)
@@ -84,13 +88,11 @@ def sounding_frames(samples: np.ndarray, rate: int) -> np.ndarray:
 def speech_probabilities(samples: np.ndarray, rate: int) -> np.ndarray:
     """For each frame of `FRAME_SECONDS`, how likely it is to be speech."""
     hidden = cell = np.zeros(STATE_SHAPE, np.float32)
-    probabilities = [np.empty(0, np.float32)]
+    detector, probabilities = _OWN_DETECTOR.get() or _installed_detector(), [np.empty(0, np.float32)]
     for frames in _frames(samples, rate):
         for first in range(0, len(frames), _FRAMES_AT_ONCE):
             block = np.ascontiguousarray(frames[first : first + _FRAMES_AT_ONCE])
-            found, hidden, cell = _detector().run(
-                ["speech_probs", "hn", "cn"], {"input": block, "h": hidden, "c": cell}
-            )
+            found, hidden, cell = detector.run(["speech_probs", "hn", "cn"], {"input": block, "h": hidden, "c": cell})
             probabilities.append(found.ravel())
     return np.concatenate(probabilities)
 
@@ -166,6 +168,16 @@ def _frame_levels(samples: np.ndarray, width: int) -> np.ndarray:
     return xp.std(xp.reshape(samples[: length(samples) // width * width], (-1, width)), axis=1)
 
 
+@contextmanager
+def detecting_with(detector: "InferenceSession | None") -> Iterator[None]:
+    """Within the block, speech is found by an exported model's own detector. None stands for the installed one."""
+    token = _OWN_DETECTOR.set(detector)
+    try:
+        yield
+    finally:
+        _OWN_DETECTOR.reset(token)
+
+
 def detector_file() -> bytes:
     # Importing the package itself would import torch.
     return Path(str(distribution("silero-vad").locate_file(_MODEL_FILE))).read_bytes()
@@ -176,5 +188,5 @@ def detector_licence() -> str:
 
 
 @cache
-def _detector() -> "InferenceSession":
+def _installed_detector() -> "InferenceSession":
     return open_session(detector_file())

@@ -10,10 +10,9 @@ from functools import cache
 from itertools import pairwise
 
 import numpy as np
-import scipy.fft
-import scipy.ndimage
 import soxr
 
+from speaker_trainers.arrays import neighbourhoods
 from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.audio.speech import Speech
 
@@ -155,14 +154,16 @@ def _spectra(audio: Audio, times: np.ndarray) -> np.ndarray:
     samples = np.pad(soxr.resample(samples, audio.rate, _RATE, quality="LQ"), (0, 2 * _FRAME), mode="edge")
     frames = np.lib.stride_tricks.sliding_window_view(samples, _FRAME)[(times * _RATE).astype(int)]
     frames = (frames - frames.mean(axis=1, keepdims=True)) * np.hanning(_FRAME).astype(np.float32)
-    return np.asarray(np.abs(scipy.fft.rfft(frames, _FFT_SIZE)))
+    return np.asarray(np.abs(np.fft.rfft(frames, _FFT_SIZE)))
 
 
 def _cepstra(spectra: np.ndarray) -> np.ndarray:
     """Without the first, which is the level."""
     energies = np.square(spectra) @ _mel_filters()
     logarithms = np.log(energies + 1e-5 * energies.mean(axis=1, keepdims=True) + 1e-20)
-    return np.asarray(scipy.fft.dct(logarithms, norm="ortho")[:, 1 : _CEPSTRA + 1])
+    # The orthonormal discrete cosine transform.
+    angles = np.pi * np.outer(np.arange(_MEL_BINS) + 0.5, np.arange(1, _CEPSTRA + 1)) / _MEL_BINS
+    return np.asarray(logarithms @ (np.cos(angles) * np.sqrt(2 / _MEL_BINS)).astype(np.float32))
 
 
 def _pitch(spectra: np.ndarray) -> np.ndarray:
@@ -179,7 +180,8 @@ def _pitch(spectra: np.ndarray) -> np.ndarray:
     if not len(voiced):
         return np.zeros(len(spectra))
     octaves = np.log2(_RATE / lags[strengths[voiced].argmax(axis=1)])
-    return np.interp(np.arange(len(spectra)), voiced, scipy.ndimage.median_filter(octaves, _PITCH_MEDIAN_FRAMES))
+    steadied = np.median(neighbourhoods(octaves, _PITCH_MEDIAN_FRAMES), axis=-1)
+    return np.interp(np.arange(len(spectra)), voiced, steadied)
 
 
 @cache

@@ -3,9 +3,9 @@
 import os
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cache
-from pathlib import Path
 from typing import Literal
+
+from speaker_trainers.processor import has_instructions
 
 Precision = Literal["float32", "bfloat16", "float16"]
 LANES_PER_GPU = 8
@@ -64,8 +64,6 @@ def why_graphs_are_off() -> str:
     return "PLATFORM_CUDA_GRAPHS is 0" if os.environ.get("PLATFORM_CUDA_GRAPHS") == "0" else ""
 
 
-@cache
 def cpu_precision() -> Precision:
     """The fastest number format of this machine's CPU."""
-    features = Path("/proc/cpuinfo")
-    return "bfloat16" if features.exists() and "avx512_bf16" in features.read_text() else "float32"
+    return "bfloat16" if has_instructions("avx512_bf16") else "float32"

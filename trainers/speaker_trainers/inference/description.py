@@ -1,25 +1,21 @@
 """The stored model format: a folder with `model.json` and safetensors weights. No pickle, and no torch to write it."""
 
-import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from speaker_trainers.config import TrialConfig
+from speaker_trainers.config.references import references_in
 from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.origin import FeatureOrigin
+from speaker_trainers.inference.ensemble import ENSEMBLE_FILE, Ensemble
+from speaker_trainers.inference.formats import MODEL_FORMAT, read_versioned
+from speaker_trainers.parts.files import PARTS_FOLDER, files_of
 from speaker_trainers.tasks.targets import Target
 
-# Of `model.json` and `ensemble.json` alike.
-MODEL_FORMAT = 2
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
-Stored = TypeVar("Stored", bound=BaseModel)
-
-
-class UnreadableModel(Exception):
-    """A model's folder is damaged, or was written in a newer format than this release reads."""
 
 
 class ModelDescription(BaseModel):
@@ -54,11 +50,23 @@ class ModelDescription(BaseModel):
         return read_versioned(cls, folder / DESCRIPTION_FILE)
 
 
-def read_versioned(kind: type[Stored], path: Path) -> Stored:
-    try:
-        content = json.loads(path.read_bytes())
-        if content["format"] > MODEL_FORMAT:
-            raise UnreadableModel(f"{path} has model format {content['format']}, from a newer release: upgrade")
-        return kind.model_validate(content)
-    except (ValueError, KeyError, TypeError) as error:
-        raise UnreadableModel(f"{path} is damaged: {error}") from error
+def save_ensemble(
+    ensemble: Ensemble,
+    folder: Path,
+    members: Iterable[tuple[ModelDescription, bytes]],
+    sources: Sequence[Path | None] = (),
+) -> None:
+    """`members` are each one's description and weights, in the order of the ensemble's `shares`.
+
+    `sources` says where each one's encoder is, if the members come from another model and not from a search.
+    """
+    encoders: dict[object, int] = {}
+    references: list[str] = []
+    for number, (description, weights) in enumerate(members):
+        encoder = encoders.setdefault(description.config.extractions(), len(encoders))
+        source = sources[number] if sources else None
+        description.save(Ensemble.member_folder(folder, number), weights, f"../encoder-{encoder}", source)
+        references += references_in(description.config.model_dump())
+    if references:
+        files_of(references).save(folder / PARTS_FOLDER)
+    (folder / ENSEMBLE_FILE).write_text(ensemble.model_dump_json(indent=1), encoding="utf-8")

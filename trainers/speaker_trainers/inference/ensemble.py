@@ -4,7 +4,7 @@ Its folder holds `ensemble.json`, each member under `members/N`, their encoders 
 under `parts`, and its `Familiarity`. Needs no torch.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,8 @@ from pydantic import BaseModel, ConfigDict
 from speaker_trainers.arrays import as_float
 from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.audio.speech import Speech, find_sound
-from speaker_trainers.config.references import references_in
 from speaker_trainers.inference.calibration import interpret
-from speaker_trainers.inference.description import MODEL_FORMAT, ModelDescription, read_versioned
-from speaker_trainers.parts.files import PARTS_FOLDER, files_of
+from speaker_trainers.inference.formats import MODEL_FORMAT, read_versioned
 from speaker_trainers.tasks.targets import Target
 
 ENSEMBLE_FILE, CARD_FILE = "ensemble.json", "card.json"
@@ -78,24 +76,6 @@ class Ensemble(BaseModel):
     def member_folder(folder: Path, number: int) -> Path:
         return folder / "members" / str(number)
 
-    def save(
-        self, folder: Path, members: Iterable[tuple[ModelDescription, bytes]], sources: Sequence[Path | None] = ()
-    ) -> None:
-        """`members` are each one's description and weights, in the order of `shares`.
-
-        `sources` says where each one's encoder is, if the members come from another model and not from a search.
-        """
-        encoders: dict[object, int] = {}
-        references: list[str] = []
-        for number, (description, weights) in enumerate(members):
-            encoder = encoders.setdefault(description.config.extractions(), len(encoders))
-            source = sources[number] if sources else None
-            description.save(self.member_folder(folder, number), weights, f"../encoder-{encoder}", source)
-            references += references_in(description.config.model_dump())
-        if references:
-            files_of(references).save(folder / PARTS_FOLDER)
-        (folder / ENSEMBLE_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
-
     @classmethod
     def load(cls, folder: Path) -> "Ensemble":
         return read_versioned(cls, folder / ENSEMBLE_FILE)
@@ -104,6 +84,19 @@ class Ensemble(BaseModel):
 def unproven_tasks(scores: Mapping[str, Mapping[str, Any]]) -> list[str]:
     """Of a card's scores, the tasks where the model is not shown to beat a guess made without audio."""
     return [task for task, own in scores.items() if not own.get("beats_baseline")]
+
+
+def baseline_warning(unproven: Sequence[str]) -> str:
+    """Empty if there are no such tasks."""
+    return f"This model is not shown to beat a guess made without audio for: {', '.join(unproven)}." if unproven else ""
+
+
+def stored_card(folder: Path) -> bytes:
+    """The JSON of the model card in a model's folder. Empty if it cannot be read: a model can predict without."""
+    try:
+        return (folder / CARD_FILE).read_bytes()
+    except OSError:
+        return b""
 
 
 def blend(outputs: Sequence[Outputs], shares: Sequence[Mapping[str, float]]) -> Outputs:

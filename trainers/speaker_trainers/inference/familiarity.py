@@ -18,7 +18,7 @@ import safetensors.numpy
 
 from speaker_trainers.arrays import interpolate, namespace
 from speaker_trainers.config import Extraction, TrialConfig
-from speaker_trainers.inference.description import UnreadableModel
+from speaker_trainers.inference.formats import UnreadableModel
 
 FAMILIARITY_FILE = "familiarity.safetensors"
 # With as many directions as speakers, they would span each speaker's own voice.

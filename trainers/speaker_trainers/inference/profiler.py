@@ -18,6 +18,8 @@ from speaker_trainers.parts import open_model_files
 class Profiler:
     """A registered model, loaded from its folder: a `SpeakerModel`, and the calibration of its outputs."""
 
+    detector = None
+
     def __init__(self, folder: Path, verdicts: Path | None = None, *, trust_code: bool = False) -> None:
         """`verdicts` is where the GPU's self-check may be remembered. `trust_code` lets someone else's code run."""
         self.ensemble = Ensemble.load(folder)

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from speaker_trainers.inference.embeddings import about_embeddings, predict_embeddings
+from speaker_trainers.inference.ensemble import stored_card
 from speaker_trainers.inference.listening import Recording
 from speaker_trainers.inference.profiler import Profiler
 from speaker_trainers.inference.recordings import RecordingResult, predict_recordings
@@ -50,7 +51,7 @@ class PyfuncModel:
 
     def __init__(self, folder: Path) -> None:
         self.profiler = Profiler(folder)
-        self._answers = Answers(self.profiler.ensemble, folder)
+        self._answers = Answers(self.profiler.ensemble, stored_card(folder))
 
     def predict(self, model_input: object, params: dict[str, Any] | None = None) -> pd.DataFrame:
         if width := self.profiler.ensemble.embedding_width:

@@ -6,18 +6,21 @@ Needs no torch: any `Predictor` will do.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.audio.faults import UnusableAudio
 from speaker_trainers.audio.sides import Side
-from speaker_trainers.audio.speech import Speech
+from speaker_trainers.audio.speech import Speech, detecting_with
 from speaker_trainers.audio.turns import SpeakerTally, Turn, find_turns
 from speaker_trainers.errors import Diverged, UserPartError
 from speaker_trainers.inference.ensemble import Ensemble, Outputs
 from speaker_trainers.inference.listening import Recording, speaking_sides, windows
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
 
 NO_SPEECH = "no speech"
 _SECONDS_AT_ONCE = 120.0
@@ -30,9 +33,11 @@ _WINDOWS_HEARD_IN_FULL, _LATER_ONE_IN = 5, 3
 
 
 class Predictor(Protocol):
-    """What prediction needs of a registered model. `Profiler` is one."""
+    """What prediction needs of a model. `Profiler` and `ExportedModel` are such."""
 
     ensemble: Ensemble
+    # The speech detector, if the model brings its own.
+    detector: "InferenceSession | None"
 
     def outputs(self, clips: Sequence[Audio], speakers: Sequence[int]) -> Outputs: ...
 
@@ -90,7 +95,7 @@ def predict_recordings(
     speakers = [first_of_speaker.setdefault(each.speaker or number, number) for number, each in enumerate(recordings)]
     run = _Run(model, wanted or Wanted(), first_free_speaker=len(recordings))
     # Samples may be absurdly large. Such a recording gets a reason instead of NumPy's warnings.
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), detecting_with(model.detector):
         order = np.argsort(speakers, kind="stable").tolist()
         results = {number: run.read(recordings[number], speakers[number]) for number in order}
         run.flush()

@@ -2,12 +2,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from speaker_trainers.inference.ensemble import CARD_FILE, UNFAMILIARITY, Ensemble, unproven_tasks
+from speaker_trainers.inference.ensemble import UNFAMILIARITY, Ensemble, baseline_warning, unproven_tasks
 from speaker_trainers.inference.recordings import MeanOutputs, RecordingResult
 from speaker_trainers.tasks.targets import Target
 
@@ -29,16 +28,17 @@ Row = dict[str, Any]
 class Answers:
     """Words a model's results as rows: each task's label and uncertainty, `speech_seconds`, `warnings` or `error`."""
 
-    def __init__(self, ensemble: Ensemble, folder: Path) -> None:
-        """The model card in `folder` says how good the model is, and how long its corpus's clips were."""
+    def __init__(self, ensemble: Ensemble, card_json: str | bytes) -> None:
+        """The model card says how good the model is, and how long its corpus's clips were."""
         self._ensemble = ensemble
         try:
-            card = json.loads((folder / CARD_FILE).read_bytes())
+            card = json.loads(card_json)
             clip_seconds = card["data"]["hours"] * 3600 / sum(card["data"]["clips"].values())
-            self._is_weak = bool(unproven_tasks(card["scores"]))
+            self.baseline_warning = baseline_warning(unproven_tasks(card["scores"]))
+            self._is_weak = bool(self.baseline_warning)
         # A model can predict without its card, but nothing then shows that it beats a guess.
-        except (OSError, ValueError, KeyError, TypeError):
-            clip_seconds, self._is_weak = np.inf, True
+        except (ValueError, KeyError, TypeError):
+            clip_seconds, self.baseline_warning, self._is_weak = np.inf, "", True
         self.short_seconds = float(np.clip(_SHORT_SHARE * clip_seconds, *_SHORT_SECONDS))
 
     def whole(self, results: Sequence[RecordingResult]) -> Row:

@@ -11,8 +11,9 @@ from speaker_trainers.config import Extraction
 from speaker_trainers.devices.arithmetic import exact_arithmetic
 from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.pretrained import WeightsUnavailable
-from speaker_trainers.inference.description import WEIGHTS_FILE, ModelDescription, UnreadableModel
+from speaker_trainers.inference.description import WEIGHTS_FILE, ModelDescription
 from speaker_trainers.inference.ensemble import Outputs
+from speaker_trainers.inference.formats import UnreadableModel
 from speaker_trainers.models.network import Network
 from speaker_trainers.models.windows import FrameSource, WindowReader
 

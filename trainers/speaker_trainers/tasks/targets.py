@@ -1,11 +1,14 @@
 """What a model predicts, and labels as numbers."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from speaker_trainers.arrays import namespace
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _DISTRIBUTION_BINS = 32
 # Ridge regression fits a class as 0, or as this times the number of classes. That is linear discriminant analysis's
@@ -38,9 +41,9 @@ class Target:
     baseline: float = 0.0
 
     @classmethod
-    def fit(cls, labels: pd.Series) -> "Target":
+    def fit(cls, labels: "pd.Series") -> "Target":
         known = labels.dropna()
-        if pd.api.types.is_float_dtype(known):
+        if known.dtype.kind == "f":
             return cls(
                 mean=float(known.mean()),
                 deviation=float(known.std(ddof=0)) or 1.0,
@@ -63,7 +66,7 @@ class Target:
         low, high = self.scaled(np.array([self.lowest, self.highest]), scale)
         return np.linspace(low, high, _DISTRIBUTION_BINS)
 
-    def encode(self, labels: pd.Series) -> np.ndarray:
+    def encode(self, labels: "pd.Series") -> np.ndarray:
         """Floats, NaN where missing. Classes unseen in training get numbers that are never predicted."""
         if not self.classes:
             return labels.to_numpy(float, na_value=np.nan)

@@ -14,8 +14,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xxhash
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from speaker_platform.corpora.corpus import PLACE, PROBLEM, UNWANTED, VALUE, place_column, reason_where, with_problem
 from speaker_platform.corpora.folders import absolute_paths, find_file, find_files, require_file
@@ -23,10 +21,10 @@ from speaker_platform.corpora.labels import split_in_name
 from speaker_platform.corpora.readers.reader import Reader, Reading, Source, require_lone_speakers
 from speaker_platform.corpora.speakers import without_speed_mark
 from speaker_platform.corpora.tables import by_key, read_lines
-from speaker_platform.corpora.tables.table import require_real_file, with_places
+from speaker_platform.corpora.tables.table import with_places
 from speaker_platform.corpora.text import column_name, counted, map_distinct, some
 from speaker_platform.errors import PlatformError
-from speaker_platform.files import write_atomically
+from speaker_platform.files import require_real_file, write_atomically
 from speaker_trainers.audio.decoding import is_decodable
 
 # The utterance that a clip was made from, as utt2uniq gives it.
@@ -229,6 +227,10 @@ def _join_copies(clips: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 
 def _people(speakers: pd.Series, originals: pd.Series, is_copy: pd.Series) -> pd.Series:
     """Speakers who share an original are one person, who is called by the ID on an original if there is any."""
+    # The light runtime lists a Kaldi folder's clips, and has no SciPy.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     codes, names = pd.factorize(speakers)
     first_with_original = pd.Series(codes, index=speakers.index).groupby(originals).transform("first")
     links = coo_array((np.ones(len(codes)), (codes, first_with_original)), shape=(len(names), len(names)))

@@ -1,5 +1,7 @@
 """Parquet and Arrow files as tables of text, with the features that Hugging Face's `datasets` adds to them."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -8,15 +10,20 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow
-import pyarrow.compute
-import pyarrow.ipc
-import pyarrow.parquet
-from pyarrow import types
 
 from speaker_platform.corpora.tables.table import row_names, with_places
 from speaker_platform.corpora.text import column_name, excerpt, some
 from speaker_platform.errors import PlatformError
+
+try:
+    import pyarrow
+    import pyarrow.compute
+    import pyarrow.ipc
+    import pyarrow.parquet
+    from pyarrow import types
+except ModuleNotFoundError:
+    # The light runtime reads every other kind of table without it.
+    pyarrow = None
 
 _AUDIO_NAME = re.compile(r"audio|wav|flac|mp3|speech|sound|voice|recording|^bytes$")
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -76,6 +83,8 @@ def column_cells(path: Path, column: str) -> Iterator[Any]:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    if pyarrow is None:
+        raise PlatformError(f"{path} can only be read with pyarrow. Install the runtime's extra `parquet`.")
     try:
         yield
     # pyarrow reports a damaged page as OSError, and a damaged name as UnicodeDecodeError.

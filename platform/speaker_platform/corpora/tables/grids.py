@@ -9,8 +9,8 @@ import pandas as pd
 import python_calamine
 
 from speaker_platform.corpora.corpus import PROBLEM
+from speaker_platform.corpora.endings import SPREADSHEET_ENDINGS
 from speaker_platform.corpora.tables.table import (
-    SPREADSHEET_ENDINGS,
     Aliases,
     Table,
     missing_columns,

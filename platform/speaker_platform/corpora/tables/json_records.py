@@ -10,7 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from speaker_platform.corpora.tables.table import JSON_ENDINGS, SPREADSHEET_ENDINGS, ending_of, read_lines, with_places
+from speaker_platform.corpora.endings import JSON_ENDINGS, SPREADSHEET_ENDINGS, ending_of
+from speaker_platform.corpora.tables.table import read_lines, with_places
 from speaker_platform.corpora.text import column_name, excerpt
 from speaker_platform.errors import PlatformError
 

@@ -8,20 +8,13 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.corpus import PLACE
+from speaker_platform.corpora.endings import ARROW_ENDINGS, ending_of
 from speaker_platform.corpora.tables.arrow import arrow_lists, column_cells, read_arrow
 from speaker_platform.corpora.tables.grids import read_grid
 from speaker_platform.corpora.tables.json_records import holds_json, json_cells, json_lists, read_json
-from speaker_platform.corpora.tables.table import (
-    ARROW_ENDINGS,
-    Aliases,
-    Arrays,
-    Table,
-    aliased,
-    ending_of,
-    require_real_file,
-    row_names,
-)
+from speaker_platform.corpora.tables.table import Aliases, Arrays, Table, aliased, row_names
 from speaker_platform.errors import PlatformError
+from speaker_platform.files import require_real_file
 
 
 def read_table(

@@ -18,11 +18,6 @@ from speaker_platform.files import signature
 # For each of our names, the others that a table may use for it, best first.
 Aliases = Mapping[str, Sequence[str]]
 
-SPREADSHEET_ENDINGS = (".xlsx", ".xlsm", ".xls", ".ods")
-ARROW_ENDINGS = (".parquet", ".arrow")
-JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
-TABLE_ENDINGS = (".csv", ".tsv", *JSON_ENDINGS, *ARROW_ENDINGS, *SPREADSHEET_ENDINGS)
-_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _MB = 1_000_000
 # A gzipped table may expand to 200 times its size, but always to the first of these and never past the second.
 _MOST_EXPANSION, _ALWAYS_ALLOWED, _NEVER_EXCEEDED = 200, 50 * _MB, 1000 * _MB
@@ -100,16 +95,6 @@ def missing_columns(path: Path, required: Sequence[str], aliases: Aliases, found
     return MissingColumns(f"{path}: no column named {missing}. {header}")
 
 
-def ending_of(path: Path) -> str:
-    """In lower case, and without any `.gz`."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def stem_of(path: Path) -> str:
-    """In lower case, and without the ending or any `.gz`."""
-    return Path(path.name.lower().removesuffix(".gz")).stem
-
-
 def resolved(path: Path) -> Path:
     """Absolute and without links, but for one to a file with no ending, as all in Hugging Face's cache are."""
     path = path.expanduser()
@@ -143,12 +128,3 @@ def _require_modest_expansion(path: Path, _signature: str) -> None:
                     f"{path} expands to over {limit // _MB:,} MB, the limit for a gzip file of its size. "
                     "If it is meant to, unpack it with gunzip."
                 )
-
-
-def require_real_file(path: Path) -> None:
-    """Reading a pipe could wait for ever, and a Git LFS pointer would only be called a bad table."""
-    if not path.is_file():
-        raise PlatformError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
-    with path.open("rb") as file:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise PlatformError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder.")

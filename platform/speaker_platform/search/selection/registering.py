@@ -22,7 +22,7 @@ from speaker_platform.tracking.registry import register
 from speaker_platform.tracking.store import Store
 from speaker_trainers.audio.decoding import decode
 from speaker_trainers.audio.faults import UnusableAudio
-from speaker_trainers.inference.description import ModelDescription
+from speaker_trainers.inference.description import ModelDescription, save_ensemble
 from speaker_trainers.inference.ensemble import Ensemble
 
 # The detector misses under 1% of clips of real speech. One that misses more of a sample is no judge of this corpus.
@@ -62,7 +62,7 @@ def _write_ensemble(fits: Fits, model: events.Chosen, members: list[Fit], folder
     if not config.reads_embeddings and not _finds_speech_in_training_clips(ensemble, fits):
         ensemble = ensemble.model_copy(update={"needs_speech": False})
         fits.journal.note("The speech detector finds none in many training clips, so the model will refuse no sound.")
-    ensemble.save(folder, map(stored, members))
+    save_ensemble(ensemble, folder, map(stored, members))
     store_training_speech(fits, model, folder)
     return ensemble
 

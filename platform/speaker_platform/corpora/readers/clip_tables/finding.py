@@ -9,23 +9,17 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.corpus import UNWANTED, reason_where
+from speaker_platform.corpora.endings import JSON_ENDINGS, TABLE_ENDINGS, ending_of, stem_of
 from speaker_platform.corpora.folders import audio_files, describe_passed_over, files_by_depth
 from speaker_platform.corpora.labels import split_in_name
 from speaker_platform.corpora.readers.clip_tables.columns import CLIP_ALIASES
 from speaker_platform.corpora.request import pattern_expression
 from speaker_platform.corpora.tables.json_records import flatten, read_records
-from speaker_platform.corpora.tables.table import (
-    JSON_ENDINGS,
-    TABLE_ENDINGS,
-    ending_of,
-    our_names,
-    require_real_file,
-    resolved,
-    stem_of,
-)
+from speaker_platform.corpora.tables.table import our_names, resolved
 from speaker_platform.corpora.tasks import label_column
 from speaker_platform.corpora.text import printable, some
 from speaker_platform.errors import PlatformError
+from speaker_platform.files import require_real_file
 
 _DEPTH = 2
 _TABLE_NAME = re.compile(rf"({'|'.join(map(re.escape, TABLE_ENDINGS))})(\.gz)?$", re.IGNORECASE)

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from speaker_platform.corpora.corpus import PROBLEM, SEGMENT_COLUMNS, UNWANTED, VALUE
+from speaker_platform.corpora.endings import JSON_ENDINGS, ending_of
 from speaker_platform.corpora.labels import parse_number
 from speaker_platform.corpora.readers.clip_tables.columns import CLIP_ALIASES
 from speaker_platform.corpora.readers.kaldi import resolve_entry
 from speaker_platform.corpora.readers.reader import Source
 from speaker_platform.corpora.tables.json_records import flatten, read_records, table_of
-from speaker_platform.corpora.tables.table import JSON_ENDINGS, Table, aliased, ending_of, require_real_file
+from speaker_platform.corpora.tables.table import Table, aliased
 from speaker_platform.errors import PlatformError
+from speaker_platform.files import require_real_file
 
 _LABELS = ("speaker", "gender", "language", "text")
 # lhotse rounds a supervision's duration, so one that covers its recording may differ from it by this much.

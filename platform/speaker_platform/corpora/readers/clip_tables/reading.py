@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from speaker_platform.corpora.corpus import PLACE, SEGMENT_COLUMNS, UNWANTED, are_embeddings
+from speaker_platform.corpora.endings import stem_of
 from speaker_platform.corpora.folders import absolute_paths
 from speaker_platform.corpora.labels import parse_gender, parse_splits
 from speaker_platform.corpora.readers.clip_tables.bounds import read_bounds
@@ -26,7 +27,7 @@ from speaker_platform.corpora.readers.reader import Reading, Source
 from speaker_platform.corpora.segments import parse_segments
 from speaker_platform.corpora.speakers import speaker_id
 from speaker_platform.corpora.tables import Table
-from speaker_platform.corpora.tables.table import resolved, stem_of
+from speaker_platform.corpora.tables.table import resolved
 from speaker_platform.corpora.text import map_distinct, unguard_formulas
 
 # What to call a clip whose audio or embedding lies inside its table, since its `path` says nothing.
