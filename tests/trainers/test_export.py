@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+from speaker_trainers.adaptation.adapting import Adaptation
+from speaker_trainers.adaptation.examples import ExampleMaker
 from speaker_trainers.errors import NotExportable
 from speaker_trainers.export.model import export_model
 from speaker_trainers.inference.description import save_ensemble
-from speaker_trainers.inference.ensemble import Ensemble
+from speaker_trainers.inference.ensemble import UNFAMILIARITY, Ensemble
 from speaker_trainers.inference.exported import ExportedModel
 from speaker_trainers.inference.profiler import Profiler
 from speaker_trainers.models.imagenet import LAYOUTS
@@ -48,6 +50,25 @@ def assert_same_answers(profiler, model, clips=CLIPS, years=0.01):
         np.testing.assert_allclose(found["age"], [[expected["age"]]], atol=years)
         np.testing.assert_allclose(found["age_interval"], [expected["age_interval"]], atol=3 * years)
         np.testing.assert_allclose(found["gender"], [list(expected["gender_probabilities"].values())], atol=years / 10)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["log_mel", "encoder"])
+def test_an_adapted_model_gives_its_own_answers(tmp_path, kind):
+    ridge = {"length": {"seconds": 1}, "model": {"backbone": "mlp"}}
+    config = ridge | {"features": encoder(tmp_path, "whisper")} if kind == "encoder" else {"model": {"backbone": "cnn"}}
+    maker, ages = ExampleMaker(profiler_of(tmp_path, config)), np.linspace(20, 90, 12)
+    clips = [voice(1.0, pitch=300 - 2 * age, seed=round(age)) for age in ages]
+    truth = {"age": ages, "gender": (ages > 50).astype(float)}
+    adaptation = Adaptation(maker, maker.examples(clips), truth, np.arange(len(clips)), trusts=[0.5])
+    adaptation.save(tmp_path / "adapted", synthetic_speakers=True)
+    adapted = Profiler(tmp_path / "adapted")
+    model = exported(adapted)
+
+    assert len(adapted.model.members) > 1
+    assert_same_answers(adapted, model, [*clips[::4], CLIPS[2]], years=0.1)
+    expected, found = (each.outputs(clips[:3])[UNFAMILIARITY] for each in (adapted, model))
+    np.testing.assert_allclose(found, expected, rtol=0.02)
 
 
 def encoder(folder, family, **features):

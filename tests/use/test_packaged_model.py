@@ -1,5 +1,6 @@
 import ast
 import base64
+import ensurepip
 import io
 import json
 import os
@@ -52,8 +53,8 @@ def test_bytes_have_limits(loaded):
 
 
 def test_requirements_pin_all_that_the_carried_wheel_imports(package):
-    *pins, wheel = (package / "requirements.txt").read_text().split()
-    with zipfile.ZipFile(package / wheel) as archive:
+    pins = (package / "requirements.txt").read_text().splitlines()
+    with zipfile.ZipFile(next(package.glob("wheels/*.whl"))) as archive:
         trees = [ast.parse(archive.read(name)) for name in archive.namelist() if name.endswith(".py")]
     nodes = [node for tree in trees for node in ast.walk(tree)]
     imported = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
@@ -62,6 +63,23 @@ def test_requirements_pin_all_that_the_carried_wheel_imports(package):
     distributions = packages_distributions()
     pinned = {pin.partition("==")[0] for pin in pins if "==" in pin}
     assert {distributions[name][0].lower().replace("_", "-") for name in needed} <= pinned
+
+
+def test_pip_finds_the_carried_wheel_from_another_folder_as_in_mlflows_docker_image(package, tmp_path):
+    copy = shutil.copytree(package, tmp_path / "model")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "image"], check=True)
+    # The other packages would have to be downloaded.
+    lines = (copy / "requirements.txt").read_text().splitlines()
+    (copy / "requirements.txt").write_text("\n".join(each for each in lines if "==" not in each or "speaker" in each))
+    pip = next(Path(ensurepip.__file__).parent.glob("_bundled/pip-*.whl"), None)
+    if pip is None:
+        pytest.skip("needs the pip that Python bundles")
+    python, options = tmp_path / "image/bin/python", ["--isolated", "--no-index", "--no-compile"]
+    subprocess.run(
+        [python, pip / "pip", "install", *options, "-r", copy / "requirements.txt"], cwd=tmp_path, check=True
+    )
+    program = "import speaker_trainers; print(speaker_trainers.__version__)"
+    assert f"speaker_trainers=={subprocess.check_output([python, '-c', program], text=True).strip()}" in lines
 
 
 def test_a_package_holds_no_pickle_and_nothing_from_the_working_folder(hostile):

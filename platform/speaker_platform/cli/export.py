@@ -2,12 +2,13 @@
 
 import argparse
 import json
+import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from speaker_platform.cli.predict import load_model
+from speaker_platform.cli.predict import add_model_arguments, load_model
 from speaker_platform.errors import PlatformError
 
 if TYPE_CHECKING:
@@ -15,18 +16,21 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("--out", type=Path, metavar="FILE.onnx", help="the file to write")
+    add("--mlflow-model", type=Path, metavar="FOLDER", help="write it as a model that MLflow serves without torch")
     add = parser.add_argument
-    add("model", metavar="MODEL", help="such as timit (its champion), models:/timit/3, or a model's folder")
-    add("--out", type=Path, required=True, metavar="FILE.onnx", help="the file to write")
     add("--int8", action="store_true", help="run encoders in 8 bits: smaller and faster, and a little less exact")
     add("--check", nargs="+", metavar="PATH", help="audio to compare on (default: test clips of the model's search)")
-    add("--trust-code", action="store_true", help="let the model run someone else's Python code that it holds")
     add("--json", action="store_true", help="print only a JSON object")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    out = arguments.out.expanduser()
-    if out.suffix.lower() != ".onnx" or out.is_dir():
+    out, for_mlflow = (arguments.out or arguments.mlflow_model).expanduser(), not arguments.out
+    if for_mlflow and os.path.lexists(out):
+        raise PlatformError(f"Will not write {out}, which exists: name a new folder.")
+    if not for_mlflow and (out.suffix.lower() != ".onnx" or out.is_dir()):
         raise PlatformError(f"Will not write {out}: name a file that ends in .onnx.")
 
     from speaker_platform.home import Home
@@ -36,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     model.require_audio("an export")
     checked = clips_to_check(model, Home.from_environment(), arguments.check)
     print(f"Exporting {model.name}, which can take a few minutes.", file=sys.stderr)
-    result = export(model, out, checked, int8=arguments.int8)
+    result = export(model, out, checked, int8=arguments.int8, for_mlflow=for_mlflow)
     print(json.dumps(asdict(result)) if arguments.json else _described(result))
 
 

@@ -1,5 +1,6 @@
 """Exports a model, and writes the file only if it answers as the model does."""
 
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import JournalReader
 from speaker_platform.search.selection.verifying import MOST_GAP, MOST_MEAN_GAP, gaps_between
 from speaker_platform.tracking.misscored import score_warning
+from speaker_platform.tracking.packaging import package_export
 from speaker_trainers.audio.decoding import Audio, decode_windows
 from speaker_trainers.audio.faults import UnusableAudio
 from speaker_trainers.errors import NotExportable
@@ -61,7 +63,8 @@ class Export:
     synthetic_model: bool
 
 
-def export(model: Model, out: Path, checked: CheckedClips, *, int8: bool) -> Export:
+def export(model: Model, out: Path, checked: CheckedClips, *, int8: bool, for_mlflow: bool = False) -> Export:
+    """`out` is the ONNX file or, `for_mlflow`, a new folder in MLflow's format that holds it."""
     if sum(path.stat().st_size for path in model.folder.rglob("*.safetensors")) > _MOST_BYTES:
         raise PlatformError(f"{model.name} cannot be exported: its weights are over 2 GB, the limit of one ONNX file")
     from speaker_trainers.export.model import export_model  # The exporter takes seconds to import.
@@ -76,9 +79,21 @@ def export(model: Model, out: Path, checked: CheckedClips, *, int8: bool) -> Exp
     exported = ExportedModel(content)
     differences = _compare(model, exported, checked, int8=int8)
     latency = _latency_ms(exported, checked.clips)
-    write_atomically(out, content)
+    if for_mlflow:
+        _write_package(model, content, out)
+    else:
+        write_atomically(out, content)
     precision, synthetic = exported.metadata["precision"], exported.ensemble.synthetic
     return Export(str(out), len(content), precision, checked.description, differences, latency, synthetic)
+
+
+def _write_package(model: Model, content: bytes, out: Path) -> None:
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out.parent) as scratch:
+        file, packaged = Path(scratch, "model.onnx"), Path(scratch, "packaged")
+        file.write_bytes(content)
+        package_export(file, model.ensemble, model.card, packaged)
+        packaged.rename(out)
 
 
 def clips_to_check(model: Model, home: Home, paths: Sequence[str] | None) -> CheckedClips:

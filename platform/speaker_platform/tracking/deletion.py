@@ -14,6 +14,7 @@ from speaker_platform.scratch import scratch_folder
 from speaker_platform.tracking.claims import Claims
 from speaker_platform.tracking.deletion_plan import Deletion, Version
 from speaker_platform.tracking.erasing import delete_artifacts, erase_runs
+from speaker_platform.tracking.kept_models import forget
 from speaker_platform.tracking.registry import registry_lock
 from speaker_platform.tracking.store import Store
 
@@ -30,7 +31,7 @@ def delete(
         if plan_again() != deletions:
             raise PlatformError("runs, versions or aliases have changed since this list, so nothing was deleted")
         for deletion in deletions:
-            _delete_versions(client, deletion)
+            _delete_versions(store, client, deletion)
             for uri in deletion.artifacts:
                 delete_artifacts(store, uri)
             _delete_runs(store, client, deletion)
@@ -47,7 +48,7 @@ def _unregister(folder: SearchFolder, versions: Sequence[Version]) -> None:
             journal.append(events.Unregistered(model=version.model, version=version.number))
 
 
-def _delete_versions(client: MlflowClient, deletion: Deletion) -> None:
+def _delete_versions(store: Store, client: MlflowClient, deletion: Deletion) -> None:
     for folder in deletion.kept_folders:
         _unregister(folder, deletion.versions)
     for folder in deletion.named_folders:
@@ -56,6 +57,7 @@ def _delete_versions(client: MlflowClient, deletion: Deletion) -> None:
             _unregister(folder, deletion.versions)
     # The registered model itself stays, so that a deleted version's number is never given to another.
     for version in deletion.versions:
+        forget(client.get_model_version(version.name, version.number), store.home)
         client.delete_model_version(version.name, version.number)
 
 

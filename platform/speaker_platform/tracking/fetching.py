@@ -1,8 +1,10 @@
 """From a model's URI to its folder on this machine."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from speaker_platform.home import Home
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.scratch import scratch_folder
 from speaker_platform.tracking.database import local_path
+from speaker_platform.tracking.kept_models import kept_copy
 from speaker_platform.tracking.lookup import version_at
 from speaker_platform.tracking.store import Store
 from speaker_trainers.inference.ensemble import ENSEMBLE_FILE
@@ -20,7 +23,7 @@ INSIDE_PACKAGE = Path("data/ensemble")
 
 @contextmanager
 def model_folder(model: str, store: Store) -> Iterator[Path]:
-    """`model` is a folder or a URI, as `Reference.model_location` gives it. Any download lasts as long as the block."""
+    """`model` is a folder or a URI, as `Reference.model_location` gives it. The folder lasts as long as the block."""
     with ExitStack() as downloads:
         package = Path(model) if (Path(model) / "MLmodel").exists() else _fetch(model, store, downloads)
         if not (package / INSIDE_PACKAGE / ENSEMBLE_FILE).exists():
@@ -30,14 +33,17 @@ def model_folder(model: str, store: Store) -> Iterator[Path]:
 
 def local_copy(source: str, store: Store, downloads: ExitStack) -> Path:
     """An artifact where it lies, if that is on this machine, or else a download that lasts as long as `downloads`."""
-    import mlflow
-
     if (path := local_path(source)) is None:
-        destination = str(downloads.enter_context(scratch_folder()))
-        return Path(mlflow.artifacts.download_artifacts(source, dst_path=destination, tracking_uri=store.uri))
+        return _download(source, store, downloads.enter_context(scratch_folder()))
     if not path.exists():
         raise FileNotFoundError(f"{path} is missing")
     return path
+
+
+def _download(source: str, store: Store, destination: Path) -> Path:
+    import mlflow
+
+    return Path(mlflow.artifacts.download_artifacts(source, dst_path=str(destination), tracking_uri=store.uri))
 
 
 def _fetch(uri: str, store: Store, downloads: ExitStack) -> Path:
@@ -48,7 +54,11 @@ def _fetch(uri: str, store: Store, downloads: ExitStack) -> Path:
         if not uri.startswith("models:/"):
             return local_copy(uri, store, downloads)
         version = version_at(client, uri)
-        package = local_copy(client.get_model_version_download_uri(version.name, version.version), store, downloads)
+        source = client.get_model_version_download_uri(version.name, version.version)
+        if local_path(source) is None and os.access(store.home.root, os.W_OK):
+            package = kept_copy(version, store.home, partial(_download, source, store), downloads)
+        else:
+            package = local_copy(source, store, downloads)
         refuse_if_overwritten(version, package / INSIDE_PACKAGE, store.home)
         return package
     except (MlflowException, OSError, ImportError) as error:

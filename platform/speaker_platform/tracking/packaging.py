@@ -1,4 +1,4 @@
-"""An ensemble's folder as an MLflow model, with a wheel of `speaker_trainers`, the code that reads it."""
+"""An ensemble or its export as an MLflow model, with a wheel of `speaker_trainers`, the code that reads it."""
 
 import base64
 import hashlib
@@ -22,32 +22,44 @@ from speaker_trainers.inference.ensemble import CARD_FILE, Ensemble
 from speaker_trainers.inference.rows import column_types
 from speaker_trainers.parts.files import PARTS_FOLDER, UserFiles
 
-# What `speaker_trainers` imports, and MLflow to load it.
+# What `speaker_trainers` imports to serve an exported file, and what it imports in all.
+_REQUIRED_FOR_EXPORT = ("av", "numpy", "onnxruntime", "pandas", "pydantic", "soundfile", "soxr", "xxhash")
 _REQUIRED = (
-    *("av", "filelock", "huggingface-hub", "librosa", "mlflow", "numpy", "pandas", "pydantic", "safetensors"),
-    *("onnxruntime", "scipy", "silero-vad", "soundfile", "soxr", "timm", "torch", "torchaudio", "torchvision"),
-    *("platformdirs", "transformers", "xxhash"),
+    *_REQUIRED_FOR_EXPORT,
+    *("filelock", "huggingface-hub", "librosa", "platformdirs", "safetensors", "scipy", "silero-vad", "timm", "torch"),
+    *("torchaudio", "torchvision", "transformers"),
 )
 
 
 def package(ensemble_folder: Path, card: ModelCard, destination: Path) -> None:
     (ensemble_folder / CARD_FILE).write_text(card.model_dump_json(indent=1), encoding="utf-8")
-    wheel = build_trainers_wheel(ensemble_folder.parent / "wheels")
-    ensemble = Ensemble.load(ensemble_folder)
-    required = sorted({*_REQUIRED, *_imported_by_users_code(ensemble_folder)})
+    required = {"mlflow", *_REQUIRED, *_imported_by_users_code(ensemble_folder)}
+    _save(ensemble_folder, Ensemble.load(ensemble_folder), card, required, destination)
+
+
+def package_export(file: Path, ensemble: Ensemble, card: ModelCard, destination: Path) -> None:
+    """Its server takes the same requests as that of the version, and needs no torch."""
+    _save(file, ensemble, card, {"mlflow-skinny", *_REQUIRED_FOR_EXPORT}, destination)
+
+
+def _save(data: Path, ensemble: Ensemble, card: ModelCard, required: set[str], destination: Path) -> None:
+    code_version = speaker_trainers.__version__
     mlflow.pyfunc.save_model(
         str(destination),
         loader_module="speaker_trainers.inference.pyfunc",
-        data_path=str(ensemble_folder),
+        data_path=str(data),
         # No inputs: MLflow refuses a plain list for named columns, and drops `channel` beside an unnamed one.
         signature=ModelSignature(outputs=_output_schema(ensemble)),
         input_example=_input_example(ensemble),
         pip_requirements=[
-            *(f"{name}=={version(name).partition('+')[0]}" for name in required),
-            f"wheels/{wheel.name}",
+            *(f"{name}=={version(name).partition('+')[0]}" for name in sorted(required)),
+            # pip looks for this folder beside requirements.txt. It would look for a wheel's own path from the working
+            # directory, which in MLflow's Docker image is another.
+            "--find-links wheels",
+            f"speaker_trainers=={code_version}",
         ],
     )
-    wheel.parent.rename(destination / "wheels")
+    _write_trainers_wheel(destination / "wheels", code_version)
     (destination / CARD_TEXT_FILE).write_text(card.markdown(), encoding="utf-8")
 
 
@@ -81,23 +93,19 @@ def _synthetic_vowel() -> bytes:
     return buffer.getvalue()
 
 
-def build_trainers_wheel(folder: Path) -> Path:
-    source, name = Path(speaker_trainers.__file__).parent, f"speaker_trainers-{version('speaker-platform')}"
-    # Exporting needs packages that predicting does not.
-    paths = (path for path in sorted(source.rglob("*.py")) if path.parent != source / "export")
-    files = {path.relative_to(source.parent).as_posix(): path.read_bytes() for path in paths}
+def _write_trainers_wheel(folder: Path, code_version: str) -> None:
+    name, files = f"speaker_trainers-{code_version}", speaker_trainers.carried_files()
     metadata = {
-        "METADATA": f"Metadata-Version: 2.1\nName: speaker-trainers\nVersion: {version('speaker-platform')}\n",
+        "METADATA": f"Metadata-Version: 2.1\nName: speaker-trainers\nVersion: {code_version}\n",
         "WHEEL": "Wheel-Version: 1.0\nGenerator: speaker-platform\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     files |= {f"{name}.dist-info/{file}": text.encode() for file, text in metadata.items()}
     listed = [f"{path},sha256={_checksum(content)},{len(content)}\n" for path, content in files.items()]
     files[f"{name}.dist-info/RECORD"] = "".join([*listed, f"{name}.dist-info/RECORD,,\n"]).encode()
     folder.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(path := folder / f"{name}-py3-none-any.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
+    with zipfile.ZipFile(folder / f"{name}-py3-none-any.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
         for file, content in files.items():
             wheel.writestr(file, content)
-    return path
 
 
 def _checksum(content: bytes) -> str:

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from speaker_trainers.audio.faults import reason_for
 from speaker_trainers.errors import Diverged
 from speaker_trainers.features.embeddings import UnusableEmbedding, as_embedding, read_embedding
-from speaker_trainers.inference.profiler import Profiler
 from speaker_trainers.inference.recordings import RecordingResult
+
+if TYPE_CHECKING:
+    from speaker_trainers.inference.profiler import Profiler
 
 _AT_ONCE = 4096
 
@@ -19,7 +22,7 @@ def about_embeddings(width: int) -> str:
     return f"predicts from precomputed embeddings of {width:,} values, not from audio"
 
 
-def predict_embeddings(profiler: Profiler, sources: Sequence[object]) -> list[RecordingResult]:
+def predict_embeddings(profiler: "Profiler", sources: Sequence[object]) -> list[RecordingResult]:
     """One result for each source, which is a vector or the `Path` of a .npy file."""
     results = [RecordingResult() for _ in sources]
     for first in range(0, len(sources), _AT_ONCE):
@@ -43,7 +46,7 @@ def _embedding(source: object, width: int) -> np.ndarray:
     return embedding
 
 
-def _predict(profiler: Profiler, batch: Sequence[tuple[np.ndarray, RecordingResult]]) -> None:
+def _predict(profiler: "Profiler", batch: Sequence[tuple[np.ndarray, RecordingResult]]) -> None:
     (extraction,) = profiler.model.members[0].description.config.extractions()
     try:
         outputs = profiler.outputs_from([{extraction: embedding} for embedding, _ in batch])

@@ -9,17 +9,20 @@ from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from speaker_trainers.inference.embeddings import about_embeddings, predict_embeddings
 from speaker_trainers.inference.ensemble import stored_card
+from speaker_trainers.inference.exported import ExportedModel, usual_threads
 from speaker_trainers.inference.listening import Recording
-from speaker_trainers.inference.profiler import Profiler
 from speaker_trainers.inference.recordings import RecordingResult, predict_recordings
 from speaker_trainers.inference.rows import Answers, column_types, flatten
+
+if TYPE_CHECKING:
+    from speaker_trainers.inference.profiler import Profiler
 
 # For audio that is given as bytes, as a server gives it. The first two are totals over one call.
 MOST_BYTES, MOST_FILES = 25_000_000, 100
@@ -49,12 +52,21 @@ class RequestTooLarge(ValueError):
 class PyfuncModel:
     """A registered model as MLflow loads and serves it: a row of answers for each audio file or embedding."""
 
-    def __init__(self, folder: Path) -> None:
-        self.profiler = Profiler(folder)
-        self._answers = Answers(self.profiler.ensemble, stored_card(folder))
+    def __init__(self, path: Path) -> None:
+        """`path` is an ensemble's folder, or an exported file."""
+        self.profiler: Profiler | ExportedModel
+        if path.is_file():
+            self.profiler = ExportedModel(path, usual_threads())
+            self._answers = Answers(self.profiler.ensemble, self.profiler.metadata["card"])
+        else:
+            from speaker_trainers.inference import profiler  # An export is served without torch.
+
+            self.profiler = profiler.Profiler(path)
+            self._answers = Answers(self.profiler.ensemble, stored_card(path))
 
     def predict(self, model_input: object, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        if width := self.profiler.ensemble.embedding_width:
+        width = self.profiler.ensemble.embedding_width
+        if width and not isinstance(self.profiler, ExportedModel):
             vectors = _vectors(model_input, width)
             return self._table(predict_embeddings(self.profiler, vectors.tolist()), vectors.index, [])
         table = _as_table(model_input)
