@@ -8,7 +8,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from speaker_platform.cli.corpus_options import add_corpus_arguments, corpus_request, data_paths
-from speaker_platform.cli.values import at_least, duration, size
+from speaker_platform.cli.values import at_least, duration, milliseconds, size
 from speaker_platform.errors import PlatformError
 
 if TYPE_CHECKING:
@@ -21,11 +21,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--space", metavar="NAME|FILE", help="what to search over; `platform spaces` lists the built-in ones")
     add("--trials", type=at_least(1), metavar="N", help="trials in total, counting those of earlier runs")
     add("--time", type=duration, metavar="10m", help="time in total, preparation included (default: 20m)")
-    add("--objective", metavar="METRIC", help="such as age_mae; several with commas (default: relative_error)")
+    add(
+        "--objective",
+        metavar="METRIC",
+        help="such as age_mae or latency; several with commas (default: relative_error)",
+    )
     add("--name", help="names the search; giving the name again resumes or extends it")
     add("--model-name", metavar="NAME", help="register the model under this name (default: the corpus's)")
     add("--seed", type=at_least(0), metavar="N", help="for sampling and training; never changes the split (default: 0)")
     add("--max-model-size", type=size, metavar="50MB", help="register no more weights than this, encoders included")
+    add("--max-latency", type=milliseconds, metavar="20ms", help="the most time for a 5 s clip on one core")
     add(
         "--start-from", metavar="SEARCH", help="first try the best configs of another search, or a trial's or a model's"
     )
@@ -93,6 +98,7 @@ def search_request(arguments: argparse.Namespace) -> "SearchRequest":
         seed=arguments.seed,
         model_name=arguments.model_name,
         max_model_bytes=arguments.max_model_size,
+        max_latency_ms=arguments.max_latency,
         start_from=arguments.start_from,
         laptop_configs=[StartingPoint.model_validate(each) for each in arguments.laptop_configs],
         trials=arguments.trials,

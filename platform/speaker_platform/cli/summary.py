@@ -16,6 +16,7 @@ from speaker_platform.reports.outcome import model_uri
 from speaker_platform.reports.recipe_tables import comparisons, missing_tables_notes
 from speaker_platform.reports.rendering import format_metric
 from speaker_platform.reports.scores import headline_metric
+from speaker_platform.reports.trial_tables import latency_table
 
 
 def print_summary(record: SearchRecord, console: Console) -> None:
@@ -24,6 +25,8 @@ def print_summary(record: SearchRecord, console: Console) -> None:
     console.print(leaderboard(record))
     if len(record.settings.objectives) > 1:
         console.print("Pareto front: trials " + ", ".join(str(trial.number) for trial in record.pareto_front()))
+    if record.settings.times_every_trial and (front := latency_table(record)).rows:
+        console.print("\n".join(["\nNo trial is both better and faster than these:", *front.aligned()]), soft_wrap=True)
     for table in comparisons(record):
         console.print(f"\n{table.markdown()}", soft_wrap=True, end="")
     for note in missing_tables_notes(record):
@@ -39,6 +42,8 @@ def print_model(record: SearchRecord, model: events.Chosen, console: Console) ->
         chosen = f"trial {trials[0]} ({describe(record.trials[trials[0]].start.config)})"
     refit = ", then trained on all training and validation speakers" if model.refitted else ""
     console.print(f"\nModel: {chosen}, judged by {model.protocol}{refit}.", soft_wrap=True)
+    if (latency := record.latency_of(model)) is not None:
+        console.print(f"It takes about {latency:.3g} ms for a 5 s clip on one core.")
     for test in (test for test in record.tests if test.model == model.model):
         console.print(f"\n{_test_title(record, test)}")
         console.print(scores_table(test.scores))

@@ -17,6 +17,14 @@ def duration(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a time with its unit, such as 90s, 10m or 1h30m, not {text!r}")
 
 
+def milliseconds(text: str) -> float:
+    if found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *(m?)s(?:ecs?)?", text.strip().lower()):
+        count = float(found[1]) * (1 if found[2] else 1000)
+        if count > 0:
+            return count
+    raise argparse.ArgumentTypeError(f"expected a time with its unit, such as 20ms or 0.5s, not {text!r}")
+
+
 def size(text: str) -> int:
     found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) *([kmgt])(i?)b?", text.strip().lower())
     if found:

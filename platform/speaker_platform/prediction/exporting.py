@@ -26,9 +26,10 @@ from speaker_trainers.audio.faults import UnusableAudio
 from speaker_trainers.errors import NotExportable
 from speaker_trainers.inference.calibration import uncertainty
 from speaker_trainers.inference.exported import INPUT, RATE, ExportedModel, waveform_of
+from speaker_trainers.tasks.constraints import TIMED_SECONDS
 
 _MOST_CLIPS, _LONGEST_SECONDS = 20, 30.0
-_TIMED_SECONDS, _TIMED_RUNS = 5, 7
+_TIMED_RUNS = 7
 # A protobuf message ends at 2 GiB.
 _MOST_BYTES = 2_000_000_000
 
@@ -166,7 +167,7 @@ def _compare(model: Model, exported: ExportedModel, checked: CheckedClips, *, in
 
 
 def _latency_ms(exported: ExportedModel, clips: Sequence[Audio]) -> float:
-    waveform = np.resize(np.concatenate([waveform_of(clip)[0] for clip in clips]), (1, _TIMED_SECONDS * RATE))
+    waveform = np.resize(np.concatenate([waveform_of(clip)[0] for clip in clips]), (1, TIMED_SECONDS * RATE))
     times = []
     for _ in range(_TIMED_RUNS):
         # The session runs on this thread alone, so its CPU time is the latency on a core that is not shared.

@@ -8,6 +8,7 @@ from speaker_platform.record.effects import Effect, RowDifference, Unanswered
 from speaker_platform.record.fits import Fit, FitData
 from speaker_platform.record.settings import Budget, SearchSettings
 from speaker_trainers.features.origin import FeatureOrigin
+from speaker_trainers.tasks.constraints import Latency
 
 JOURNAL_FORMAT = 2
 EndState = Literal["complete", "pruned", "failed"]
@@ -128,6 +129,14 @@ class Epochs(_Event):
     number: int
     first: int
     curve: list[dict[str, float]]
+
+
+class Timed(_Event):
+    """A trial's latency was measured: before it was trained, or after the model was chosen."""
+
+    event: Literal["timed"] = "timed"
+    number: int
+    latency: Latency
 
 
 class TrialEnded(_Event):
@@ -317,6 +326,7 @@ Event = (
     | FeaturesPinned
     | TrialStarted
     | Epochs
+    | Timed
     | TrialEnded
     | FitEnded
     | TrialsDone

@@ -17,7 +17,7 @@ from speaker_platform.record.state import SearchRecord
 from speaker_trainers.errors import first_line
 
 # Losing these in a power cut costs nothing, so they do not wait for the disk.
-_EXPENDABLE = (events.Epochs, events.Activity, events.Note)
+_EXPENDABLE = (events.Epochs, events.Timed, events.Activity, events.Note)
 
 
 class JournalReader:

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from speaker_trainers.tasks.constraints import Constraint
-from speaker_trainers.tasks.objective import Objective
+from speaker_trainers.tasks.objective import LATENCY, Objective
 
 
 class StartingPoint(BaseModel):
@@ -33,24 +33,33 @@ class SearchSettings(BaseModel):
     seed: int
     model_name: str
     max_model_bytes: int | None = None
+    max_latency_ms: float | None = None
     # What `--start-from` was given, and the configs that it named then, best first.
     start_from: str | None = None
     starting_points: list[StartingPoint] = []
 
     @property
     def objective(self) -> Objective:
-        """What ranks epochs and trials. Among several objectives' best trade-offs, that is the default one."""
-        return self.all_objectives[0] if len(self.objectives) == 1 else Objective()
+        """What ranks epochs and trials. Where there are several measures of error, that is the default one."""
+        errors = [each for each in self.all_objectives if each.name != LATENCY]
+        return errors[0] if len(errors) == 1 else Objective()
 
     @property
     def all_objectives(self) -> list[Objective]:
         return [Objective.named(name) for name in self.objectives]
 
     @property
+    def times_every_trial(self) -> bool:
+        return self.max_latency_ms is not None or LATENCY in self.objectives
+
+    @property
     def constraints(self) -> tuple[Constraint, ...]:
-        if self.max_model_bytes is None:
-            return ()
-        return (Constraint("size", self.max_model_bytes, "larger than --max-model-size"),)
+        constraints = []
+        if self.max_model_bytes is not None:
+            constraints.append(Constraint("size", self.max_model_bytes, "larger than --max-model-size"))
+        if self.max_latency_ms is not None:
+            constraints.append(Constraint("latency", self.max_latency_ms, "slower than --max-latency"))
+        return tuple(constraints)
 
 
 class Budget(BaseModel):

@@ -1,7 +1,7 @@
 """A search as its journal tells it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -10,7 +10,8 @@ from speaker_platform.record import events
 from speaker_platform.record.settings import Budget
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.features.origin import FeatureOrigin
-from speaker_trainers.tasks.objective import Objective
+from speaker_trainers.tasks.constraints import Latency
+from speaker_trainers.tasks.objective import LATENCY, Objective
 
 OUT_OF_TIME = "out of time"
 # Tasks in alphabetical order. Only trials with the same tasks have scores that can be ranked.
@@ -39,6 +40,8 @@ class TrialRecord:
     curve: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int | None = None
     end: events.TrialEnded | None = None
+    # None unless it was timed.
+    latency: Latency | None = None
 
     @property
     def number(self) -> int:
@@ -76,8 +79,11 @@ class TrialRecord:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """Of the best epoch, whose weights are the ones kept."""
-        return {} if self.best_epoch is None else self.curve[self.best_epoch]
+        """Of the best epoch, whose weights are the ones kept. With its latency, if it was timed."""
+        if self.best_epoch is None:
+            return {}
+        best = self.curve[self.best_epoch]
+        return best | {LATENCY: self.latency.total} if self.latency else best
 
     @property
     def cost(self) -> float:
@@ -126,6 +132,16 @@ def ranked(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
     return sorted(places, key=lambda trial: (-len(trial.tasks), places[trial]))
 
 
+def _unbeaten(trials: Sequence[TrialRecord], objectives: Sequence[Objective]) -> list[TrialRecord]:
+    """Those that no other beats on every objective, in their order."""
+    costs = {trial.number: [each.cost(trial.metrics) for each in objectives] for trial in trials}
+    front: list[list[float]] = []
+    for own in sorted(costs.values()):
+        if not any(other != own and all(a <= b for a, b in zip(other, own, strict=True)) for other in front):
+            front.append(own)
+    return [trial for trial in trials if costs[trial.number] in front]
+
+
 class SearchRecord:
     """The state of a search, built by applying its journal's events in order."""
 
@@ -145,6 +161,8 @@ class SearchRecord:
         self.notes: list[str] = []
         self.activity = ""
         self.trials: dict[int, TrialRecord] = {}
+        # The first measurement of each part that trials share, as in `Latency.shared`. Later trials take it over.
+        self.shared_latencies: dict[str, float] = {}
         # The latest end of every other fit, by its name.
         self.fits: dict[str, events.FitEnded] = {}
         self.models: dict[str, events.Chosen] = {}
@@ -184,6 +202,9 @@ class SearchRecord:
                 self.trials[event.number] = TrialRecord(event, self.settings.objective.for_tasks(event.config["tasks"]))
             case events.Epochs():
                 self.trials[event.number].add_epochs(event.first, event.curve)
+            case events.Timed():
+                self.trials[event.number].latency = event.latency
+                self.shared_latencies = event.latency.shared | self.shared_latencies
             case events.TrialEnded():
                 self.trials[event.number].end = event
             case events.FitEnded():
@@ -236,14 +257,17 @@ class SearchRecord:
 
     def pareto_front(self) -> list[TrialRecord]:
         """The contenders that no other beats on every objective."""
-        trials = self.contenders()
-        objectives = self.settings.all_objectives
-        costs = {trial.number: [each.cost(trial.metrics) for each in objectives] for trial in trials}
-        front: list[list[float]] = []
-        for own in sorted(costs.values()):
-            if not any(other != own and all(a <= b for a, b in zip(other, own, strict=True)) for other in front):
-                front.append(own)
-        return [trial for trial in trials if costs[trial.number] in front]
+        return _unbeaten(self.contenders(), self.settings.all_objectives)
+
+    def latency_front(self) -> list[TrialRecord]:
+        """Of the contenders that were timed, those that no other beats on both error and latency. The fastest first."""
+        timed = [trial for trial in self.contenders() if trial.latency]
+        return _unbeaten(timed, [self.settings.objective, Objective(LATENCY)])[::-1]
+
+    def latency_of(self, model: events.Chosen) -> float | None:
+        """In milliseconds, as the sum of its parts. None unless all were timed."""
+        timed = [latency for member in model.members if (latency := self.trials[member.trial].latency)]
+        return Latency.together(timed).total if len(timed) == len(model.members) else None
 
     def winner(self) -> events.Chosen | None:
         """The model chosen last."""

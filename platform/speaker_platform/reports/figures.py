@@ -15,7 +15,7 @@ from speaker_platform.reports.effects import ObservedEffect, in_natural_order, i
 from speaker_platform.reports.families import FamilyTrials
 from speaker_platform.reports.rendering import format_metric, format_setting, metric_label, setting_label, unit_of
 from speaker_platform.reports.score_tables import headline_names
-from speaker_trainers.tasks.objective import Objective
+from speaker_trainers.tasks.objective import LATENCY, Objective
 
 MOST_PAIRS = 6
 _VERDICT_COLOURS = {"better": "#00805c", "worse": "#c24700", "no difference shown": GREY}
@@ -87,6 +87,32 @@ class TrialCharts:
             self._explain_marks(chart, has_pruned=not all(trial.has_result for trial in self.trials))
             charts.append(chart)
         return charts
+
+    def against_latency(self) -> Chart:
+        """Of the trials that were timed. There must be one that can win."""
+        record, metric = self._record, self._objective.name
+        chart = Chart("Error against latency", "milliseconds for a 5 s clip on one core", _axis_label(metric))
+        for family in self.families:
+            if timed := [trial.metrics for trial in family.ranking if trial.latency]:
+                chart.dots(
+                    [each[LATENCY] for each in timed], [each[metric] for each in timed], self.colours[family.name]
+                )
+                chart.keys.append(Key(family.name, "dot", self.colours[family.name]))
+        front = [trial.metrics for trial in record.latency_front()]
+        rings = {"marker": "o", "markersize": 7, "markerfacecolor": "none", "drawstyle": "steps-post"}
+        chart.line([each[LATENCY] for each in front], [each[metric] for each in front], INK, **rings)
+        chart.keys.append(Key("the front", "ring", INK))
+        if (winner := record.winner()) and (latency := record.latency_of(winner)):
+            chart.line([latency], [winner.validation[metric]], INK, marker="*", markersize=11)
+            chart.keys.append(Key("the search's model", "star", INK))
+        if cap := record.settings.max_latency_ms:
+            chart.axes.axvline(cap, color=GREY, linestyle="--")
+            chart.keys.append(Key("--max-latency", "line", GREY))
+        low, high = chart.axes.dataLim.intervalx
+        if high > 5 * low:
+            chart.use_log_x()
+        _finish_scores(chart, "y", metric, [])
+        return chart
 
     def effect(self, effect: ObservedEffect) -> Chart:
         """A dot per trial, and a line through each family's medians."""

@@ -5,6 +5,7 @@ from typing import Any
 from speaker_platform.record import events
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.reports.recipe_tables import missing_tables
+from speaker_trainers.tasks.objective import LATENCY
 
 
 def model_uri(record: SearchRecord, model: events.Chosen) -> str | None:
@@ -22,6 +23,7 @@ def outcome(record: SearchRecord) -> dict[str, Any]:
     winner, prepared = record.winner(), record.prepared
     registration = record.registration_of(winner.model) if winner else None
     tests = {test.corpus: test.scores for test in record.tests if winner and test.model == winner.model}
+    objective = record.settings.objective.name
     return {
         "search": record.name,
         "trials": record.counts(),
@@ -35,6 +37,11 @@ def outcome(record: SearchRecord) -> dict[str, Any]:
         "pareto_front": [trial.number for trial in record.pareto_front()]
         if len(record.settings.objectives) > 1
         else None,
+        "latency_ms": winner and record.latency_of(winner),
+        "latency_front": [
+            {"trial": trial.number, "latency_ms": trial.metrics[LATENCY], objective: trial.metrics[objective]}
+            for trial in record.latency_front()
+        ],
         "synthetic": prepared and prepared.synthetic,
         "unseen_speakers": prepared and prepared.unseen_speakers,
         "missing_tables": missing_tables(record),

@@ -22,7 +22,7 @@ from speaker_platform.reports.families import FamilyTrials, asked_about, familie
 from speaker_platform.reports.findings import findings, unfinished
 from speaker_platform.reports.outcome import outcome
 from speaker_platform.reports.rendering import render
-from speaker_platform.reports.trial_tables import family_table, leaderboards
+from speaker_platform.reports.trial_tables import family_table, latency_table, leaderboards
 
 # Beyond the settings that are always charted.
 _MOST_OTHER_SETTINGS = 3
@@ -80,6 +80,7 @@ def _trials(record: SearchRecord, families: Sequence[FamilyTrials]) -> dict[str,
     return {
         "families": family_table(record, families),
         "leaderboards": leaderboards(record),
+        "latency_front": latency_table(record),
         "charts": charts,
         "left_out": _left_out(families, charts.families),
         "importances": shares,

@@ -9,6 +9,7 @@ import jinja2
 
 from speaker_platform.corpora.age_groups import DECADES
 from speaker_platform.corpora.text import counted, printable
+from speaker_trainers.tasks.objective import LATENCY
 
 _UNITS = {"age": "years", "height": "cm"}
 
@@ -16,11 +17,15 @@ _UNITS = {"age": "years", "height": "cm"}
 def format_metric(name: str, value: float) -> str:
     if name.endswith("accuracy"):
         return f"{value:.1%}"
+    if name == LATENCY:
+        return f"{value:.1f}"
     return f"{value:.2f}" if name.endswith("mae") else f"{value:.3f}"
 
 
 def unit_of(name: str) -> str:
     """Of a metric such as `age_mae`. Empty for a ratio, and for a column of the user's, whose unit is not known."""
+    if name == LATENCY:
+        return "ms"
     task, _, metric = name.rpartition("_")
     return _UNITS.get(task, "") if metric in ("mae", "rmse") else ""
 

@@ -8,6 +8,7 @@ from speaker_platform.record.state import SearchRecord, TrialRecord
 from speaker_platform.reports.families import FamilyTrials, family_names
 from speaker_platform.reports.rendering import Table, format_metric, listed, metric_label
 from speaker_platform.reports.score_tables import headline_names
+from speaker_trainers.tasks.objective import LATENCY
 
 LEADERS = 15
 
@@ -43,6 +44,22 @@ def family_table(record: SearchRecord, families: Sequence[FamilyTrials]) -> Tabl
         rows.append([family.name, *scores, *counts, time, _remark(family)])
     columns = ["Family", "Best", "Median", *map(metric_label, metrics), "Trials", "Ranked", "Time", ""]
     return Table(columns, rows)
+
+
+def latency_table(record: SearchRecord) -> Table:
+    """The trials that no other beats on both error and latency, each with the command that registers it."""
+    front = record.latency_front()
+    headlines = headline_names(record.settings.tasks, front[0].metrics) if front else []
+    metrics = list(dict.fromkeys([LATENCY, record.settings.objective.name, *headlines]))
+    rows = [
+        [
+            f"#{trial.number} {describe(trial.start.config)}",
+            *_cells(trial, metrics),
+            f"platform register {record.name}/{trial.number}",
+        ]
+        for trial in front
+    ]
+    return Table(["Trial", *map(metric_label, metrics), ""], rows)
 
 
 def _remark(family: FamilyTrials) -> str:

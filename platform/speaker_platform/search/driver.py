@@ -6,6 +6,7 @@ from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
 from speaker_platform.search.fits import Fits
+from speaker_platform.search.latency import time_leaders
 from speaker_platform.search.other_corpora import NothingUnseen, unheard_part
 from speaker_platform.search.planning import Plan
 from speaker_platform.search.preparing import prepare_within_budget
@@ -39,13 +40,16 @@ def drive(plan: Plan, session: Session) -> None:
     if not record.contenders():
         raise all_failed(record.trials.values())
 
-    if (winner := record.winner()) is None or winner.trials_ended != len(record.trials):
+    earlier = winner = record.winner()
+    if winner is None or winner.trials_ended != len(record.trials):
         winner = chooser.choose_winner()
     if record.test_of(winner.model) is None:
         score_on_test(fits, winner, corpus)
     for model in record.models.values():
         if model.trials_ended == winner.trials_ended and model.role != "picked":
             register_model(fits, model, session.store, session.mirror)
+    if winner is not earlier:
+        time_leaders(fits, winner, plan.budget.seconds)
     if space.plan.tables:
         compare_rows(fits, corpus)
         session.mirror.with_runs(lambda runs: publish_tables(runs, record))

@@ -21,11 +21,12 @@ from speaker_platform.search.folds import Folds
 from speaker_platform.search.measuring import measure_encoders
 from speaker_platform.search.scheduler import Ending, FitSource, Scheduler
 from speaker_platform.search.trials.stage import derive_seed, stage_data
-from speaker_platform.search.workers.messages import Assignment, Scoring
+from speaker_platform.search.workers.messages import Assignment, Scoring, Timing
 from speaker_platform.search.workers.pool import WorkerPool
 from speaker_platform.spaces.plan import SearchPlan
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.inference.description import ModelDescription
+from speaker_trainers.tasks.constraints import Latency
 from speaker_trainers.training.job import FitRows, Job
 
 Outputs = dict[str, np.ndarray]
@@ -99,9 +100,13 @@ class Fits:
             self._fold_references[data] = ray.put(self.fold(fit))
         seed = derive_seed(start.seed, fit.repeat) if fit.repeat else start.seed
         job = Job(config, seed, settings.objective.for_tasks(config.tasks))
+        latency = self._trials[fit.trial].latency
         # Weights that are not kept never become a model.
         if keeps_weights and settings.constraints:
-            job = replace(job, constraints=settings.constraints, measurements=measure_encoders(config.extractions()))
+            measurements = replace(measure_encoders(config.extractions()), timing=latency or Latency())
+            job = replace(job, constraints=settings.constraints, measurements=measurements)
+        # Only once, or a trial just within the cap could be over it when it is trained again.
+        is_timed = settings.times_every_trial and latency is None and fit == Fit(trial=fit.trial)
         parent = self._parent(fit)
         return Assignment(
             job=job,
@@ -110,7 +115,13 @@ class Fits:
             files=folder.fit(fit.name),
             initial_weights=folder.fit(parent.name).weights if parent else None,
             scoring=None if keeps_weights else Scoring(self.description(fit), self.held_out_rows(fit)),
+            timing=self.timing(fit.trial) if is_timed else None,
         )
+
+    def timing(self, trial: int) -> Timing:
+        description = self.description(Fit(trial=trial))
+        widths = [self.features.tables[each].width for each in description.config.extractions()]
+        return Timing(description, widths, self.journal.record.shared_latencies)
 
     def weights(self, fit: Fit) -> bytes | None:
         return read_sealed(self.journal.folder.fit(fit.name).weights)

@@ -22,7 +22,7 @@ from speaker_platform.spaces.plan import Companion
 from speaker_platform.spaces.space import Space
 from speaker_platform.spaces.user_parts import check_user_parts
 from speaker_trainers.parts import UserFiles
-from speaker_trainers.tasks.objective import CLASSIFICATION_METRICS, REGRESSION_METRICS, RELATIVE_ERROR
+from speaker_trainers.tasks.objective import CLASSIFICATION_METRICS, LATENCY, REGRESSION_METRICS, RELATIVE_ERROR
 
 if TYPE_CHECKING:
     from speaker_platform.corpora.corpus import Corpus
@@ -94,6 +94,7 @@ def plan_search(request: SearchRequest, home: Home) -> Plan:
         seed=seed,
         model_name=check_name("model name", request.model_name or (stored.model_name if stored else corpus.name)),
         max_model_bytes=request.max_model_bytes or (stored.max_model_bytes if stored else None),
+        max_latency_ms=request.max_latency_ms or (stored.max_latency_ms if stored else None),
         start_from=request.start_from or (stored.start_from if stored else None),
         starting_points=stored.starting_points
         if stored
@@ -156,6 +157,7 @@ def plan_companion(plan: Plan, companion: Companion, home: Home) -> Plan:
         seed=plan.settings.seed,
         model_name=None if model_name == plan.corpus.name else f"{model_name}-{companion.name}",
         max_model_bytes=plan.settings.max_model_bytes,
+        max_latency_ms=plan.settings.max_latency_ms,
         trials=budget.trials,
         seconds=budget.seconds,
         hardware=plan.hardware,
@@ -174,7 +176,7 @@ def refuse_changes(record: SearchRecord, new: SearchSettings) -> None:
     old = record.settings
     before = CorpusRequest.model_validate(old.corpus).model_dump(mode="json")
     pairs = {f"corpus {name}": (before[name], value) for name, value in new.corpus.items() if name not in _MAY_CHANGE}
-    fixed = ("objectives", "seed", "model_name", "max_model_bytes", "start_from")
+    fixed = ("objectives", "seed", "model_name", "max_model_bytes", "max_latency_ms", "start_from")
     pairs |= {name: (getattr(old, name), getattr(new, name)) for name in fixed}
     pairs["tasks"] = (sorted(old.tasks), sorted(new.tasks))
     lines = [f"  {name.replace('_', ' ')}: was {was}, now {now}" for name, (was, now) in pairs.items() if was != now]
@@ -205,14 +207,15 @@ def _without_generated_demo(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_objectives(objectives: list[str], corpus: "Corpus") -> list[str]:
-    known = [RELATIVE_ERROR]
+    known = [RELATIVE_ERROR, LATENCY]
     for task in corpus.tasks:
         metrics = REGRESSION_METRICS if corpus.labels[task].dtype == float else CLASSIFICATION_METRICS
         known += [f"{task}_{metric}" for metric in metrics]
     names = list(dict.fromkeys(name.lower().replace(".", "_").replace("/", "_") for name in objectives))
     if unknown := [name for name in names if name not in known]:
         raise PlatformError(f"--objective: unknown metric {', '.join(unknown)}; choose from {', '.join(known)}")
-    return names
+    # By itself it would choose whatever is fastest, however wrong.
+    return [RELATIVE_ERROR, LATENCY] if names == [LATENCY] else names
 
 
 def _scaled(budget: Budget, factor: float) -> Budget:

@@ -6,6 +6,7 @@ from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.corpora.selection import sample_of
 from speaker_platform.preparation.filling import TooSlow
 from speaker_platform.search.fits import Fits
+from speaker_platform.search.latency import too_slow_branches
 from speaker_platform.search.planning import Plan
 from speaker_platform.search.pretrained import available_again, left_out_lines, unavailable_branches
 from speaker_platform.search.session import Session
@@ -34,6 +35,8 @@ def prepare_within_budget(plan: Plan, session: Session) -> tuple[Space, Corpus, 
     adapts = plan.space.plan.stages[0].sampler != "grid"
     if pinned is None:
         dropped, undecided = unavailable_branches(plan.space, tasks, constraints), plan.space.plan.optional_branches
+        if most_ms := plan.settings.max_latency_ms:
+            dropped |= too_slow_branches(plan.space.without(dropped), tasks, most_ms, session.open_pool)
     else:
         goes_on = adapts and journal.record.wants_trials(plan.budget)
         undecided = available_again(plan.space, tasks, pinned.dropped_branches, constraints) if goes_on else []

@@ -31,6 +31,7 @@ class SearchRequest:
     seed: int | None = None
     model_name: str | None = None
     max_model_bytes: int | None = None
+    max_latency_ms: float | None = None
     start_from: str | None = None
     # On a cluster's head: what `start_from` names on the laptop, for when the head has no such search.
     laptop_configs: list[StartingPoint] = field(default_factory=list)

@@ -100,7 +100,7 @@ class Session:
     ) -> Fits:
         """For the search's own corpus, once that and its encoders are found to be as the journal has them."""
         pin_corpus(self.journal, corpus, dropped_branches, sample_clips)
-        fits = Fits(self.journal, Folds(corpus), features, plan, self._open_pool)
+        fits = Fits(self.journal, Folds(corpus), features, plan, self.open_pool)
         in_doubt = check_unpinned_encoders(fits, features.tables.keys())
         known = {name: identity for name, identity in features.origin.encoders.items() if name not in in_doubt}
         pin_origin(self.journal, features.origin.model_copy(update={"encoders": known}))
@@ -125,7 +125,7 @@ class Session:
             self.journal.note(f"Decoded {decoded} into the cache in {time.monotonic() - started:.0f} s.")
         return cache, origin
 
-    def _open_pool(self) -> WorkerPool:
+    def open_pool(self) -> WorkerPool:
         if self._pool is None:
             self._pool = WorkerPool(self._cluster.files, self._cluster.devices, self.journal)
             self._cluster.callback(self._pool.close)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from speaker_trainers.arrays import as_float, length
+from speaker_trainers.audio.made_up import made_up_voice
 from speaker_trainers.config import AudioConfig, Extraction
 from speaker_trainers.config.extraction import ENCODER_RATE, ENCODER_STATISTICS
 from speaker_trainers.export.graph import Symbolic, call, for_each, trace
@@ -30,7 +31,8 @@ def encoder_features(
     stem, layers = open_encoder(files).frozen()
     first = _FirstLayerInput(stem)
     later = _KeptOutputs(layers, {each: files.cached_layers(each) for each in extractions})
-    sound = _made_up_voice()
+    # Which of an encoder's channels are large hardly depends on the sound.
+    sound = made_up_voice(4, ENCODER_RATE)
     example = torch.from_numpy(stem.pack([sound], len(sound)))
     with torch.no_grad():
         frames = first(example)
@@ -61,14 +63,6 @@ def encoder_features(
         else:
             features[each] = xp.reshape(values, (-1, shape[-1]))[owner_of_frames == owner]
     return features
-
-
-def _made_up_voice() -> np.ndarray:
-    """A buzz that glides, swells and pauses. Which of an encoder's channels are large hardly depends on the sound."""
-    time = np.arange(4 * ENCODER_RATE) / ENCODER_RATE
-    periods = np.cumsum(170 + 70 * np.sin(2 * time)) / ENCODER_RATE
-    noise = np.random.default_rng(0).normal(0, 0.003, len(time))
-    return (0.2 * (periods % 1 - 0.5) * np.sin(11 * time).clip(min=0) + noise).astype(np.float32)
 
 
 class _Windows:

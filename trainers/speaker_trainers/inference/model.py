@@ -11,9 +11,10 @@ from torch import nn
 from speaker_trainers.audio.decoding import Audio
 from speaker_trainers.config import Extraction
 from speaker_trainers.devices.checking import process_verdict
-from speaker_trainers.devices.verdict import Level, cpu_precision
+from speaker_trainers.devices.verdict import Level, Precision, cpu_precision
 from speaker_trainers.features.encoder_inputs import EncoderSettings
 from speaker_trainers.features.extraction import ClipFeatures, Waveform, frozen_features, preprocess_for
+from speaker_trainers.features.origin import FeatureOrigin
 from speaker_trainers.features.ragged import Ragged
 from speaker_trainers.inference.ensemble import Outputs, blend
 from speaker_trainers.inference.trained import Speakers, TrainedModel
@@ -66,7 +67,7 @@ class SpeakerModel(nn.Module):
         return blend([member.outputs_rows(source, rows, speakers) for member in self.members], self.shares)
 
     def _encoder_settings(self) -> EncoderSettings:
-        """On a GPU that passes the self-check. In training's precision if the device is fast in that, else float32."""
+        """On a GPU if there is one that passes the self-check."""
         if not any(extraction.uses_encoder for extraction in self._local):
             return EncoderSettings()
         device, fastest = "cpu", cpu_precision()
@@ -75,8 +76,13 @@ class SpeakerModel(nn.Module):
             if verdict.level != Level.CPU:
                 device, fastest = "cuda", verdict.precision
         origins = [member.description.feature_origin for member in self.members]
-        is_as_trained = all(origin is None or origin.precision == fastest for origin in origins)
-        return EncoderSettings(device, fastest if is_as_trained else "float32")
+        return EncoderSettings(device, serving_precision(origins, fastest))
+
+
+def serving_precision(origins: Iterable[FeatureOrigin | None], fastest: Precision) -> Precision:
+    """The precision that the members were trained with if that is the device's fastest, else float32."""
+    is_as_trained = all(origin is None or origin.precision == fastest for origin in origins)
+    return fastest if is_as_trained else "float32"
 
 
 class FeaturesInMemory:

@@ -6,6 +6,8 @@ from typing import Literal
 
 # Mean over tasks of the error divided by the no-audio baseline's error. Below 1 beats the baseline.
 RELATIVE_ERROR = "relative_error"
+# In milliseconds. It is measured of a whole trial, so it never ranks epochs.
+LATENCY = "latency"
 REGRESSION_METRICS = ("mae", "rmse")
 CLASSIFICATION_METRICS = ("accuracy", "precision", "recall", "f1")
 
@@ -48,7 +50,7 @@ class Objective:
 
     def for_tasks(self, trained_tasks: Collection[str]) -> "Objective":
         """What judges a network of just these tasks: this objective, or the default one if it lacks this one's task."""
-        return self if self.task in trained_tasks else Objective()
+        return self if self.task is None or self.task in trained_tasks else Objective()
 
     def __str__(self) -> str:
         return self.name

@@ -75,6 +75,8 @@ class TrialSource(FitSource):
         return [Fit(trial=trial.number) for trial in overdue]
 
     def on_progress(self, fit: Fit, progress: Progress) -> str:
+        if progress.latency and not self._record.trials[fit.trial].latency:
+            self._journal.append(events.Timed(number=fit.trial, latency=progress.latency))
         if progress.curve:
             self._journal.append(events.Epochs(number=fit.trial, first=progress.first, curve=progress.curve))
         if self._stage.study.should_prune(self._record.trials[fit.trial]):

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     from speaker_platform.record.folder import FitFiles
     from speaker_trainers.inference.description import ModelDescription
+    from speaker_trainers.tasks.constraints import Latency
     from speaker_trainers.training.job import Job
 
 _ANSWER_SECONDS = 5.0
@@ -34,6 +35,22 @@ class Scoring:
 
 
 @dataclass(frozen=True)
+class Timing:
+    """A request for a network's latency, with that of its features."""
+
+    description: "ModelDescription"
+    widths: list[int]
+    # The shared parts that the search has timed already.
+    known: dict[str, float]
+
+    def measure(self) -> "Latency":
+        """In a worker."""
+        from speaker_trainers.inference.timing import time_model
+
+        return time_model(self.description, self.widths, self.known)
+
+
+@dataclass(frozen=True)
 class Assignment:
     """One fit, as a worker is given it."""
 
@@ -45,6 +62,8 @@ class Assignment:
     initial_weights: Path | None = None
     # If set, these outputs are stored in place of the weights.
     scoring: Scoring | None = None
+    # If set, this is measured before anything is trained.
+    timing: Timing | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +86,8 @@ class Progress:
     stored_bytes: int = 0
     # Since the worker took it up.
     seconds: float = 0.0
+    # If its assignment asked for it.
+    latency: "Latency | None" = None
 
 
 class Follower:

@@ -187,6 +187,17 @@ class DeviceWorker:
             if (weights := self._files.call(read_sealed, assignment.initial_weights)) is None:
                 raise OSError(f"{assignment.initial_weights} is missing or damaged")
             job = replace(job, initial_weights=weights)
+        if assignment.timing:
+            try:
+                latency = assignment.timing.measure()
+            # As in training, a network that cannot run ends its own fit and no other.
+            except Exception as error:
+                self._publish(fit, end="failed", reason=str(Failure.of(error)))
+                return
+            job = replace(job, measurements=replace(job.measurements, timing=latency))
+            # Timing an encoder takes seconds, which must not count as what this fit costs to train again.
+            fit.started = time.monotonic()
+            self._publish(fit, latency=latency)
         # A damaged checkpoint reads as none, and the fit starts over.
         checkpoint = self._files.call(read_sealed, assignment.files.checkpoint)
         fit.on_device = DeviceFit(job, ray.get(assignment.fold), self._stores.open(assignment.features), checkpoint)
