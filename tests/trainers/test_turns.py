@@ -106,6 +106,15 @@ def test_crosstalk_is_silenced_and_a_clean_side_is_left_as_it_is():
     assert heard[5 * RATE : 9 * RATE].std() < leaky[7 * RATE : 11 * RATE].std() / 5
 
 
+def test_people_who_talk_at_once_are_seldom_taken_for_each_others_crosstalk():
+    calls = [np.c_[talker(seed, [(0, 4)], 4), talker(seed + 100, [(0, 4)], 4)] for seed in range(20)]
+    found = [side for call in calls for side in find_sides([call + HISS[:2, : len(call)].T], RATE)]
+    # By their smooth levels alone, 18 would be.
+    assert len(found) == 40 and sum(len(side.crosstalk) > 0 for side in found) <= 8
+    late = sides(A + np.roll(B, RATE // 20) / 6, B)
+    assert [len(side.crosstalk) > 0 for side in late] == [True, False]
+
+
 @pytest.mark.parametrize(("version", "heard"), [(1, list(range(11))), (2, [0, 1, 2, 3, 4, 6, 9])])
 def test_a_long_recording_is_sampled_evenly_unless_the_model_is_of_the_first_release(monkeypatch, version, heard):
     class Numbering:

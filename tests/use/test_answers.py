@@ -79,14 +79,15 @@ def test_every_output_has_the_same_refusals_warnings_and_channels(command, packa
     assert "no speech" in shown.out and "short: little speech" in shown.out and "1 several_speakers" in shown.err
 
 
-def test_a_calls_rows_are_those_of_its_channels_unless_they_are_mixed(model, people, platform):
-    call = write(platform.folder / "call.wav", *(each[: 4 * RATE] for each in people))
+def test_a_calls_rows_are_those_of_its_channels_unless_they_are_mixed(model, clips, platform):
+    # Always the same two, who talk at once and without long pauses: neither side has anything to lose.
+    speakers = clips.groupby("gender")["speaker"].min()
+    own = (
+        [decoding.decode(Path(path)).samples for path in clips["path"][clips["speaker"] == each]] for each in speakers
+    )
+    call = write(platform.folder / "call.wav", *(np.concatenate(each)[: 4 * RATE] for each in own))
     named = model.predict(platform.write("list.csv", f"path,channel\n{call},0\n{call},1\n"))
-    split = model.predict(call)
-    pd.testing.assert_frame_equal(split[:1], named[:1], atol=1e-3)
-    # A side loses its long pauses and any crosstalk, and a named channel does not, so the second's numbers may differ.
-    same = ["path", "channel", "gender", "seconds"]
-    pd.testing.assert_frame_equal(split[same], named[same])
+    pd.testing.assert_frame_equal(model.predict(call), named, atol=1e-3)
     (mixed,) = model.predict(call, mix_channels=True)["warnings"]
     assert "several_speakers" in mixed
 

@@ -19,6 +19,7 @@ _SAME_SOUND, _MOST_DELAY_FRAMES = 0.65, 8
 _OPENING_SECONDS, _ABOUT_AS_LOUD = 120.0, 2.0
 # Where another side is this many times as loud, and this one's level follows it, this one holds only its crosstalk.
 _CROSSTALK_RATIO, _FOLLOWS, _SMOOTHING_FRAMES = 2.0, 0.6, 12
+_MOST_LEAK_DELAY_FRAMES = 4
 
 
 @dataclass(frozen=True)
@@ -98,10 +99,19 @@ def _distinct_channels(levels: np.ndarray) -> list[int]:
 def _crosstalk(levels: np.ndarray, channel: int, sides: list[int]) -> np.ndarray:
     """[stretches, 2], in frames."""
     smooth = neighbourhoods(levels, _SMOOTHING_FRAMES).mean(axis=-1)
+    ripples = (levels - smooth) / (smooth + 1e-9)
     is_crosstalk = np.zeros(len(levels), bool)
     for other in sides:
         is_drowned = smooth[:, other] > _CROSSTALK_RATIO * smooth[:, channel] + SILENCE_PEAK
-        own, louder = smooth[is_drowned, channel], smooth[is_drowned, other]
-        if len(own) > _SMOOTHING_FRAMES and own.std() and np.corrcoef(own, louder)[0, 1] >= _FOLLOWS:
+        if is_drowned.sum() <= _SMOOTHING_FRAMES or not _follows(smooth[:, channel], smooth[:, other], is_drowned):
+            continue
+        # The smooth levels of two people who talk at once often agree by chance. A leak follows frame by frame too.
+        delayed = (np.roll(ripples[:, other], delay) for delay in range(_MOST_LEAK_DELAY_FRAMES + 1))
+        if any(_follows(ripples[:, channel], each, is_drowned) for each in delayed):
             is_crosstalk |= is_drowned
     return np.flatnonzero(np.diff(is_crosstalk, prepend=False, append=False)).reshape(-1, 2)
+
+
+def _follows(own: np.ndarray, other: np.ndarray, where: np.ndarray) -> bool:
+    own, other = own[where], other[where]
+    return bool(own.std() and other.std() and np.corrcoef(own, other)[0, 1] >= _FOLLOWS)
