@@ -18,13 +18,20 @@ from speaker_trainers.inference.exported import RATE, ExportedModel, waveform_of
 
 
 def milliseconds(model, samples):
-    """The median CPU time for one clip, which is new each time so that its speech is looked for again."""
-    times = []
-    for _ in range(8):
-        start = time.process_time()
-        model.outputs([Audio(samples.copy(), RATE)])
-        times.append(time.process_time() - start)
-    return 1000 * np.median(times[1:])
+    """The CPU time for one clip, which is new each time so that its speech is looked for again."""
+    start = time.process_time()
+    model.outputs([Audio(samples.copy(), RATE)])
+    return 1000 * (time.process_time() - start)
+
+
+def side_by_side(exported, profiler, samples):
+    """Medians for the export, torch as it is served, and torch in float32. They take turns, to share any noise."""
+    rounds = []
+    for _ in range(31):
+        own, usual = milliseconds(exported, samples), milliseconds(profiler, samples)
+        with mock.patch("speaker_trainers.inference.model.cpu_precision", return_value="float32"):
+            rounds.append([own, usual, milliseconds(profiler, samples)])
+    return np.median(rounds[1:], axis=0)
 
 
 def main():
@@ -52,12 +59,10 @@ def main():
         print(f"{task} on {len(rows)} test clips: {scores[0]} as scored, {scores[1]} exported")
 
     samples = np.concatenate([waveform_of(decode(Path(path)))[0] for path in paths[:5]])[: 5 * RATE]
-    own, usual = milliseconds(exported, samples), milliseconds(model.profiler, samples)
-    with mock.patch("speaker_trainers.inference.model.cpu_precision", return_value="float32"):
-        in_float32 = milliseconds(model.profiler, samples)
+    own, usual, in_float32 = side_by_side(exported, model.profiler, samples)
     weights = sum(path.stat().st_size for path in model.folder.rglob("*.safetensors"))
     print(f"size: {arguments.file.stat().st_size / 1e6:.0f} MB exported, {weights / 1e6:.0f} MB of weights registered")
-    print(f"5 s: {own:.0f} ms exported; torch takes {usual / own:.1f}x that, and {in_float32 / own:.1f}x in float32")
+    print(f"5 s: {own:.0f} ms exported; torch takes {usual / own:.2f}x that, and {in_float32 / own:.1f}x in float32")
 
 
 if __name__ == "__main__":

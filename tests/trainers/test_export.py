@@ -91,6 +91,8 @@ def test_an_ensemble_gives_its_own_answers_with_its_encoder_once(tmp_path):
     assert_same_answers(profiler, model)
     loops = [node.attribute[0].g for node in graph.graph.node if node.op_type == "Loop"]
     assert [sum(node.op_type == "Softmax" for node in loop.node) for loop in loops].count(3) == 1
+    assert graph.graph.initializer
+    assert max(node.ByteSize() for loop in loops for node in loop.node if node.op_type == "Constant") < 5000
     assert str(tmp_path.parent).encode() not in graph.SerializeToString()
     assert b"site-packages" not in graph.SerializeToString()
 

@@ -114,8 +114,9 @@ def decode_windows(
             count += len(block)
             while count > size:
                 samples = np.concatenate(waiting)
+                # Before the window is used, so that its blocks are not held beside it.
+                waiting, count = [samples[size:].copy()], count - size
                 yield Audio(samples[:size], track.rate)
-                waiting, count = [samples[size:]], count - size
         yield Audio(np.concatenate(waiting), track.rate)
 
 

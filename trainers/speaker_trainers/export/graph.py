@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from speaker_trainers.errors import NotExportable, first_line
 
 OPSET = 21
+_LEAST_WEIGHT_BYTES = 4096
 # An array of ndonnx, which stands where the shared functions take one of NumPy's.
 Symbolic = Any
 
@@ -62,6 +63,20 @@ def for_each(count: Symbolic, body: Callable[[Symbolic], Sequence[Symbolic]], re
     # Made from `count`, so that its length is not taken for that of the results.
     empty = xp.astype(xp.arange(count * 0), xp.float32).unwrap_spox()
     return [xp.asarray(each) for each in op.loop(count.unwrap_spox(), v_initial=[empty] * results, body=step)]
+
+
+def store_weights_as_initializers(main: onnx.GraphProto, graph: onnx.GraphProto | None = None) -> None:
+    """Moves large constants out of the nodes and loops. ONNX Runtime keeps two more copies of those within a loop."""
+    graph = main if graph is None else graph
+    for number in reversed(range(len(graph.node))):
+        node = graph.node[number]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                store_weights_as_initializers(main, attribute.g)
+        if node.op_type == "Constant" and node.attribute[0].t.ByteSize() >= _LEAST_WEIGHT_BYTES:
+            main.initializer.append(node.attribute[0].t)
+            main.initializer[-1].name = node.output[0]
+            del graph.node[number]
 
 
 def gather(values: Symbolic, places: Symbolic) -> Symbolic:

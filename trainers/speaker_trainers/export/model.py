@@ -17,7 +17,7 @@ from speaker_trainers.config.extraction import ONNX_EMBEDDING, PRECOMPUTED
 from speaker_trainers.config.references import is_function
 from speaker_trainers.errors import NotExportable
 from speaker_trainers.export.encoders import encoder_features
-from speaker_trainers.export.graph import Symbolic
+from speaker_trainers.export.graph import Symbolic, store_weights_as_initializers
 from speaker_trainers.export.members import member_outputs
 from speaker_trainers.export.signals import Clip, SymbolicSignal, at_least, preprocessed, seconds_within
 from speaker_trainers.features.encoder_files import EncoderFiles
@@ -45,6 +45,7 @@ def export_model(profiler: Profiler, card: str, *, int8: bool = False) -> onnx.M
 
     named = _answers(ensemble, outputs, _speech_seconds(ensemble, clip))
     model = spox.build({INPUT: waveform.unwrap_spox()}, {name: each.unwrap_spox() for name, each in named.items()})
+    store_weights_as_initializers(model.graph)
     model.producer_name = "speaker-platform"
     onnx.helper.set_model_props(model, file_metadata(ensemble, card, int8=int8))
     return model
