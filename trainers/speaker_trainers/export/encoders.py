@@ -15,12 +15,19 @@ from speaker_trainers.audio.made_up import made_up_voice
 from speaker_trainers.config import AudioConfig, Extraction
 from speaker_trainers.config.extraction import ENCODER_RATE, ENCODER_STATISTICS
 from speaker_trainers.export.graph import Symbolic, call, for_each, trace
-from speaker_trainers.export.shrinking import EXACT_WEIGHTS, balance_products, halve_weights, quantize_products
+from speaker_trainers.export.shrinking import (
+    EXACT_WEIGHTS,
+    ConvolutionAsProduct,
+    balance_products,
+    halve_weights,
+    quantize_products,
+)
 from speaker_trainers.export.signals import at_least
 from speaker_trainers.features.encoder_files import EncoderFiles
 from speaker_trainers.features.encoder_inputs import LONGEST_WINDOW, SHORTEST_WINDOW, WINDOWS_FOR_STATISTICS
 from speaker_trainers.features.encoders import open_encoder
 from speaker_trainers.features.encoders.encoder import Layers, Stem
+from speaker_trainers.features.encoders.whisper import WhisperStem
 from speaker_trainers.features.encoding import clip_statistics, kept_outputs
 
 
@@ -37,10 +44,17 @@ def encoder_features(
     with torch.no_grad():
         frames = first(example)
         shapes = [each.shape[1:] for each in later(frames)]
+    # Of the convolutions, only this one was found to cost much time and to tolerate 8 bits.
+    shrinks_stem = int8 and isinstance(stem, WhisperStem)
+    if shrinks_stem:
+        stem.second = ConvolutionAsProduct(stem.second)
+        balance_products(first, example)
     if int8:
         balance_products(later, frames)
     name = f"the encoder {extractions[0].encoder}"
     first_graph, later_graph = trace(name, first, [example], 1), trace(name, later, [frames], 1)
+    if shrinks_stem:
+        first_graph = quantize_products(first_graph)
     if int8:
         first_graph, later_graph = halve_weights(first_graph), quantize_products(later_graph)
 

@@ -9,12 +9,15 @@ import torch
 from onnx import helper, numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 from torch import Tensor, nn
+from torch.nn import functional
 
 from speaker_trainers.export.graph import quietly
 from speaker_trainers.features.spectral import LARGEST_CACHED
 
 # In the name of a tensor that must not be rounded.
 EXACT_WEIGHTS = "exact_weights"
+# The end of the name of torchaudio's filter bank, whose input spans too many decibels for 8 bits.
+_MEL_FILTERS = "mel_scale.fb"
 # Smaller tensors save little, and among them are all that are not learned, such as filter banks.
 _LEAST_HALVED_SIZE = 50_000
 
@@ -60,11 +63,28 @@ class _BalancedLinear(nn.Module):
         return product if self.bias is None else product + self.bias
 
 
+class ConvolutionAsProduct(nn.Module):
+    """A plain `Conv1d` as a linear layer over each step's frames, since only products are fast in 8 bits."""
+
+    def __init__(self, layer: nn.Conv1d) -> None:
+        super().__init__()
+        (self.width,), (self.stride,), self.padding = layer.kernel_size, layer.stride, int(layer.padding[0])
+        self.linear = nn.Linear(self.width * layer.in_channels, layer.out_channels)
+        self.linear.weight, self.linear.bias = nn.Parameter(layer.weight.mT.flatten(1)), layer.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = functional.pad(x.mT, (0, 0, self.padding, self.padding))
+        last = x.shape[1] - self.width + 1
+        return self.linear(torch.cat([x[:, n : last + n : self.stride] for n in range(self.width)], dim=2)).mT
+
+
 def quantize_products(model: onnx.ModelProto) -> onnx.ModelProto:
     """Products with learned matrices run in 8-bit integers."""
+    fixed = {each.name for each in model.graph.initializer if each.name.endswith(_MEL_FILTERS)}
+    exact = [node.name for node in model.graph.node if fixed.intersection(node.input)]
     with tempfile.TemporaryDirectory() as folder, quietly():
         path = Path(folder, "int8.onnx")
-        quantize_dynamic(model, path, op_types_to_quantize=["MatMul"], per_channel=True)
+        quantize_dynamic(model, path, op_types_to_quantize=["MatMul"], per_channel=True, nodes_to_exclude=exact)
         quantized = onnx.load(path)
     del quantized.graph.value_info[:]
     return quantized
