@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
+from typing import cast
 
 import ndonnx as xp
 import numpy as np
@@ -47,7 +48,7 @@ def encoder_features(
     # Of the convolutions, only this one was found to cost much time and to tolerate 8 bits.
     shrinks_stem = int8 and isinstance(stem, WhisperStem)
     if shrinks_stem:
-        stem.second = ConvolutionAsProduct(stem.second)
+        stem.second = ConvolutionAsProduct(cast(nn.Conv1d, stem.second))
         balance_products(first, example)
     if int8:
         balance_products(later, frames)

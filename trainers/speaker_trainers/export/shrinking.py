@@ -64,13 +64,13 @@ class _BalancedLinear(nn.Module):
 
 
 class ConvolutionAsProduct(nn.Module):
-    """A plain `Conv1d` as a linear layer over each step's frames, since only products are fast in 8 bits."""
+    """A `Conv1d` with a bias as a linear layer over each step's frames, since only products are fast in 8 bits."""
 
     def __init__(self, layer: nn.Conv1d) -> None:
         super().__init__()
         (self.width,), (self.stride,), self.padding = layer.kernel_size, layer.stride, int(layer.padding[0])
         self.linear = nn.Linear(self.width * layer.in_channels, layer.out_channels)
-        self.linear.weight, self.linear.bias = nn.Parameter(layer.weight.mT.flatten(1)), layer.bias
+        self.linear.load_state_dict({"weight": layer.weight.mT.flatten(1), "bias": layer.bias})
 
     def forward(self, x: Tensor) -> Tensor:
         x = functional.pad(x.mT, (0, 0, self.padding, self.padding))
