@@ -10,15 +10,17 @@ class SolverKind:
 
     # `MODULE.CLASS` within `training/solvers`.
     implementation: str
+    # The same for a config that trains on principal components.
+    on_components: str = ""
     # Whether it solves for linear heads exactly. It then has one epoch, no use for a seed, and `weight_decay` as its
-    # only setting.
+    # only setting besides `components`.
     is_closed_form: bool = False
 
 
 SOLVERS = {
-    "adam": SolverKind("descent.GradientDescent"),
-    "adamw": SolverKind("descent.GradientDescent"),
-    "ridge": SolverKind("ridge.Ridge", is_closed_form=True),
+    "adam": SolverKind("descent.GradientDescent", "fused.FusedDescent"),
+    "adamw": SolverKind("descent.GradientDescent", "fused.FusedDescent"),
+    "ridge": SolverKind("ridge.Ridge", "ridge.ComponentRidge", is_closed_form=True),
 }
 
 if TYPE_CHECKING:

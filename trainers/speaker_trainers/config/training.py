@@ -46,6 +46,8 @@ class TrainingConfig(Section):
     batch_by_length: bool = True
     # `auto` trains in bfloat16 where the hardware has it. Evaluation is always in float32.
     precision: Literal["auto", "float32"] = "auto"
+    # Trains on this many principal components of the inputs, where `TrialConfig.trains_on_components` allows it.
+    components: int = Field(default=0, ge=0, le=1024)
 
     @property
     def is_closed_form(self) -> bool:
@@ -63,7 +65,8 @@ class TrainingConfig(Section):
 
     def unused_fields(self) -> dict[str, str]:
         if self.is_closed_form:
-            of_descent = (name for name in type(self).model_fields if name not in ("optimizer", "weight_decay"))
+            shared = ("optimizer", "weight_decay", "components")
+            of_descent = (name for name in type(self).model_fields if name not in shared)
             return dict.fromkeys(of_descent, "where optimizer is adam or adamw")
         if self.schedule == "plateau":
             return {}

@@ -77,6 +77,20 @@ class TrialConfig(Section):
         return self.features.source.caches_one_row(pooled=self.summary is not None)
 
     @property
+    def trains_on_components(self) -> bool:
+        """Whether `training.components` applies. It needs a plain MLP on one summary of each clip that never changes.
+
+        Such a trial is so cheap that a search cross-validates it.
+        """
+        if not self.training.components or self.summary is None:
+            return False
+        features, model = self.features, self.model
+        is_one_window = self.length.crop != "random" and self.length.evaluate == "crop"
+        is_fixed = (self.reads_statistics or is_one_window) and not features.tuned_layers and features.layer_use != "mix"
+        is_plain = model.backbone == "mlp" and model.pools_first and not model.head_width
+        return is_fixed and is_plain and features.normalize == "global" and self.training.loss_weights == "fixed"
+
+    @property
     def reads_embeddings(self) -> bool:
         """Whether its input is a precomputed embedding, and not audio."""
         return self.features.kind == PRECOMPUTED

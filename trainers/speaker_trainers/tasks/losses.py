@@ -3,12 +3,12 @@
 A clip has one label, or under mixup two: `rows` and `shares` are [labels per clip, clips].
 """
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from speaker_trainers.config import TaskConfig, TrialConfig
 from speaker_trainers.tasks.targets import Target, loss_problem
@@ -23,7 +23,10 @@ class TaskLoss(nn.Module):
 
     labels: Tensor
     row_weights: Tensor
+    # What an error of 1 in the head's output counts as.
+    unit: Tensor
     bins: Tensor
+    blur: Tensor
 
     def __init__(self, config: TaskConfig, target: Target, labels: np.ndarray, train: np.ndarray) -> None:
         super().__init__()
@@ -40,31 +43,49 @@ class TaskLoss(nn.Module):
         kind = torch.int64 if target.classes else torch.float32
         self.register_buffer("labels", torch.tensor(labels).to(kind), persistent=False)
         self.register_buffer("row_weights", torch.tensor(row_weights, dtype=torch.float32), persistent=False)
+        unit = target.deviation if config.scale == "raw" else 1.0
+        self.register_buffer("unit", torch.tensor([unit], dtype=torch.float32), persistent=False)
         if config.loss == "distribution":
             bins = target.bins(config.scale)
-            self.blur = max(_DISTRIBUTION_BLUR, float(bins[1] - bins[0]))
-            self.register_buffer("bins", torch.tensor(bins, dtype=torch.float32), persistent=False)
+            blur = max(_DISTRIBUTION_BLUR, float(bins[1] - bins[0]))
+            self.register_buffer("bins", torch.tensor(bins[None], dtype=torch.float32), persistent=False)
+            self.register_buffer("blur", torch.tensor([[blur]]), persistent=False)
+
+    @classmethod
+    def of_folds(cls, losses: Sequence["TaskLoss"]) -> "TaskLoss":
+        """One task's losses in several folds as one, which takes [..., folds, clips] and gives [..., folds].
+
+        Row `r` of fold `f` is row `f * corpus rows + r`.
+        """
+        joined = copy.deepcopy(losses[0])
+        for name, _ in losses[0].named_buffers():
+            join = torch.cat if name in ("labels", "row_weights") else torch.stack
+            setattr(joined, name, join([loss.get_buffer(name) for loss in losses]))
+        return joined
 
     def forward(self, outputs: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
         """The weighted mean over clips that have a label."""
         labels, weights, outputs = self.labels[rows], self.row_weights[rows] * shares, outputs.float()
+        clip_weights = weights.sum(dim=0)
         if self.target.classes:
-            smoothing = self.config.label_smoothing
-            losses = torch.stack(
-                [
-                    functional.cross_entropy(outputs, each, reduction="none", label_smoothing=smoothing)
-                    for each in labels
-                ]
-            )
+            losses = (self._of_classes(outputs, labels) * weights).sum(dim=0)
         else:
-            losses = self._of_numbers(outputs, (labels * weights).sum(dim=0) / weights.sum(dim=0).clamp(min=_TINY))
-        return (losses * weights).sum() / weights.sum().clamp(min=_TINY)
+            mixed_labels = (labels * weights).sum(dim=0) / clip_weights.clamp(min=_TINY)
+            losses = self._of_numbers(outputs, mixed_labels) * clip_weights
+        return losses.sum(dim=-1) / clip_weights.sum(dim=-1).clamp(min=_TINY)
+
+    def _of_classes(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """The cross-entropy for each of a clip's labels."""
+        surprises = -outputs.log_softmax(dim=-1)
+        losses = surprises.gather(-1, labels.movedim(0, -1)).movedim(-1, 0)
+        smoothing = self.config.label_smoothing
+        return losses.lerp(surprises.mean(dim=-1), smoothing) if smoothing else losses
 
     def _of_numbers(self, outputs: Tensor, labels: Tensor) -> Tensor:
         if self.config.loss == "distribution":
-            blurred = (((self.bins - labels[:, None]) / self.blur).square() / -2).softmax(dim=1)
-            return functional.cross_entropy(outputs, blurred, reduction="none")
-        errors = (outputs[:, 0] - labels) * (self.target.deviation if self.config.scale == "raw" else 1)
+            blurred = (((self.bins - labels[..., None]) / self.blur).square() / -2).softmax(dim=-1)
+            return -(outputs.log_softmax(dim=-1) * blurred).sum(dim=-1)
+        errors = (outputs.squeeze(-1) - labels) * self.unit
         return errors.square() if self.config.loss == "mse" else errors.abs()
 
 

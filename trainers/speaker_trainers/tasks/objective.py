@@ -8,6 +8,8 @@ from typing import Literal
 RELATIVE_ERROR = "relative_error"
 # In milliseconds. It is measured of a whole trial, so it never ranks epochs.
 LATENCY = "latency"
+# Before the name of a metric over all training and validation speakers, each predicted by the fold that held it out.
+CROSS_VALIDATED = "cross_validated_"
 REGRESSION_METRICS = ("mae", "rmse")
 CLASSIFICATION_METRICS = ("accuracy", "precision", "recall", "f1")
 
@@ -44,8 +46,14 @@ class Objective:
         return self.direction == "maximize"
 
     def cost(self, metrics: Mapping[str, float]) -> float:
-        """Its value among `metrics`, signed so that lower is better."""
-        value = metrics[self.name]
+        """Its value among `metrics`, signed so that lower is better. It is the cross-validated one if there is one."""
+        return self._signed(metrics.get(CROSS_VALIDATED + self.name, metrics[self.name]))
+
+    def validation_cost(self, metrics: Mapping[str, float]) -> float:
+        """The same on the validation speakers alone, on whom every trial is scored."""
+        return self._signed(metrics[self.name])
+
+    def _signed(self, value: float) -> float:
         return -value if self.is_maximised else value
 
     def for_tasks(self, trained_tasks: Collection[str]) -> "Objective":

@@ -33,7 +33,7 @@ class Batches:
 
     def __init__(self, inputs: Inputs, fold: FitRows) -> None:
         self._inputs, self._config, device = inputs, inputs.config, inputs.device
-        self.sampler = sampler = Sampler(self._config, fold, inputs.lengths[: inputs.corpus_rows])
+        self.sampler = sampler = Sampler(self._config, fold, inputs.lengths[: inputs.corpus_rows], inputs.has_copies)
         self.steps_per_epoch = steps = sampler.steps
         # The number of the batch that `take` returns next.
         self.cursor = torch.zeros(1, dtype=torch.int64, device=device)
@@ -102,7 +102,7 @@ class Batches:
 
     def _keep_what_repeats(self) -> Iterator[Pause]:
         config, inputs, augmentation = self._config, self._inputs, self._config.augmentation
-        rows = inputs.rows_of_views(inputs.rows, np.arange(inputs.copies)[:, None]).ravel()
+        rows = inputs.with_copies(inputs.rows)
         if config.length.crop == "random" and (inputs.lengths[rows] > inputs.frames).any():
             return
         noisy = (

@@ -9,6 +9,7 @@ import torch
 
 from speaker_trainers.devices.arithmetic import exact_arithmetic
 from speaker_trainers.devices.memory import free_share, is_out_of_memory, reclaim_if_scarce
+from speaker_trainers.training.cross_validation import CrossValidation
 from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.job import Failure, FitRows, Job
 from speaker_trainers.training.lanes import CudaLane, Lane, Pause
@@ -156,7 +157,8 @@ class Device:
         lane, members = self._free_lanes.pop(), []
         for key, fit in fits.items():
             del self._waiting[key]
-            fit.training = Training(fit.job, fit.fold, fit.store, lane, fit.checkpoint)
+            kind = CrossValidation if fit.fold.folds else Training
+            fit.training = kind(fit.job, fit.fold, fit.store, lane, fit.checkpoint)
             members.append(fit.training)
         group = Group(members, lane)
         self._busy_lanes.append(_BusyLane(group, fits, group.run()))

@@ -1,7 +1,8 @@
 """The cached features that a device's fits share, held in its memory where they fit."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ _KEPT_SHARE_OF_GPU_MEMORY = 0.08
 # Eight trials keep two sets each, in the half that resident frames leave.
 _KEPT_SHARE_OF_GPU_CAP = 1 / 32
 _CPU_BYTES_KEPT = 2 << 30
+_MOST_SHARED_BYTES = 512 << 20
 _UPLOAD_ROWS = 2048
 
 
@@ -52,6 +54,8 @@ class FrameStore:
         self.device, self.memory = device, memory
         self._open_features = open_features
         self._frames: dict[tuple[Extraction, ...], Frames] = {}
+        # The least recently used first.
+        self._shared: dict[Hashable, Any] = {}
 
     def __getitem__(self, extraction: Extraction) -> Frames:
         return self.chained((extraction,))
@@ -62,6 +66,19 @@ class FrameStore:
             ragged = Ragged.chain([self._open_features(copy) for copy in copies])
             self._frames[copies] = ResidentFrames(ragged, self.device) if self._fits(ragged) else StreamedFrames(ragged)
         return self._frames[copies]
+
+    def recall(self, key: Hashable) -> Any:
+        """What an earlier fit gave to `share`, or None."""
+        if key in self._shared:
+            self._shared[key] = self._shared.pop(key)
+        return self._shared.get(key)
+
+    def share(self, key: Hashable, computed: Any) -> None:
+        """Keeps something with `nbytes` for later fits, in place of older things if they would take too much room."""
+        self._shared[key] = computed
+        room = min(self.room_to_keep, _MOST_SHARED_BYTES)
+        while len(self._shared) > 1 and sum(each.nbytes for each in self._shared.values()) > room:
+            del self._shared[next(iter(self._shared))]
 
     @property
     def room_to_keep(self) -> float:

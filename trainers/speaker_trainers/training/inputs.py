@@ -34,6 +34,8 @@ class Inputs(WindowReader):
         super().__init__(network, [store.chained(each) for each in copies], store.device, rows, speakers)
         self.copies = len(copies[0])
         self.corpus_rows = len(self.lengths) // self.copies
+        # Views are cached for only some of a large corpus's clips.
+        self.has_copies = (self.lengths.reshape(self.copies, -1) > 0).all(axis=0)
         self._room = store.room_to_keep
         if self.speaker_of_row is not None:
             self.speaker_of_row = self.speaker_of_row[: self.corpus_rows].repeat(self.copies)
@@ -45,6 +47,11 @@ class Inputs(WindowReader):
     def rows_of_views(self, corpus_rows: np.ndarray, views: np.ndarray) -> np.ndarray:
         """Where the sources have these views of these clips. View 0 is the clip as it is."""
         return corpus_rows + self.corpus_rows * views
+
+    def with_copies(self, corpus_rows: np.ndarray) -> np.ndarray:
+        """Where the sources have these clips, and then each kind of copy of those that have any."""
+        copied = self.rows_of_views(corpus_rows[self.has_copies[corpus_rows]], np.arange(1, self.copies)[:, None])
+        return np.concatenate([corpus_rows, copied.ravel()])
 
     def frozen_outputs(self, windows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches taken through all that training cannot change."""

@@ -9,6 +9,9 @@ from speaker_trainers.tasks.constraints import Constraint, Measurements
 from speaker_trainers.tasks.objective import Objective
 from speaker_trainers.tasks.targets import Target
 
+# Before a task's name, among a cross-validation's outputs: those for the views of its clips.
+VIEW_OUTPUTS = "views/"
+
 
 @dataclass(frozen=True)
 class FitRows:
@@ -25,6 +28,14 @@ class FitRows:
     speakers: np.ndarray | None = None
     # An integer per corpus row for its accent and gender together, which oversampling needs.
     strata: np.ndarray | None = None
+    # With these, the fit is a cross-validation: a network for each, which is judged on that fold's validation rows.
+    # `labels` must then cover all of those rows.
+    folds: tuple["FitRows", ...] = ()
+
+    @property
+    def parts(self) -> tuple["FitRows", ...]:
+        """The rows of each network that the fit trains."""
+        return self.folds or (self,)
 
 
 @dataclass(frozen=True)

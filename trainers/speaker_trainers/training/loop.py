@@ -1,6 +1,6 @@
 """The training loop: a group of fits on one lane, and what is kept of each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -108,8 +108,11 @@ class Training:
             measurements = replace(job.measurements, network_bytes=len(self.best_weights()))
             if violation := first_violation(job.constraints, measurements):
                 raise Infeasible(violation)
-        self.problem = Problem(self._inputs(self.fold.train, for_training=True), self.fold, job.seed)
-        if job.initial_weights is not None:
+        self.problem = Problem(self._inputs(self.fold.train, for_training=True), self.fold, job.seed, self.store)
+        if config.trains_on_components:
+            if job.initial_weights is not None:
+                raise ValueError("a network with training.components cannot start from another's weights")
+        elif job.initial_weights is not None:
             _inherit(self._network, safetensors.torch.load(job.initial_weights))
         elif self._resumed_from is None and config.features.normalize != "none":
             self.problem.inputs.fit_standardization()
@@ -123,8 +126,7 @@ class Training:
                 tensor.copy_(saved.state[name])
             self.curve, self._best_weights = saved.curve, saved.best_weights
         if self._validates:
-            self._validation = Evaluation(self._inputs(self.fold.validation))
-            yield from self._validation.prepare_for_repeats()
+            yield from self._prepare_validation()
 
     def has_trained_enough(self) -> bool:
         training = self.job.config.training
@@ -135,10 +137,10 @@ class Training:
         if not np.isfinite(epoch["train_loss"]):
             raise Diverged(f"the loss became {epoch['train_loss']} in epoch {len(self.curve) + 1}")
         if self._validates:
-            epoch |= self._metrics((yield from self._validation.run()))
+            epoch |= yield from self._validate()
         self.curve.append(epoch)
         if self.best_epoch == len(self.curve) - 1:
-            self._best_weights = {name: tensor.clone() for name, tensor in self._network.trained_state().items()}
+            self._best_weights = {name: tensor.clone() for name, tensor in self._learned().items()}
 
     def costs(self) -> list[float]:
         """Of each epoch so far. Lower is better."""
@@ -164,9 +166,20 @@ class Training:
         speakers = self.fold.speakers[rows] if for_training and self.fold.speakers is not None else None
         return Inputs(self.job.config, self._network, self.store, rows, speakers, augmented=for_training)
 
-    def _metrics(self, outputs: dict[str, np.ndarray]) -> dict[str, float]:
+    def _learned(self) -> dict[str, Tensor]:
+        """What is kept of the best epoch, live."""
+        return self._network.trained_state()
+
+    def _prepare_validation(self) -> Iterator[Pause]:
+        self._validation = Evaluation(self._inputs(self.fold.validation))
+        yield from self._validation.prepare_for_repeats()
+
+    def _validate(self) -> Generator[Pause, None, dict[str, float]]:
+        return self._metrics(self.fold.validation, (yield from self._validation.run()))
+
+    def _metrics(self, rows: np.ndarray, outputs: dict[str, np.ndarray]) -> dict[str, float]:
         targets = self.fold.targets
-        truth = {task: self.fold.labels[task][self.fold.validation] for task in outputs}
+        truth = {task: self.fold.labels[task][rows] for task in outputs}
         predicted = {task: targets[task].decide(values) for task, values in outputs.items()}
         return all_metrics(targets, truth, predicted)
 

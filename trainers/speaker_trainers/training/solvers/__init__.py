@@ -8,5 +8,6 @@ from speaker_trainers.training.solvers.solver import Solver
 
 
 def solver_for(config: TrialConfig) -> type[Solver]:
-    module, _, name = SOLVERS[config.training.optimizer].implementation.partition(".")
+    kind = SOLVERS[config.training.optimizer]
+    module, _, name = (kind.on_components if config.trains_on_components else kind.implementation).partition(".")
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)

@@ -7,13 +7,12 @@ import torch
 from torch import Tensor
 
 from speaker_trainers.devices.arithmetic import fastest_precision, tf32_in_cudnn
-from speaker_trainers.errors import first_line
 from speaker_trainers.models.layers import RandomLayer
 from speaker_trainers.tasks.losses import TotalLoss
 from speaker_trainers.training.batches import Batches
 from speaker_trainers.training.job import Epoch
-from speaker_trainers.training.lanes import CaptureFailed, Lane, Pause
-from speaker_trainers.training.optimizer import Optimizer
+from speaker_trainers.training.lanes import Lane, Pause
+from speaker_trainers.training.optimizer import Optimizer, groups_of
 from speaker_trainers.training.schedules import learning_rates
 from speaker_trainers.training.solvers.solver import EarlierCosts, Problem, Solver
 
@@ -29,7 +28,6 @@ class GradientDescent(Solver):
         self._batches = Batches(self._problem.inputs, self._problem.fold)
         self._step = Step(self._problem, self._batches)
         self._take_step: Callable[[], None] | None = None
-        self._steps_per_turn = 1
 
     def state(self, problem: Problem) -> dict[str, Tensor]:
         return self._step.state()
@@ -47,10 +45,10 @@ class GradientDescent(Solver):
         batches.plan_epoch(random)
         step.begin_epoch(rates)
         if self._take_step is None:
-            self._take_step = self._compiled()
+            self._take_step = self.compile(step, step.state().values(), step.random) if step.capturable else step
         step.random.manual_seed(int(random.integers(2**63)))
         for number in range(batches.steps_per_epoch):
-            if number and number % self._steps_per_turn == 0:
+            if number and number % self.steps_per_turn == 0:
                 self.lane.end_turn()
                 yield Pause.UNTIL_ROOM
             if not batches.can_upload():
@@ -62,21 +60,6 @@ class GradientDescent(Solver):
         loss = step.loss_sum.item() / batches.steps_per_epoch
         return {problem: {"train_loss": loss, "learning_rate": float(rates[-1])}}
 
-    def _compiled(self) -> Callable[[], None]:
-        """The step as a graph, where the lane and the step allow it."""
-        step = self._step
-        if not step.capturable:
-            return step
-        try:
-            compiled = self.lane.compile(step, step.state().values(), step.random)
-        except CaptureFailed as cause:
-            self.capture_failure = first_line(cause)
-            return step
-        # An eager step holds the thread that feeds every lane, so it takes one step a turn.
-        if compiled is not step:
-            self._steps_per_turn = self.lane.steps_per_turn
-        return compiled
-
 
 class Step:
     """Calling it takes one optimiser step on the next batch. It reads only device memory, so a graph can replay it."""
@@ -85,7 +68,7 @@ class Step:
         config, fold, device = problem.inputs.config, problem.fold, problem.inputs.device
         self._network, self._batches = problem.inputs.network, batches
         self._loss = TotalLoss(config, fold.targets, fold.labels, batches.sampler.rows).to(device)
-        self._optimizer = Optimizer(config.training, self._network, self._loss, device)
+        self._optimizer = Optimizer(config.training, groups_of(config.training, self._network, self._loss))
         self._learning_rates = torch.zeros(batches.steps_per_epoch, device=device)
         self.loss_sum = torch.zeros((), device=device)
 

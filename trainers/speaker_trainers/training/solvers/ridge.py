@@ -15,6 +15,7 @@ from speaker_trainers.tasks.targets import LOGIT_PER_CLASS
 from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.job import Epoch
 from speaker_trainers.training.lanes import Lane, Pause
+from speaker_trainers.training.solvers.on_components import ComponentSolver
 from speaker_trainers.training.solvers.solver import EarlierCosts, Problem, Solver
 
 _ROWS_AT_ONCE = 2048
@@ -24,10 +25,12 @@ _AMPLE_VIEWS = 2500
 
 # Per batch of rows: their summaries, what is fitted to them, and their weights as a column.
 Batches = Callable[[], Iterator[tuple[Tensor, Tensor, Tensor]]]
+# Gives what the heads read for some rows of the sources.
+Read = Callable[[np.ndarray], Tensor]
 
 
 class _Examples(NamedTuple):
-    """What is fitted: clips and views of them. The weights of each clip and its views add up to 1."""
+    """What is fitted: clips and views of them. The weights add up to the number of clips."""
 
     rows: np.ndarray
     # 0 for the clip itself.
@@ -35,16 +38,20 @@ class _Examples(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def of(cls, inputs: Inputs) -> "_Examples":
-        clips, views = len(inputs.rows), inputs.copies - 1
-        if not views:
-            return cls(inputs.rows, np.zeros(clips, int), np.ones(clips, np.float32))
-        taken, share = int(np.clip(_AMPLE_VIEWS // clips, 1, views)), inputs.config.augmentation.altered_share
+    def of(cls, inputs: Inputs, rows: np.ndarray, ample_views: int) -> "_Examples":
+        viewed, views = rows[inputs.has_copies[rows]], inputs.copies - 1
+        if not views or not len(viewed):
+            return cls(rows, np.zeros(len(rows), int), np.ones(len(rows), np.float32))
+        taken, share = int(np.clip(ample_views // len(viewed), 1, views)), inputs.config.augmentation.altered_share
         # The clips take the kinds of view in turn.
-        chosen = 1 + (np.arange(clips) + np.arange(taken)[:, None]) % views
-        # Views come beside a clip, not in its place: more of them would cost a linear model accuracy on whole clips.
-        weights = np.repeat(np.array([1, share / taken], np.float32) / (1 + share), [clips, clips * taken])
-        return cls(np.tile(inputs.rows, 1 + taken), np.concatenate([np.zeros(clips, int), chosen.ravel()]), weights)
+        chosen = (1 + (np.arange(len(viewed)) + np.arange(taken)[:, None]) % views).ravel()
+        # Views come beside the clips, not in their place: more would cost a linear model accuracy on whole clips.
+        each_weighs = np.array([1, share * len(rows) / len(chosen)], np.float32) / (1 + share)
+        return cls(
+            np.concatenate([rows, np.tile(viewed, taken)]),
+            np.concatenate([np.zeros(len(rows), int), chosen]),
+            np.repeat(each_weighs, [len(rows), len(chosen)]),
+        )
 
 
 class Ridge(Solver):
@@ -60,24 +67,52 @@ class Ridge(Solver):
         return {f"network.{name}": tensor for name, tensor in problem.inputs.network.trained_state().items()}
 
     def run_epoch(self, earlier_costs: EarlierCosts) -> Generator[Pause, None, dict[Problem, Epoch]]:
-        unexplained = yield from _fit_heads(self._problem.inputs, self._losses)
+        inputs = self._problem.inputs
+        heads = inputs.network.eval().heads
+        assert heads.linear is not None
+        weight, bias = heads.linear.weight.data, heads.linear.bias.data
+        examples = _Examples.of(inputs, inputs.rows, _AMPLE_VIEWS)
+        unexplained = yield from _fit_heads(weight, bias, inputs, self._losses, examples, self._read)
         return {self._problem: {"train_loss": unexplained}}
 
+    def _read(self, rows: np.ndarray) -> Tensor:
+        inputs = self._problem.inputs
+        batches = inputs.frozen_outputs(cropped(inputs.config, inputs.lengths, rows))
+        return torch.cat([inputs.network.embed(*batch) for batch in batches])
 
-def _fit_heads(inputs: Inputs, losses: TotalLoss) -> Generator[Pause, None, float]:
-    """Sets the network's heads, and returns the share of the training labels' variance that they leave."""
-    heads = inputs.network.eval().heads
-    assert heads.linear is not None
-    weight, bias, sizes = heads.linear.weight.data, heads.linear.bias.data, list(heads.sizes.values())
-    penalty = inputs.config.training.weight_decay * weight.shape[1]
+
+class ComponentRidge(ComponentSolver):
+    """The same on principal components, for each fold of a fit. They are few enough for it to use every view."""
+
+    def run_epoch(self, earlier_costs: EarlierCosts) -> Generator[Pause, None, dict[Problem, Epoch]]:
+        (problem,) = earlier_costs
+        inputs, unexplained = problem.inputs, []
+        components = yield from self.open_components()
+        for number, fold in enumerate(problem.fold.parts):
+            losses = TotalLoss(inputs.config, fold.targets, fold.labels, fold.train).to(inputs.device)
+            examples = _Examples.of(inputs, fold.train, len(fold.train) * inputs.copies)
+            weight, bias = (self.stack.tensors[f"heads.linear.{name}"].data[0, number] for name in ("weight", "bias"))
+            read = partial(components.read, number)
+            unexplained.append((yield from _fit_heads(weight, bias, inputs, losses, examples, read)))
+        self.update_network(problem)
+        return {problem: {"train_loss": float(np.mean(unexplained))}}
+
+
+def _fit_heads(
+    weight: Tensor, bias: Tensor, inputs: Inputs, losses: TotalLoss, examples: _Examples, read: Read
+) -> Generator[Pause, None, float]:
+    """Sets `weight` and `bias`, and returns the share of the training labels' variance that they leave."""
+    network = inputs.network
+    penalty = inputs.config.training.weight_decay * network.backbone.width
+    outputs_of_tasks = torch.arange(len(bias), device=bias.device).split(list(network.heads.sizes.values()))
     # Tasks whose rows weigh the same share one solution, which is nearly all of the work.
     groups: dict[bytes, dict[TaskLoss, Tensor]] = {}
-    for loss, outputs in zip(losses.losses, torch.arange(len(bias), device=bias.device).split(sizes), strict=True):
+    for loss, outputs in zip(losses.losses, outputs_of_tasks, strict=True):
         assert isinstance(loss, TaskLoss)
         groups.setdefault(loss.row_weights.cpu().numpy().tobytes(), {})[loss] = outputs
-    unexplained, examples = [], _Examples.of(inputs)
+    unexplained = []
     for tasks in groups.values():
-        batches = partial(_batches, inputs, examples, list(tasks))
+        batches = partial(_batches, inputs, read, examples, list(tasks))
         slopes, intercepts, left = yield from _solve(batches, len(examples.rows), penalty)
         outputs = torch.cat(list(tasks.values()))
         weight[outputs], bias[outputs] = slopes.T, intercepts
@@ -85,11 +120,12 @@ def _fit_heads(inputs: Inputs, losses: TotalLoss) -> Generator[Pause, None, floa
     return float(torch.cat(unexplained).mean())
 
 
-def _batches(inputs: Inputs, examples: _Examples, tasks: Sequence[TaskLoss]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+def _batches(
+    inputs: Inputs, read: Read, examples: _Examples, tasks: Sequence[TaskLoss]
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     for first in range(0, len(examples.rows), _ROWS_AT_ONCE):
         part = _Examples(*(column[first : first + _ROWS_AT_ONCE] for column in examples))
-        windows = cropped(inputs.config, inputs.lengths, inputs.rows_of_views(part.rows, part.views))
-        x = torch.cat([inputs.network.embed(*batch) for batch in inputs.frozen_outputs(windows)])
+        x = read(inputs.rows_of_views(part.rows, part.views))
         rows = torch.from_numpy(part.rows.astype(np.int64)).to(x.device)
         weights = tasks[0].row_weights[rows] * torch.from_numpy(part.weights).to(x.device)
         yield x, torch.cat([_truth(task, rows) for task in tasks], dim=1), weights[:, None]

@@ -1,15 +1,18 @@
 """What the training loop asks of a solver. tests/trainers/test_solvers.py holds every solver to it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Hashable, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from speaker_trainers.config import TrialConfig
+from speaker_trainers.errors import first_line
+from speaker_trainers.training.frames import FrameStore
 from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.job import Epoch, FitRows
-from speaker_trainers.training.lanes import Lane, Pause
+from speaker_trainers.training.lanes import CaptureFailed, Lane, Pause
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +22,7 @@ class Problem:
     inputs: Inputs
     fold: FitRows
     seed: int
+    store: FrameStore
 
 
 # For each problem that is still being trained, the cost of each epoch that it has had.
@@ -38,6 +42,8 @@ class Solver(ABC):
         self.has_its_memory = False
         # Why it runs eagerly although its lane has graphs.
         self.capture_failure = ""
+        # An eager step holds the thread that feeds every lane, so it takes one step a turn.
+        self.steps_per_turn = 1
 
     @classmethod
     def group_key(cls, config: TrialConfig, fold: FitRows) -> Hashable | None:
@@ -58,3 +64,14 @@ class Solver(ABC):
     def is_fed(self) -> bool:
         """Whether the batch that it last paused for has been read."""
         return True
+
+    def compile(self, step: Callable[[], None], state: Iterable[Tensor], random: torch.Generator) -> Callable[[], None]:
+        """The step as a graph, where the lane allows it."""
+        try:
+            compiled = self.lane.compile(step, state, random)
+        except CaptureFailed as cause:
+            self.capture_failure = first_line(cause)
+            return step
+        if compiled is not step:
+            self.steps_per_turn = self.lane.steps_per_turn
+        return compiled
