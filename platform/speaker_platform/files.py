@@ -1,6 +1,7 @@
 """Files that a crash cannot leave half written, and whose damage can be told."""
 
 import os
+import time
 import uuid
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from speaker_platform.errors import PlatformError
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _SEAL_BYTES = 16
 _READ_BYTES = 1 << 20
+_SETTLING_SECONDS = 2.0
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -59,6 +61,11 @@ def signature(path: Path) -> str:
     """Changes whenever the file does: unlike the modification time, the change time cannot be set back."""
     status = path.stat()
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+
+
+def has_settled(path: Path) -> bool:
+    """Whether its signature can be relied on. A file that has just changed could do so again within a clock tick."""
+    return time.time() - path.stat().st_ctime > _SETTLING_SECONDS
 
 
 def require_real_file(path: Path) -> None:

@@ -3,7 +3,6 @@
 A clip's key is a digest of its content, so moving a corpus costs nothing and changing a file is always noticed.
 """
 
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +12,7 @@ import pandas as pd
 
 from speaker_platform.corpora.segments import Segment
 from speaker_platform.errors import PlatformError
-from speaker_platform.files import digest, digest_file, signature
+from speaker_platform.files import digest, digest_file, has_settled, signature
 from speaker_platform.home import Home
 from speaker_platform.machine import usable_cores
 from speaker_platform.preparation.batches import Batch, Check, Clip
@@ -27,17 +26,19 @@ from speaker_trainers.features.origin import FeatureOrigin
 _SMALLEST_BATCH, _LARGEST_BATCH = 16, 512
 _BATCHES_WANTED = 24
 _BATCHES_TO_GROW = 12
+# Views cost more than their clip to prepare. A few hundred clips' views teach nearly as much as those of thousands, and
+# with one clip in five there are as many views as clips.
+_FEWEST_VIEWED_CLIPS, _VIEWED_SHARE = 400, 0.2
 _INDEX_COLUMNS = ["shard", "offset", "length", "width"]
 
-# A file changed this recently could change again without its timestamps moving.
-_RECENT_SECONDS = 2.0
 _FILES_AT_ONCE = 20_000
 
 
 class ClipCache:
     """The cache as one corpus sees it: what it lacks, and once that is made, each clip's check and features.
 
-    Views and altered copies serve training, so none are made of clips whose `split` is test. Their rows are empty.
+    Views and altered copies serve training, so none are made of clips whose `split` is test. Of the other clips of a
+    large corpus, only a sample get views. The rows of the rest are empty.
     """
 
     def __init__(
@@ -47,6 +48,9 @@ class ClipCache:
         self._clips = clips[["path", "start", "end", "channel"]].join(identify(clips, home))
         trained_on = clips["split"] != "test" if "split" in clips else slice(None)
         self._keys_to_alter = self._clips["key"][trained_on]
+        # Keys are digests, so the lowest are a random sample, and the same one in every search.
+        distinct = self._keys_to_alter[self._keys_to_alter != ""].drop_duplicates().sort_values()
+        self._keys_to_view = distinct.iloc[: max(_FEWEST_VIEWED_CLIPS, round(_VIEWED_SHARE * len(distinct)))]
         self._checks = Table.of_checks(home)
         self._features = {extraction: Table.of_features(home, extraction, origin) for extraction in extractions}
         self._found: dict[Extraction, pd.DataFrame] = {}
@@ -92,6 +96,8 @@ class ClipCache:
             if self._lacking(extraction, keys, rows).any():
                 rows = table.find(keys)
             self._refuse_gaps(table, self._lacking(extraction, keys, rows))
+            # The cache may hold more, from other searches. They must not change this one's result.
+            rows = rows[self._is_wanted(extraction, rows.index.to_series())]
             indexes[extraction] = FeatureIndex.of(table, rows.reindex(keys, columns=_INDEX_COLUMNS))
         return indexes
 
@@ -100,8 +106,12 @@ class ClipCache:
         return any(each.alteration for each in self._features) and not keys.isin(self._keys_to_alter).all()
 
     def _lacking(self, extraction: Extraction, keys: pd.Series, found: pd.DataFrame) -> np.ndarray:
-        is_absent = ~keys.isin(found.index).to_numpy()
-        return is_absent & keys.isin(self._keys_to_alter).to_numpy() if extraction.alteration else is_absent
+        return ~keys.isin(found.index).to_numpy() & self._is_wanted(extraction, keys)
+
+    def _is_wanted(self, extraction: Extraction, keys: pd.Series) -> np.ndarray:
+        if extraction.alteration is None:
+            return np.ones(len(keys), bool)
+        return keys.isin(self._keys_to_view if extraction.alteration.is_view else self._keys_to_alter).to_numpy()
 
     @staticmethod
     def _refuse_gaps(table: Table, is_missing: np.ndarray | pd.Series) -> None:
@@ -159,7 +169,7 @@ def _look_at(path: str) -> tuple[str, str, str]:
 
 def _read(path: str) -> tuple[str, str, bool]:
     try:
-        is_stable = time.time() - Path(path).stat().st_ctime > _RECENT_SECONDS
+        is_stable = has_settled(Path(path))
         return digest_file(Path(path)), "", is_stable
     except OSError as error:
         return "", _reason(error), False

@@ -11,7 +11,8 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,7 +22,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from speaker_platform.files import digest, digest_file, write_atomically
+from speaker_platform.files import digest, digest_file, has_settled, read_sealed, seal, signature, write_atomically
 from speaker_platform.home import Home
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_trainers.audio.pieces import in_pieces
@@ -33,6 +34,8 @@ from speaker_trainers.features.ragged import FrameFile, Ragged
 CACHE_FORMAT = 1
 # In each table of features: its settings. Rewritten at each use, so its time is that of the last.
 ABOUT_FILE = "about.json"
+# In each table of features: the shards that were found whole, each with its signature at the time.
+_VERIFIED_FILE = "verified"
 
 
 def tables_folder(home: Home) -> Path:
@@ -109,14 +112,27 @@ class Table:
         rows = pa.concat_tables(indexes, promote_options="permissive").to_pandas()
         rows = rows[rows["key"].isin(keys)]
         if "shard" in rows:
-            rows = rows[rows["shard"].isin([name for name in rows["shard"].unique() if self._is_whole(name)])]
+            rows = rows[rows["shard"].isin(self._whole_shards(rows["shard"].unique()))]
         return rows.drop_duplicates("key").set_index("key")
 
-    def _is_whole(self, name: str) -> bool:
-        path = self.folder / name
-        if path.exists() and digest_file(path) != path.stem:
-            path.unlink(missing_ok=True)
-        return path.exists()
+    def _whole_shards(self, names: Iterable[str]) -> list[str]:
+        """Reads only those that have changed since they were last found whole, as their signatures show."""
+        notes = self.folder / _VERIFIED_FILE
+        verified = set((read_sealed(notes) or b"").decode().split())
+        whole, newly_verified = [], set()
+        for name in names:
+            path = self.folder / name
+            with suppress(FileNotFoundError):
+                note, is_settled = f"{name}:{signature(path)}", has_settled(path)
+                if note not in verified and digest_file(path) != path.stem:
+                    path.unlink()
+                    continue
+                whole.append(name)
+                if is_settled and note not in verified:
+                    newly_verified.add(note)
+        if newly_verified:
+            write_atomically(notes, seal("\n".join(sorted(verified | newly_verified)).encode()))
+        return whole
 
 
 @dataclass(frozen=True)

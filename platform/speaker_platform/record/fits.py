@@ -27,6 +27,8 @@ class FitData(BaseModel):
     speakers: Literal["training", "development"] = "training"
     # The cross-validation fold that is left out of the development speakers.
     held_out_fold: int | None = Field(default=None, ge=0, lt=FOLDS)
+    # Whether each fold is left out in turn, in one fit. That stores the held-out outputs, and no weights.
+    is_every_fold: bool = False
     # The part of those speakers that is trained on. A smaller share is contained in a larger one.
     share: float = Field(default=1.0, gt=0, le=1)
     # Samples of this many clips, spread over the speakers, in place of all.
@@ -41,9 +43,13 @@ class FitData(BaseModel):
     def without_fold(cls, number: int) -> "FitData":
         return cls(speakers="development", held_out_fold=number)
 
+    @classmethod
+    def every_fold(cls) -> "FitData":
+        return cls(speakers="development", is_every_fold=True)
+
     @model_validator(mode="after")
     def _check_fold(self) -> Self:
-        if self.held_out_fold is not None and self.speakers != "development":
+        if (self.held_out_fold is not None or self.is_every_fold) and self.speakers != "development":
             raise ValueError("only the development speakers are divided into folds")
         return self
 
@@ -70,6 +76,8 @@ class Fit(BaseModel):
         speakers, fold = data.pop("speakers", None), data.pop("held_out_fold", None)
         if self.data is None:
             rows = "own"
+        elif data.pop("is_every_fold", False):
+            rows = "folds"
         elif speakers is None:
             rows = "training"
         else:

@@ -33,6 +33,11 @@ class Features:
         """What a worker opens them by. Ray must be running."""
         return FeaturesKey(ray.put(self.tables))
 
+    def with_views(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the rows whose clips have views."""
+        views = (index for each, index in self.tables.items() if each.alteration and each.alteration.is_view)
+        return rows[next(views).length[rows] > 0]
+
     def of_views(self, rows: np.ndarray) -> "Features":
         """The views of some clips as if they were clips, so that any network reads them: [views, rows], flattened."""
         tables = {}

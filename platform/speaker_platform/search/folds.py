@@ -12,6 +12,8 @@ from speaker_platform.record.fits import FOLDS, FitData
 from speaker_trainers.tasks.targets import Target
 from speaker_trainers.training.job import FitRows
 
+_FEWEST_SPEAKERS_FOR_FOLDS = 2 * FOLDS
+
 
 class Folds:
     """Divides a corpus's row numbers for training: as its split does, into subsets, or into folds by speaker."""
@@ -25,6 +27,8 @@ class Folds:
         # Where each row's audio is now.
         self.recordings = clips[["utterance", "path", *SEGMENT_COLUMNS, "seconds"]]
         self.speakers = pd.factorize(clips["speaker"], sort=True)[0]
+        speakers = self.count_speakers(self.development)
+        self.can_cross_validate = corpus.unseen_speakers and speakers >= _FEWEST_SPEAKERS_FOR_FOLDS
         self._seed = corpus.request.split_seed
         self._labels = corpus.labels.iloc[self.development].reindex(clips.index)
         self._strata = np.zeros(len(clips), int)
@@ -57,11 +61,13 @@ class Folds:
     def described_by(self, data: FitData) -> FitRows:
         """The rows and labels that a description stands for. The same description always gives the same rows."""
         if data not in self._described:
-            self._described[data] = self.fold(*self._rows(data))
+            self._described[data] = self._every_fold() if data.is_every_fold else self.fold(*self._rows(data))
         return self._described[data]
 
     def held_out_by(self, data: FitData) -> np.ndarray:
         """The development rows that a fit on `data` can be judged on: its fold's, or its validation rows."""
+        if data.is_every_fold:
+            return np.concatenate(self._folds_by_speaker)
         if data.held_out_fold is None:
             return self.described_by(data).validation
         return self._folds_by_speaker[data.held_out_fold]
@@ -69,6 +75,10 @@ class Folds:
     @cached_property
     def _folds_by_speaker(self) -> list[np.ndarray]:
         return self.cross_validation(FOLDS)
+
+    def _every_fold(self) -> FitRows:
+        folds = (self.fold(np.setdiff1d(self.development, held_out), held_out) for held_out in self._folds_by_speaker)
+        return replace(self.fold(self.train, self.validation), folds=tuple(folds))
 
     def _rows(self, data: FitData) -> tuple[np.ndarray, np.ndarray]:
         if data.speakers == "training":

@@ -33,6 +33,8 @@ class Stage(_Block):
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     # By default grids run in full, since they are there to be compared.
     pruning: bool | None = None
+    # How TPE divides its trials or time among the branches of the first one_of.
+    shares: Literal["race", "equal"] = "race"
     start_from: list[Pick] = []
     subset: Subset | None = None
     # Its part of the trials and the time, against the other stages'.

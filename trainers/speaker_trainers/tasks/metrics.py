@@ -15,10 +15,15 @@ def clip_errors(target: Target, truth: np.ndarray, predicted: np.ndarray | float
 def blending_loss(target: Target, truth: np.ndarray, outputs: np.ndarray) -> float:
     """What blends are ranked on: the mean absolute error, or the Brier score, since accuracy is too coarse."""
     known = ~np.isnan(truth)
-    truth, outputs = truth[known], outputs[known]
+    return float(clip_blending_losses(target, truth[known], outputs[known]).mean())
+
+
+def clip_blending_losses(target: Target, truth: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """For outputs of [..., clips, outputs], whose clips all have a label."""
     if not target.classes:
-        return float(np.abs(outputs[:, 0] - truth).mean())
-    return float(np.square(outputs - (truth[:, None] == np.arange(outputs.shape[1]))).sum(axis=1).mean())
+        return np.abs(outputs[..., 0] - truth)
+    errors = outputs - (truth[:, None] == np.arange(outputs.shape[-1]))
+    return np.einsum("...c,...c->...", errors, errors)
 
 
 def task_metrics(target: Target, truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]:

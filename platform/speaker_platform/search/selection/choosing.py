@@ -2,19 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 import numpy as np
 
 from speaker_platform.corpora.corpus import Corpus
+from speaker_platform.corpora.text import counted
 from speaker_platform.record import events
-from speaker_platform.record.fits import FOLDS, Fit
-from speaker_platform.record.state import TrialRecord
+from speaker_platform.record.fits import FOLDS, Fit, FitData
+from speaker_platform.record.state import TrialRecord, gaps_to_leader
 from speaker_platform.reports.scores import prediction_table, write_table
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.measuring import measure_model
-from speaker_platform.search.selection.blending import HeldOut, Shares
+from speaker_platform.search.selection.blending import MOST_MEMBERS, HeldOut, Shares
 from speaker_platform.search.selection.conditions import HeldOutViews, speech_seconds
 from speaker_platform.search.selection.finalists import (
     AMPLE_MEMBERS,
@@ -37,45 +38,65 @@ from speaker_trainers.tasks.constraints import first_violation
 _CLOSING_SECONDS, _CLOSING_SHARE = 8.0, 0.015
 _MARGIN = 1.15
 _CANDIDATES_WITHOUT_FOLDS = 5
-_FEWEST_SPEAKERS_FOR_FOLDS = 2 * FOLDS
 _FEWEST_SPEAKERS_FOR_BLENDING = 20
+# In units of the no-audio baseline's error: within it, a few validation speakers cannot tell two trials apart.
+_CLOSE_GAP = 0.03
+_LUCK_OF_THE_BEST = 0.02
+_MOST_STORED_BYTES = 256 << 20
+# Reading the stored outputs and choosing among them.
+_SELECTION_SECONDS = 1.5
 
 
 class Chooser:
-    """Turns trials into a model within the time that is left: cross-validates finalists, blends and refits them."""
+    """Turns trials into a model within the time that is left: blends cross-validated ones, and refits the members.
+
+    Cheap trials were cross-validated as they ran. Of the others, the most promising are now, as finalists.
+    """
 
     def __init__(self, fits: Fits, corpus: Corpus, seconds: float | None, *, finalists: int | None) -> None:
         self._fits, self._corpus, self._finalists = fits, corpus, finalists
         self._journal, self._record, self._folds = fits.journal, fits.journal.record, fits.folds
         self._seconds = seconds or math.inf
         self._end = self._seconds * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS
-        speakers = self._folds.count_speakers(self._folds.development)
-        self._cross_validates = finalists != 0 and corpus.unseen_speakers and speakers >= _FEWEST_SPEAKERS_FOR_FOLDS
+        self._cross_validates = finalists != 0 and self._folds.can_cross_validate
 
     def trial_deadline(self) -> float:
-        """When trials must end, on the journal's clock, to leave the time that the finalists so far would need."""
+        """When trials must end, on the journal's clock, to leave the time that the best so far would need."""
         if not self._cross_validates or math.isinf(self._end):
             return self._end
         earlier = self._record.winner()
         slots, most = self._fits.pool.slots, (self._seconds - (earlier.elapsed if earlier else 0)) * FINAL_SHARE
-        finalists = self._affordable(most * slots / _MARGIN)
-        extra_seeds = sum(map(refit_seconds, finalists.trials[: AMPLE_MEMBERS // 2]))
-        return self._end - min(most, (finalists.seconds + extra_seeds) * _MARGIN / slots)
+        stored, others = self._candidates()
+        finalists = self._affordable(others, most * slots / _MARGIN)
+        seconds = finalists.seconds + sum(map(refit_seconds, finalists.trials[: AMPLE_MEMBERS // 2]))
+        if stored:
+            seconds += sum(map(refit_seconds, stored[:MOST_MEMBERS])) + _SELECTION_SECONDS * slots
+        return self._end - min(most, seconds * _MARGIN / slots)
 
     def choose_winner(self) -> events.Chosen:
         """Chooses the search's model and journals it. If that is an ensemble, so is the best single network."""
-        candidates = in_order_of_promise(self._record)
-        finalists = self._affordable(self._slot_seconds_left()).trials
-        held_out = self._cross_validate(finalists) if finalists else None
-        refits = held_out is not None
-        if held_out is None:
+        stored, others = self._candidates()
+        finalists = self._affordable(others, self._slot_seconds_left()).trials
+        outputs = self._cross_validate(finalists) if finalists else {}
+        gaps = gaps_to_leader(self._record.contenders())
+        # A costly trial that is clearly ahead wins on its validation score, even if there was no time for its folds.
+        if outputs or any(gaps[trial] <= _CLOSE_GAP for trial in stored):
+            outputs |= self._stored_outputs(stored)
+        if refits := bool(outputs):
+            held_out = self._held_out(self._folds.held_out_by(FitData.every_fold()), outputs)
+        else:
             count = 1 if self._finalists == 0 else _CANDIDATES_WITHOUT_FOLDS
-            held_out = self._validate(candidates[:count])
-        objective = self._record.settings.objective
-        single, ensemble = held_out.best_single(objective), held_out.best_ensemble(self._has_room)
+            held_out = self._validate(in_order_of_promise(self._record)[:count])
+        self._journal.doing(f"Choosing among {counted(len(held_out.outputs), 'trial')}")
+        objective, seconds_left = self._record.settings.objective, self._slot_seconds_left()
+        single = held_out.best_single(objective)
+        ensemble = held_out.best_ensemble(lambda each: self._has_room(each) and self._has_time(each, seconds_left))
         # A small validation set that already chose these trials would call any blend of them better.
         trusted = refits or self._folds.count_speakers(self._folds.validation) >= _FEWEST_SPEAKERS_FOR_BLENDING
-        if not (trusted and objective.cost(held_out.metrics(ensemble)) < objective.cost(held_out.metrics(single))):
+        # The best of many trials is also the luckiest, so its held-out score flatters it more than an ensemble's does.
+        handicap = _LUCK_OF_THE_BEST * abs(objective.cost(held_out.metrics(single))) if len(stored) > 1 else 0
+        gain = objective.cost(held_out.metrics(single)) - objective.cost(held_out.metrics(ensemble))
+        if not (trusted and gain + handicap > 0):
             ensemble = single
         views = self._views(held_out, [*ensemble, *single], on_folds=refits)
         fits = self._refit(list(ensemble), list(single)) if refits else {}
@@ -99,11 +120,40 @@ class Chooser:
             return True
         return not first_violation(constraints, measure_model([self._record.trials[trial] for trial in members]))
 
-    def _affordable(self, seconds: float) -> Finalists:
+    def _has_time(self, members: Collection[int], seconds: float) -> bool:
+        """For the refits of cross-validated trials. Those of finalists were counted when they were chosen."""
+        trials = (self._record.trials[number] for number in members)
+        needed = sum(refit_seconds(trial) for trial in trials if trial.start.is_cross_validated)
+        return len(members) <= len(self._record.settings.tasks) or needed <= seconds
+
+    def _candidates(self) -> tuple[list[TrialRecord], list[TrialRecord]]:
+        """In order of promise: the trials whose held-out outputs are stored, and others that might be worth folds."""
+        stored, others = [], []
+        for trial in in_order_of_promise(self._record):
+            (stored if self._is_stored(trial) else others).append(trial)
+        if not stored:
+            return [], others
+        gaps = gaps_to_leader(self._record.contenders())
+        best = min(gaps[trial] for trial in stored)
+        return stored, [trial for trial in others if gaps[trial] < best + _CLOSE_GAP]
+
+    def _is_stored(self, trial: TrialRecord) -> bool:
+        return trial.start.is_cross_validated and self._journal.folder.fit(trial.fit.name).outputs.exists()
+
+    def _stored_outputs(self, trials: Sequence[TrialRecord]) -> dict[int, Outputs]:
+        """Of the first trials, as far as a bounded memory holds them. Damaged ones are passed over."""
+        outputs, held = {}, 0
+        for trial in trials:
+            if held < _MOST_STORED_BYTES and (stored := self._fits.stored_outputs(trial.fit)):
+                outputs[trial.number] = {task: stored[task].astype(float) for task in trial.tasks}
+                held += sum(each.nbytes for each in outputs[trial.number].values())
+        return outputs
+
+    def _affordable(self, candidates: Sequence[TrialRecord], seconds: float) -> Finalists:
         def is_trained(fit: Fit) -> bool:
             return self._journal.folder.fit(fit.name).weights.exists()
 
-        return affordable(in_order_of_promise(self._record), seconds, self._most_finalists(), is_trained)
+        return affordable(candidates, seconds, self._most_finalists(), is_trained)
 
     def _most_finalists(self) -> int:
         """With no time limit it depends on counts alone, so that the same trials give the same model."""
@@ -118,7 +168,7 @@ class Chooser:
     def _slot_seconds_left(self) -> float:
         return (self._end - self._journal.elapsed()) * self._fits.pool.slots
 
-    def _cross_validate(self, finalists: Sequence[TrialRecord]) -> HeldOut | None:
+    def _cross_validate(self, finalists: Sequence[TrialRecord]) -> dict[int, Outputs]:
         parts = self._folds.cross_validation(FOLDS)
         folds = {trial.number: fold_fits(trial.number) for trial in finalists}
         last_moment = self._end - max(map(refit_seconds, finalists))
@@ -128,12 +178,8 @@ class Chooser:
             give_up=lambda: self._journal.elapsed() > last_moment,
         )
         whole = {trial: fits for trial, fits in folds.items() if failures.keys().isdisjoint(fits)}
-        if not whole:
-            return None
         outputs = iter(self._fits.outputs([pair for fits in whole.values() for pair in zip(fits, parts, strict=True)]))
-        return self._held_out(
-            np.concatenate(parts), {trial: _joined([next(outputs) for _ in parts]) for trial in whole}
-        )
+        return {trial: _joined([next(outputs) for _ in parts]) for trial in whole}
 
     def _validate(self, trials: Sequence[TrialRecord]) -> HeldOut:
         fits = [Fit(trial=trial.number) for trial in trials]
@@ -146,16 +192,21 @@ class Chooser:
         tasks = next(iter(outputs.values()))
         targets = {task: target for task, target in self._folds.targets(self._folds.train).items() if task in tasks}
         truth = {task: target.encode(self._corpus.labels[task].iloc[rows]) for task, target in targets.items()}
-        return HeldOut(rows, outputs, truth, targets)
+        return HeldOut(rows, outputs, truth, targets, self._folds.speakers[rows])
 
     def _views(self, held_out: HeldOut, trials: Iterable[int], *, on_folds: bool) -> HeldOutViews | None:
         """The held-out outputs on views, of those trials that learned from views."""
-        fits = {
-            trial: fold_fits(trial) if on_folds else [Fit(trial=trial)]
-            for trial in trials
-            if self._record.trials[trial].config.augmentation.views
-        }
-        if not fits:
+        fits = {}
+        for trial in (self._record.trials[number] for number in trials):
+            if not trial.config.augmentation.views:
+                continue
+            if not on_folds:
+                fits[trial.number] = [Fit(trial=trial.number)]
+            elif self._is_stored(trial):
+                fits[trial.number] = [trial.fit]
+            else:
+                fits[trial.number] = fold_fits(trial.number)
+        if not fits or not len(self._fits.features.with_views(held_out.rows)):
             return None
         self._journal.doing("Scoring on views of the held-out speakers")
         return HeldOutViews(self._fits, held_out, fits)

@@ -15,6 +15,7 @@ from speaker_trainers.config.audio import VIEWS, View
 from speaker_trainers.inference.calibration import Calibration, coverage, interpret, with_lengths
 from speaker_trainers.inference.ensemble import Outputs, blend
 from speaker_trainers.tasks.metrics import all_metrics
+from speaker_trainers.training.job import VIEW_OUTPUTS
 
 _CONDITIONS: dict[View | None, str] = {
     None: "As recorded",
@@ -47,7 +48,8 @@ class HeldOutViews:
 
     def __init__(self, fits: Fits, held_out: HeldOut, trial_fits: Mapping[int, Sequence[Fit]]) -> None:
         """`trial_fits` are the fits behind `held_out`, of trials that learned from views."""
-        places = np.unique(np.linspace(0, len(held_out.rows) - 1, _MOST_CLIPS).round().astype(int))
+        viewed = np.flatnonzero(np.isin(held_out.rows, fits.features.with_views(held_out.rows)))
+        places = viewed[np.unique(np.linspace(0, len(viewed) - 1, _MOST_CLIPS).round().astype(int))]
         rows, self._trials = held_out.rows[places], set(trial_fits)
         self._targets, self._speakers = held_out.targets, fits.folds.speakers[rows]
         self._truth = {task: truth[places] for task, truth in held_out.truth.items()}
@@ -112,17 +114,31 @@ def _outputs_of_views(
     fits: Fits, trial_fits: Mapping[int, Sequence[Fit]], rows: np.ndarray
 ) -> dict[View, dict[int, Outputs]]:
     """By view and then by trial. Each fit is asked once, for all the views of the `rows` that it held out."""
-    every_fit = [fit for each in trial_fits.values() for fit in each]
+    by_view: dict[View, dict[int, Outputs]] = {view: {} for view in VIEWS}
+    with_weights = {trial: own for trial, own in trial_fits.items() if not fits.data(own[0]).is_every_fold}
+    for trial, (fit, *_) in trial_fits.items():
+        if trial not in with_weights:
+            for view, outputs in zip(VIEWS, _stored_views(fits, fit, rows), strict=True):
+                by_view[view][trial] = outputs
+    every_fit = [fit for each in with_weights.values() for fit in each]
     # The places in [views, rows], flattened, that each fit answers.
     places = {fit: np.flatnonzero(np.tile(np.isin(rows, fits.held_out_rows(fit)), len(VIEWS))) for fit in every_fit}
     answers = dict(zip(places, fits.outputs(list(places.items()), fits.features.of_views(rows)), strict=True))
-    by_view: dict[View, dict[int, Outputs]] = {view: {} for view in VIEWS}
-    for trial, own in trial_fits.items():
+    for trial, own in with_weights.items():
         joined = {task: np.concatenate([answers[fit][task] for fit in own]) for task in answers[own[0]]}
         order = np.concatenate([places[fit] for fit in own]).argsort().reshape(len(VIEWS), len(rows))
         for view, of_view in zip(VIEWS, order, strict=True):
             by_view[view][trial] = _taken(joined, of_view)
     return by_view
+
+
+def _stored_views(fits: Fits, fit: Fit, rows: np.ndarray) -> list[Outputs]:
+    """A cross-validation stores its outputs for each view of its held-out rows, of which `rows` are some in order."""
+    stored = fits.stored_outputs(fit)
+    assert stored, "its outputs for the clips themselves have just been read"
+    is_wanted = np.isin(fits.features.with_views(fits.held_out_rows(fit)), rows)
+    by_task = {task: stored[VIEW_OUTPUTS + task][:, is_wanted].astype(float) for task in fits.config(fit).tasks}
+    return [{task: values[number] for task, values in by_task.items()} for number in range(len(VIEWS))]
 
 
 def _taken(outputs: Outputs, places: np.ndarray) -> Outputs:

@@ -20,6 +20,8 @@ TRIALS_PER_FINALIST = 25
 FINAL_SHARE = 0.35
 # A refit has a quarter more rows than a trial.
 _REFIT_COST = 1.25
+# Of a cross-validated trial's time. Its five folds share the work of each step, so one costs more than a fifth.
+_REFIT_COST_AFTER_FOLDS = 0.6
 _LEADERS = 50
 # A sampler fills the top with near copies of its favourite. Past this many, they wait for the other families.
 _OF_A_FAMILY_IN_A_ROW = 8
@@ -48,7 +50,7 @@ def fit_seconds(trial: TrialRecord) -> float:
 
 
 def refit_seconds(trial: TrialRecord) -> float:
-    return fit_seconds(trial) * _REFIT_COST
+    return fit_seconds(trial) * (_REFIT_COST_AFTER_FOLDS if trial.start.is_cross_validated else _REFIT_COST)
 
 
 def in_order_of_promise(record: SearchRecord) -> list[TrialRecord]:

@@ -48,7 +48,8 @@ def _fit_familiarity(fits: Fits, model: events.Chosen, most_bytes: float) -> Fam
     member = leading_member(configs, [member.shares for member in model.members])
     config = configs[member]
     views = [None, *VIEWS] if config.augmentation.views else [None]
-    rows = fits.folds.sample(fits.folds.development, _MOST_SUMMARIES // len(views))
+    rows = fits.features.with_views(fits.folds.development) if config.augmentation.views else fits.folds.development
+    rows = fits.folds.sample(rows, _MOST_SUMMARIES // len(views))
     summaries = []
     for view in views:
         alteration = Alteration(kind=view) if view else None

@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 TASKS = "tasks"
 # Trials report at tenths of their epochs, so that short and long ones are compared at the same point of their schedule.
 STEPS = 10
-# The user attribute that holds a trial's family.
+# The user attribute that holds a trial's family, with the share of the speakers that it trains on.
 FAMILY = "family"
 _RANDOM_TRIALS = 5
 # TPE's cost grows with its history, so it sees only the best and the latest trials.
@@ -21,10 +21,10 @@ _BEST_SEEN, _LATEST_SEEN = 25, 100
 
 
 class BranchwiseTpe(optuna.samplers.BaseSampler):
-    """Chooses the outermost branch from all trials, then everything else from that branch's trials alone.
+    """Samples a trial's settings from the trials of its own outermost branch alone. It is told the branch.
 
-    Plain TPE would find no good trial in any branch but the leading one, and so learn nothing there. Either way it
-    learns only from trials that train the same tasks, since no others have comparable scores.
+    Plain TPE would find no good trial in any branch but the leading one, and so learn nothing there. It also learns
+    only from trials that train the same tasks, since no others have comparable scores.
     """
 
     def __init__(self, fork: str | None, seed: int) -> None:
@@ -41,9 +41,6 @@ class BranchwiseTpe(optuna.samplers.BaseSampler):
     def sample_independent(
         self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
-        if self._fork is not None and self._fork not in trial.params:
-            history = view_of(study, _notable(_with_same_tasks(study, trial)))
-            return self._tpe.sample_independent(history, trial, param_name, param_distribution)
         if self._proposal is None or self._proposal[0] != trial.number:
             self._proposal = (trial.number, *self._propose(study, trial))
         _, branch, joint = self._proposal

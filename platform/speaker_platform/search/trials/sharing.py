@@ -1,18 +1,17 @@
-"""The choices that the sampler is not trusted with: which tasks a trial trains, and each branch's least share."""
+"""The choices that the sampler is not trusted with: which tasks a trial trains, and equal shares for branches."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from speaker_platform.record.state import TaskSet, TrialRecord
-from speaker_platform.spaces.distributions import Choice
 from speaker_platform.spaces.space import ONLY_TASK, Choose, FieldPath, Fork, Point, Scope, enumerate_draws
 
 Option = TypeVar("Option")
 Choices = dict[str, Any]
 
-# The part of a TPE stage that is divided equally among the options. The rest goes where a winner is likeliest.
-_GUARANTEED_SHARE = 0.6
+# The part of a stage that is divided equally among its sets of tasks. The rest goes to the largest set.
+_SHARED_EQUALLY = 0.6
 # Trials that come to nothing take no time, so an option that only has such would be owed its share for ever.
 _EMPTY_TRIALS_TO_FORFEIT = 5
 _ONLY: FieldPath = ("tasks", ONLY_TASK)
@@ -27,20 +26,20 @@ def owed_option(trials: Mapping[Option, Sequence[TrialRecord]], elapsed: float |
     for option, own in trials.items():
         if not own:
             return option
-        if not _has_forfeited(own):
-            spent[option] = sum(_spent_on(trial, elapsed) for trial in own)
+        if not has_forfeited(own):
+            spent[option] = sum(spent_on(trial, elapsed) for trial in own)
     if not spent:
         return None
     neediest = min(spent, key=lambda option: spent[option])
-    share = _GUARANTEED_SHARE * sum(spent.values()) / len(spent)
+    share = _SHARED_EQUALLY * sum(spent.values()) / len(spent)
     return neediest if spent[neediest] < share else None
 
 
-def _has_forfeited(trials: Sequence[TrialRecord]) -> bool:
+def has_forfeited(trials: Sequence[TrialRecord]) -> bool:
     return len(trials) >= _EMPTY_TRIALS_TO_FORFEIT and all(trial.produced_no_result for trial in trials)
 
 
-def _spent_on(trial: TrialRecord, elapsed: float | None) -> float:
+def spent_on(trial: TrialRecord, elapsed: float | None) -> float:
     if elapsed is None:
         return 1.0
     return trial.end.seconds if trial.end else elapsed - trial.start.elapsed
@@ -92,9 +91,7 @@ class TaskSets:
         return dict(routes[min(range(len(routes)), key=lambda place: uses[place])])
 
 
-def owed_branch(fork: Choice, trials: Sequence[TrialRecord], elapsed: float | None) -> str | None:
-    """A branch that an early favourite would otherwise starve."""
-    by_branch: dict[str, list[TrialRecord]] = {branch: [] for branch in fork.values}
-    for trial in trials:
-        by_branch[trial.start.choices[fork.name]].append(trial)
-    return owed_option(by_branch, elapsed)
+def least_served(trials: Mapping[str, Sequence[TrialRecord]], elapsed: float | None) -> str:
+    """Given each branch's trials so far, the first that has had the least time or, without `elapsed`, fewest trials."""
+    branches = [branch for branch, own in trials.items() if not has_forfeited(own)] or list(trials)
+    return min(branches, key=lambda each: (bool(trials[each]), sum(spent_on(trial, elapsed) for trial in trials[each])))

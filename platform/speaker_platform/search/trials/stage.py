@@ -13,7 +13,8 @@ from speaker_platform.record import events
 from speaker_platform.record.fits import FitData
 from speaker_platform.record.state import SearchRecord, TaskSet, TrialRecord, ranked
 from speaker_platform.search.starting_points import starting_points_of
-from speaker_platform.search.trials.sharing import Choices, TaskSets, deciding_tasks, owed_branch
+from speaker_platform.search.trials.racing import STARTING_SHARE, RaceClock, earned_promotion, next_branch
+from speaker_platform.search.trials.sharing import Choices, TaskSets, deciding_tasks, least_served
 from speaker_platform.search.trials.study import Study
 from speaker_platform.spaces.distributions import Choice, Fixed, typical_value
 from speaker_platform.spaces.plan import Stage
@@ -37,7 +38,8 @@ def stage_data(stage: Stage) -> FitData:
 class StageRun:
     """The state of one stage, rebuilt from the record. The caller adds each trial that it starts to `trials`."""
 
-    def __init__(self, space: Space, stage: Stage, record: SearchRecord) -> None:
+    def __init__(self, space: Space, stage: Stage, record: SearchRecord, *, has_folds: bool = False) -> None:
+        """`has_folds` says whether the corpus's speakers can be divided into folds."""
         self.stage, self._record, self._trial_seed = stage, record, space.plan.trial_seed
         self.data = stage_data(stage)
         self._scopes = [space.stage_scopes[stage.name]] if stage.start_from else space.lineages(stage)[0]
@@ -50,8 +52,12 @@ class StageRun:
         self.study = Study(stage, settings.all_objectives, seed, self._draw, self._fork.name if self._fork else None)
         for trial in self.trials:
             self.study.replay(trial)
+        # A table compares stored weights, and a subset is there to save time.
+        self._cross_validates = has_folds and stage.subset is None and not space.plan.tables
+        self._cheap_branches = [branch for branch in (self._fork.values if self._fork else ()) if self._is_cheap(branch)]
         self._task_sets = TaskSets(self._draw_tasks)
-        self._starting_points = starting_points_of(stage, space, settings)
+        self._given_points = starting_points_of(stage, space, settings)
+        self._starting_points = list(self._given_points)
         self._grid: list[Choices] | None = None
         only = self._scopes[-1].fields.get(("tasks", ONLY_TASK))
         is_for_another_task = isinstance(only, Fixed) and only.value not in (*settings.tasks, ALL_TASKS)
@@ -88,17 +94,25 @@ class StageRun:
     def lacks_parents(self) -> bool:
         return bool(self.stage.start_from) and not self._parents
 
-    def next_trial(self, *, elapsed: float | None, is_subset: bool) -> events.TrialStarted:
-        """The event that starts a new trial. With `elapsed`, branches share time; without, they share trials."""
+    @property
+    def has_tried_every_branch(self) -> bool:
+        if self._fork is None:
+            return True
+        return {trial.start.choices[self._fork.name] for trial in self.trials if trial.end} >= set(self._fork.values)
+
+    def next_trial(self, *, clock: RaceClock | None, is_subset: bool) -> events.TrialStarted:
+        """The event that starts a new trial. With a `clock`, branches share time; without, they share trials."""
         number, settings = len(self._record.trials), self._record.settings
-        tasks, fixed = self._next_fixed_choices(elapsed)
+        tasks, fixed = self._next_fixed_choices(clock)
         choices, point = self.study.ask(number, fixed, tasks)
         parent, inherits = self._parents.get(choices.get(PARENT, -1), (None, False))
-        try:
-            config = TrialConfig.model_validate(point.config).model_dump(mode="json")
-        except ValueError:
-            # The trial fails with this error when it is placed.
-            config = point.config
+        valid = _validated(point)
+        # An invalid one fails with its error when it is placed.
+        config = valid.model_dump(mode="json") if valid else point.config
+        is_cross_validated = self._cross_validates and valid is not None and valid.trains_on_components
+        data = self.data
+        if clock and not is_cross_validated and self._starts_on_a_share(choices):
+            data, is_subset = FitData(share=STARTING_SHARE), True
         return events.TrialStarted(
             number=number,
             stage=self.stage.name,
@@ -107,7 +121,8 @@ class StageRun:
             config=config,
             inherits=parent.number if parent and inherits else None,
             grid_points=None if self._grid is None else len(self.trials) + 1 + len(self._grid),
-            data=self.data,
+            data=data,
+            is_cross_validated=is_cross_validated,
             is_full_fidelity=not is_subset and len(config["tasks"]) == len(settings.tasks),
         )
 
@@ -134,7 +149,7 @@ class StageRun:
         scopes = [deciding_tasks(scope) for scope in self._scopes]
         return draw(scopes, self._record.settings.tasks, choose)
 
-    def _next_fixed_choices(self, elapsed: float | None) -> tuple[TaskSet, Choices]:
+    def _next_fixed_choices(self, clock: RaceClock | None) -> tuple[TaskSet, Choices]:
         """The next trial's tasks, and those of its choices that are not left to the sampler."""
         while self._starting_points:
             first = self._starting_points.pop(0)
@@ -143,17 +158,46 @@ class StageRun:
         if self._grid:
             point = self._grid.pop(0)
             return self._tasks_of(point), point
+        elapsed = clock.now if clock else None
         tasks = self._task_sets.next_set(self.trials, elapsed)
         peers = [trial for trial in self.trials if trial.tasks == tasks]
         fixed = self._task_sets.next_route(tasks, peers)
         if self.stage.sampler != "tpe" or (fork := self._fork) is None:
             return tasks, fixed
-        if fork.name not in fixed and (branch := owed_branch(fork, peers, elapsed)) is not None:
-            fixed[fork.name] = branch
-        is_first_of_branch = fork.name in fixed and all(
-            trial.start.choices[fork.name] != fixed[fork.name] for trial in peers
-        )
-        return tasks, self._typical_point(fixed) if is_first_of_branch else fixed
+        by_branch: dict[str, list[TrialRecord]] = {branch: [] for branch in fork.values}
+        for trial in peers:
+            by_branch[trial.start.choices[fork.name]].append(trial)
+        if fork.name not in fixed and self._races:
+            fixed[fork.name] = next_branch(by_branch, self._cheap_branches, clock)
+        elif fork.name not in fixed:
+            fixed[fork.name] = least_served(by_branch, elapsed)
+        own = by_branch[fixed[fork.name]]
+        if promoted := earned_promotion(own):
+            return tasks, promoted.start.choices
+        return tasks, fixed if own else self._typical_point(fixed)
+
+    @property
+    def _races(self) -> bool:
+        """With several objectives, a branch that trails in one may still be on the front."""
+        is_single = len(self._record.settings.objectives) == 1
+        return self.stage.sampler == "tpe" and self.stage.shares == "race" and is_single
+
+    def _is_cheap(self, branch: str) -> bool:
+        assert self._fork
+        if not self._cross_validates or self.lacks_parents:
+            return False
+        choices = self._typical_point({self._fork.name: branch})
+        config = _validated(self._draw(lambda distribution: choices[distribution.name]))
+        return config is not None and config.trains_on_components
+
+    def _starts_on_a_share(self, choices: Choices) -> bool:
+        """For a costly trial that races against cheap ones. A branch's first is judged on all, as is a promoted one."""
+        if not (self._races and self._fork and self._cheap_branches):
+            return False
+        own = [each for each in self.trials if each.start.choices[self._fork.name] == choices[self._fork.name]]
+        is_new = all(trial.start.choices != choices for trial in own)
+        is_given = any(point.choices == choices for point in self._given_points)
+        return bool(own) and is_new and not is_given
 
     def _claim(self, choices: Choices) -> bool:
         """Whether no trial has had these choices yet. A grid will then not offer them again."""
@@ -167,6 +211,13 @@ class StageRun:
     def _typical_point(self, chosen: Choices) -> Choices:
         self._draw(lambda distribution: chosen.setdefault(distribution.name, typical_value(distribution)))
         return chosen
+
+
+def _validated(point: Point) -> TrialConfig | None:
+    try:
+        return TrialConfig.model_validate(point.config)
+    except ValueError:
+        return None
 
 
 def _settings_of(trial: TrialRecord, space: Space, record: SearchRecord) -> Scope:

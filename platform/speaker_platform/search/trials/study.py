@@ -63,7 +63,7 @@ class Study:
                 values=values,
                 params=choices,
                 distributions=distributions,
-                user_attrs={TASKS: trial.tasks, FAMILY: trial.family},
+                user_attrs={TASKS: trial.tasks, FAMILY: (trial.family, trial.share)},
                 intermediate_values=self._steps(trial),
             )
         )
@@ -74,7 +74,7 @@ class Study:
         new_steps = {step: value for step, value in self._steps(trial).items() if step > reported}
         running = self._open[trial.number]
         if not reported:
-            running.set_user_attr(FAMILY, trial.family)
+            running.set_user_attr(FAMILY, (trial.family, trial.share))
         for step, value in new_steps.items():
             running.report(value, step)
             self._reported[trial.number] = step
