@@ -31,36 +31,39 @@ training:
 one_of:
   whisper_small:
     # The last third of its layers costs time and tells little about the speaker.
-    features: {kind: encoder, encoder: openai/whisper-small, depth: 8, layer_use: all, first_layer: {int: [2, 7]}}
+    features: {kind: encoder, encoder: openai/whisper-small, depth: 8, layer_use: all,
+      first_layer: {choice: [1, 4]}, last_layer: {choice: [8, 5]}}
     # These heads read statistics of the whole clip.
     length: &whole_clip {seconds: 15, evaluate: crop}
     one_of: &heads
       network:
         model:
           backbone: mlp
-          layers: {int: [1, 3]}
-          width: {choice: [64, 128, 32]}
-          pooling: {choice: [mean, mean_std]}
-          dropout: {uniform: [0.05, 0.35]}
-          input_dropout: {uniform: [0.1, 0.7]}
+          layers: {int: [2, 5]}
+          width: {choice: [64, 128]}
+          dropout: {uniform: [0, 0.3]}
+          input_dropout: {uniform: [0.2, 0.8]}
         augmentation: &mixup
           mixup: {choice: [1, 4, 0.3]}
+          altered_share: 0.25
         tasks:
           age: {loss: {choice: [l1, distribution]}}
         training: &head_training
-          epochs: {choice: [25, 12, 50]}
+          components: 256
+          epochs: {choice: [20, 10, 40]}
           batch_size: 64
-          weight_decay: {log_uniform: [0.3, 3]}
+          learning_rate: {log_uniform: [1e-3, 1e-2]}
+          weight_decay: {log_uniform: [0.1, 3]}
       ridge:
-        model: {backbone: mlp, layers: 0, pooling: {choice: [mean_std, mean]}}
-        training: {optimizer: ridge, weight_decay: {log_uniform: [0.02, 5]}}
+        model: {backbone: mlp, layers: 0}
+        training: {optimizer: ridge, components: 256, weight_decay: {log_uniform: [0.02, 5]}}
   whisper_tiny:
     features: {kind: encoder, encoder: openai/whisper-tiny, layer_use: all, first_layer: 1}
     length: *whole_clip
     one_of: *heads
   mlp:
-    length: {seconds: {choice: [10, 3, 5]}, crop: right}
-    model: {backbone: mlp, layers: {int: [1, 4]}, width: {choice: [128, 64, 256]}, input_dropout: {uniform: [0, 0.3]}}
+    length: {seconds: 10, crop: right, evaluate: crop}
+    model: {backbone: mlp, layers: {int: [1, 4]}, input_dropout: {uniform: [0, 0.3]}}
     augmentation: *mixup
     training: *head_training
   cnn:

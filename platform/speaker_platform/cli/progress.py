@@ -64,7 +64,9 @@ def leaderboard(record: SearchRecord, rows: int = 5) -> Table | Text:
     """The best trials that can win or, while there is none, the best of one set of tasks."""
     if not (boards := record.leaderboards()):
         return Text()
-    best, title = boards[0][:rows], "Validation scores"
+    best = boards[0][:rows]
+    has_folds = any(trial.start.is_cross_validated for trial in best)
+    title = "Cross-validated scores" if has_folds else "Validation scores"
     if not record.has_every_task(best[0]):
         title += f", {' and '.join(best[0].tasks)} only"
     objective = best[0].objective.name
@@ -74,7 +76,8 @@ def leaderboard(record: SearchRecord, rows: int = 5) -> Table | Text:
         table.add_column(name.replace("_", " "), justify="right")
     for trial in best:
         values = (format_metric(name, trial.metrics[name]) for name in shown)
-        table.add_row(str(trial.number), describe(trial.start.config), *values)
+        remark = " (validation only)" if has_folds and not trial.start.is_cross_validated else ""
+        table.add_row(str(trial.number), describe(trial.start.config) + remark, *values)
     return table
 
 
@@ -84,6 +87,8 @@ def _announcements(record: SearchRecord) -> Iterator[str]:
         limits = [counted(trials, "trial")] if trials else []
         if seconds:
             limits.append(f"about {seconds / 60:.3g} minutes" if seconds >= 120 else f"about {seconds:.0f} seconds")
+        if opened.budget.stops_early:
+            limits = [f"until more time is unlikely to help, and at most {limits[-1].removeprefix('about ')}"]
         tasks = ", ".join(record.settings.tasks)
         yield f"Search {record.name} for {tasks}, on {opened.place}. Budget: {' or '.join(limits) or 'the whole grid'}."
     yield from record.notes
@@ -102,7 +107,8 @@ def _status(record: SearchRecord) -> str:
     if record.trials:
         parts.append(", ".join(f"{count} {state}" for state, count in record.counts().items()))
     if (left := _seconds_left(record, elapsed)) is not None:
-        parts.append(f"about {clock(left)} left")
+        is_a_limit = record.opened is not None and record.opened.budget.stops_early
+        parts.append(f"{'at most' if is_a_limit else 'about'} {clock(left)} left")
     return " | ".join(parts)
 
 

@@ -10,10 +10,13 @@ from dataclasses import dataclass
 from speaker_platform.autoscaling import MachineWait
 from speaker_platform.errors import PlatformError
 from speaker_platform.preparation.batches import Batch
+from speaker_platform.preparation.estimating import estimate_cpu_seconds
 from speaker_platform.preparation.head_files import HeadFiles
 
 # The first batches include start-up, and workers finish together, so speed is judged only after a while.
 _SECONDS_TO_JUDGE_SPEED = 15.0
+# For Ray Data and its tasks.
+_START_SECONDS = 4.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,12 @@ class Resources:
     gpus: int
     # For the machines that the work needs, if none is up.
     wait: MachineWait
+    # The cores that the work can count on now.
+    cores: int = 1
+
+    def expected_seconds(self, batches: Sequence[Batch]) -> float:
+        """From a measurement that takes a second. It errs on the short side, and takes GPUs to need no time."""
+        return _START_SECONDS + estimate_cpu_seconds(batches, with_encoders=not self.gpus) / self.cores
 
 
 class TooSlow(Exception):
@@ -44,10 +53,12 @@ def fill(
     most_seconds: float = math.inf,
 ) -> None:
     """Stops early, keeping what is done, if the rest will not fit on the disk or in `most_seconds`."""
+    total, done, written = sum(batch.size for batch in batches), 0, 0
+    if math.isfinite(most_seconds) and (expected := resources.expected_seconds(batches)) > most_seconds:
+        raise TooSlow(expected, total / expected)
     # Ray Data takes seconds to import, which a search with a warm cache is spared.
     from speaker_platform.preparation.distributed import run_batches
 
-    total, done, written = sum(batch.size for batch in batches), 0, 0
     started = time.monotonic()
     # When the first result came, and how many clips it had.
     first_at, first_clips = None, 0

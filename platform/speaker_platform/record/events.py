@@ -111,6 +111,8 @@ class TrialStarted(_Event):
     data: FitData | None = None
     # Whether it trains every task on every training row, and so can win. `data` and `config` say what it lacks.
     is_full_fidelity: bool = True
+    # Whether it trains a network for each fold, in place of one on `data`. That one is trained only if it is needed.
+    is_cross_validated: bool = False
     # The size of its stage's grid, if that is one.
     grid_points: int | None = None
 
@@ -148,6 +150,7 @@ class TrialEnded(_Event):
     reason: str = ""
     seconds: float = 0.0
     # Above 0 if its best epoch counts as a result: it is complete, or was stopped only by the clock.
+    # A cross-validated trial stores no weights, and gives the size that they would have.
     weights_bytes: int = 0
     node: str = ""
 

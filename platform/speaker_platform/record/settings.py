@@ -69,3 +69,5 @@ class Budget(BaseModel):
 
     trials: int | None = None
     seconds: float | None = None
+    # Whether the trials end sooner once more time is unlikely to help. So it is if the user gave no budget.
+    stops_early: bool = False

@@ -7,11 +7,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from speaker_platform.record import events
+from speaker_platform.record.curves import Curve
+from speaker_platform.record.fits import Fit, FitData
 from speaker_platform.record.settings import Budget
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.features.origin import FeatureOrigin
 from speaker_trainers.tasks.constraints import Latency
-from speaker_trainers.tasks.objective import LATENCY, Objective
+from speaker_trainers.tasks.objective import CROSS_VALIDATED, LATENCY, RELATIVE_ERROR, Objective
 
 OUT_OF_TIME = "out of time"
 # Tasks in alphabetical order. Only trials with the same tasks have scores that can be ranked.
@@ -37,7 +39,7 @@ class TrialRecord:
     start: events.TrialStarted
     # The search's, unless the trial lacks that one's task.
     objective: Objective
-    curve: list[dict[str, float]] = field(default_factory=list)
+    curve: Curve = field(default_factory=Curve)
     best_epoch: int | None = None
     end: events.TrialEnded | None = None
     # None unless it was timed.
@@ -46,6 +48,16 @@ class TrialRecord:
     @property
     def number(self) -> int:
         return self.start.number
+
+    @property
+    def fit(self) -> Fit:
+        """What was run for it. That stored its weights, or else its folds' held-out outputs."""
+        return Fit(trial=self.number, data=FitData.every_fold() if self.start.is_cross_validated else None)
+
+    @property
+    def share(self) -> float:
+        """Of the training speakers."""
+        return self.start.data.share if self.start.data else 1.0
 
     @cached_property
     def config(self) -> TrialConfig:
@@ -78,16 +90,35 @@ class TrialRecord:
         return self.end is not None and self.end.reason != OUT_OF_TIME and (self.state == "failed" or not self.curve)
 
     @property
-    def metrics(self) -> dict[str, float]:
-        """Of the best epoch, whose weights are the ones kept. With its latency, if it was timed."""
+    def kept_epoch(self) -> dict[str, float]:
+        """The best epoch as it was reported, with the trial's latency if it was timed."""
         if self.best_epoch is None:
             return {}
         best = self.curve[self.best_epoch]
         return best | {LATENCY: self.latency.total} if self.latency else best
 
     @property
+    def metrics(self) -> dict[str, float]:
+        """What it is judged by: the best epoch's, cross-validated if it was, and else on the validation speakers."""
+        reported = self.kept_epoch
+        plain = (name for name in reported if not name.startswith(CROSS_VALIDATED))
+        return {name: reported.get(CROSS_VALIDATED + name, reported[name]) for name in plain}
+
+    @property
     def cost(self) -> float:
-        return self.objective.cost(self.metrics)
+        return self.cost_by(self.objective)
+
+    def cost_by(self, objective: Objective, *, on_validation: bool = False) -> float:
+        """Of the best epoch. Every trial has a score `on_validation`, so by that any two can be compared."""
+        assert self.best_epoch is not None
+        prefix = CROSS_VALIDATED if self.start.is_cross_validated and not on_validation else ""
+        value = self.curve.value(self.best_epoch, prefix + objective.name)
+        return -value if objective.is_maximised else value
+
+    @property
+    def relative_objective(self) -> Objective:
+        """The error of the objective's task, or of all tasks, in units of the no-audio baseline's."""
+        return Objective(RELATIVE_ERROR, self.objective.task)
 
     @property
     def branches(self) -> list[str]:
@@ -105,7 +136,7 @@ class TrialRecord:
 
     def add_epochs(self, first: int, curve: list[dict[str, float]]) -> None:
         """Epochs repeated after a checkpoint replace the earlier attempt's."""
-        self.curve[first:] = curve
+        self.curve.replace_from(first, curve)
         if self.stored_config.training.keep == "last":
             self.best_epoch = len(self.curve) - 1
             return
@@ -120,10 +151,34 @@ def rankings(trials: Iterable[TrialRecord]) -> list[list[TrialRecord]]:
     for trial in trials:
         if trial.has_result:
             by_tasks[trial.tasks].append(trial)
-    return [
-        sorted(by_tasks[tasks], key=lambda trial: (trial.cost, trial.number))
-        for tasks in sorted(by_tasks, key=lambda tasks: (-len(tasks), tasks))
-    ]
+    lists = []
+    for tasks in sorted(by_tasks, key=lambda tasks: (-len(tasks), tasks)):
+        costs = _comparable_costs(by_tasks[tasks], by_tasks[tasks][0].objective)
+        lists.append([trial for _, _, trial in sorted((cost, trial.number, trial) for trial, cost in costs.items())])
+    return lists
+
+
+def _comparable_costs(trials: Sequence[TrialRecord], objective: Objective) -> dict[TrialRecord, float]:
+    """A few validation speakers may be easier or harder than all speakers together.
+
+    So a trial that was scored only on them is placed by its difference there from the best cross-validated trial.
+    """
+    costs = {trial: trial.cost_by(objective) for trial in trials}
+    leader = min((each for each in trials if each.start.is_cross_validated), key=costs.__getitem__, default=None)
+    if leader is None:
+        return costs
+    offset = costs[leader] - leader.cost_by(objective, on_validation=True)
+    return {trial: cost if trial.start.is_cross_validated else cost + offset for trial, cost in costs.items()}
+
+
+def gaps_to_leader(trials: Iterable[TrialRecord]) -> dict[TrialRecord, float]:
+    """How far each that has a result is behind the best, by `relative_objective`. All must have the same tasks."""
+    results = [trial for trial in trials if trial.has_result]
+    if not results:
+        return {}
+    costs = _comparable_costs(results, results[0].relative_objective)
+    least = min(costs.values())
+    return {trial: cost - least for trial, cost in costs.items()}
 
 
 def ranked(trials: Iterable[TrialRecord]) -> list[TrialRecord]:

@@ -5,6 +5,7 @@ import math
 from speaker_platform.corpora.corpus import Corpus
 from speaker_platform.errors import PlatformError
 from speaker_platform.record import events
+from speaker_platform.record.journal import Journal
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.latency import time_leaders
 from speaker_platform.search.other_corpora import NothingUnseen, unheard_part
@@ -21,6 +22,8 @@ from speaker_platform.search.trials.budget import TrialBudget
 from speaker_platform.search.trials.source import TrialSource, all_failed
 from speaker_platform.tracking.publishing import publish_report
 
+_TOLERATED_OVERRUN = 1.02
+
 
 def drive(plan: Plan, session: Session) -> None:
     journal, record = session.journal, session.journal.record
@@ -30,7 +33,9 @@ def drive(plan: Plan, session: Session) -> None:
     if record.wants_trials(plan.budget):
         from speaker_platform.search.trials.tuning import run_under_tune
 
-        budget = TrialBudget(plan.budget.trials or math.inf, chooser.trial_deadline, journal.elapsed)
+        budget = TrialBudget(
+            plan.budget.trials or math.inf, chooser.trial_deadline, journal.elapsed, stops_early=plan.budget.stops_early
+        )
         scheduler = Scheduler(fits.pool, TrialSource(space, fits, budget), fits.assignment, journal.elapsed)
         if not scheduler.is_done:
             run_under_tune(scheduler)
@@ -62,8 +67,15 @@ def drive(plan: Plan, session: Session) -> None:
             if plan.inherits_test_corpora:
                 journal.note(str(reason))
     session.mirror.with_runs(lambda runs: publish_report(runs, journal.folder, record))
+    _report_overrun(plan, journal)
     if unscored and not plan.inherits_test_corpora:
         raise PlatformError("\n".join(unscored))
+
+
+def _report_overrun(plan: Plan, journal: Journal) -> None:
+    seconds, allowed = journal.elapsed(), plan.budget.seconds
+    if allowed and seconds > allowed * _TOLERATED_OVERRUN:
+        journal.note(f"The search has taken {seconds:.0f} s, which is {seconds - allowed:.0f} s over its budget.")
 
 
 def _test_on(session: Session, fits: Fits, model: events.Chosen, own: Corpus, other: Corpus) -> None:

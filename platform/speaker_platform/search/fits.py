@@ -82,7 +82,8 @@ class Fits:
         if fit.config is not None:
             return TrialConfig.model_validate(fit.config)
         trial = self._trials[fit.trial]
-        return trial.config if self.data(fit).speakers == "training" else trial.config_for_refit()
+        data = self.data(fit)
+        return trial.config if data.speakers == "training" or data.is_every_fold else trial.config_for_refit()
 
     def description(self, fit: Fit) -> ModelDescription:
         config, targets = self.config(fit), self.fold(fit).targets
@@ -106,7 +107,7 @@ class Fits:
             measurements = replace(measure_encoders(config.extractions()), timing=latency or Latency())
             job = replace(job, constraints=settings.constraints, measurements=measurements)
         # Only once, or a trial just within the cap could be over it when it is trained again.
-        is_timed = settings.times_every_trial and latency is None and fit == Fit(trial=fit.trial)
+        is_timed = settings.times_every_trial and latency is None and fit == self._trials[fit.trial].fit
         parent = self._parent(fit)
         return Assignment(
             job=job,

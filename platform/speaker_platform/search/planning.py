@@ -220,7 +220,7 @@ def _check_objectives(objectives: list[str], corpus: "Corpus") -> list[str]:
 
 def _scaled(budget: Budget, factor: float) -> Budget:
     trials = budget.trials and max(1, round(budget.trials * factor))
-    return Budget(trials=trials, seconds=budget.seconds and budget.seconds * factor)
+    return budget.model_copy(update={"trials": trials, "seconds": budget.seconds and budget.seconds * factor})
 
 
 def _budget(request: SearchRequest, space: Space, record: SearchRecord | None) -> Budget:
@@ -235,4 +235,4 @@ def _budget(request: SearchRequest, space: Space, record: SearchRecord | None) -
         return Budget(trials=space.plan.trials, seconds=space.plan.minutes and space.plan.minutes * 60)
     if all(stage.sampler == "grid" for stage in space.plan.stages):
         return Budget()
-    return Budget(trials=1) if is_single_point(space) else Budget(seconds=DEFAULT_MINUTES * 60)
+    return Budget(trials=1) if is_single_point(space) else Budget(seconds=DEFAULT_MINUTES * 60, stops_early=True)

@@ -62,4 +62,4 @@ def prepare_within_budget(plan: Plan, session: Session) -> tuple[Space, Corpus, 
                 sample_clips = max(affordable, _SMALLEST_SAMPLE)
                 corpus = sample_of(corpus, sample_clips)
             else:
-                dropped[optional[-1]] = f"preparing with it would take about {slow.seconds_left / 60:.0f} more minutes"
+                dropped[optional[-1]] = f"preparing with it would take about {slow.seconds_left / 60:.2g} more minutes"

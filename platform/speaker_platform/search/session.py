@@ -13,8 +13,9 @@ from speaker_platform.corpora.text import counted
 from speaker_platform.corpora.validation import keep_usable
 from speaker_platform.errors import PlatformError, Refused
 from speaker_platform.home import Home
+from speaker_platform.preparation.batches import Batch
 from speaker_platform.preparation.cache import ClipCache
-from speaker_platform.preparation.filling import fill
+from speaker_platform.preparation.filling import Resources, fill
 from speaker_platform.record import events
 from speaker_platform.record.journal import Journal
 from speaker_platform.search.features import Features, origin_for, pin_origin
@@ -31,6 +32,9 @@ from speaker_platform.tracking.store import Store
 from speaker_trainers.config import Extraction
 from speaker_trainers.features.origin import FeatureOrigin
 from speaker_trainers.features.pretrained import WeightsUnavailable
+
+# To start the workers, train one trial and register it.
+_SHORTEST_SEARCH_SECONDS = 12.0
 
 
 class Session:
@@ -117,6 +121,8 @@ class Session:
             raise PlatformError(str(error)) from error
         if batches := cache.missing_batches():
             resources, started = self._cluster.devices.for_preparation(batches), time.monotonic()
+            if math.isinf(most_seconds):
+                self._warn_if_over_budget(batches, resources)
             # Preparation and training take turns with the devices. Workers start again when they are next needed.
             if self._pool:
                 self._pool.make_way(on_gpus=resources.gpus > 0)
@@ -124,6 +130,18 @@ class Session:
             decoded = counted(sum(batch.size for batch in batches), "clip")
             self.journal.note(f"Decoded {decoded} into the cache in {time.monotonic() - started:.0f} s.")
         return cache, origin
+
+    def _warn_if_over_budget(self, batches: Sequence[Batch], resources: Resources) -> None:
+        """For preparation that a new search cannot do without."""
+        record = self.journal.record
+        if record.trials or record.opened is None or (budget := record.opened.budget.seconds) is None:
+            return
+        expected = resources.expected_seconds(batches)
+        if (total := self.journal.elapsed() + expected + _SHORTEST_SEARCH_SECONDS) > budget:
+            self.journal.note(
+                f"The budget of {budget:.0f} s cannot be met: preparing the clips takes about {expected:.0f} s, and "
+                f"the search at least {total:.0f} s in all. `platform prepare` fills the cache outside any budget."
+            )
 
     def open_pool(self) -> WorkerPool:
         if self._pool is None:

@@ -12,7 +12,7 @@ from speaker_platform.record.state import SearchRecord, TrialRecord
 from speaker_platform.reports.outcome import device_verdicts
 from speaker_platform.tracking.store import Store
 from speaker_platform.tracking.views import CAN_WIN_TAG, save_views, standing_tags
-from speaker_trainers.tasks.objective import RELATIVE_ERROR
+from speaker_trainers.tasks.objective import CROSS_VALIDATED, RELATIVE_ERROR
 
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED", "stopped": "KILLED"}
 _OUTCOME = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
@@ -85,14 +85,14 @@ class SearchRuns:
         # Timestamps come from the journal, so MLflow recognises a point that is sent twice.
         started = _ms(trial.start.at)
         metrics = [
-            Metric(name if name == "train_loss" else f"val_{name}", value, started + epoch, epoch + 1)
+            Metric(_curve_name(name), value, started + epoch, epoch + 1)
             for epoch in range(copy.epochs, len(trial.curve))
             for name, value in self._comparable(trial, trial.curve[epoch]).items()
             if _is_charted(name, trial.objective.name)
         ]
         tags = {"state": state, CAN_WIN_TAG: str(trial.start.is_full_fidelity).lower(), **standing}
         if trial.end:
-            best = self._comparable(trial, trial.metrics)
+            best = self._comparable(trial, trial.kept_epoch)
             summary = {name: value for name, value in best.items() if name not in ("train_loss", "learning_rate")}
             summary |= {"epochs_run": len(trial.curve), "seconds": trial.end.seconds}
             if trial.best_epoch is not None:
@@ -110,7 +110,7 @@ class SearchRuns:
         """A mean over fewer tasks is another metric: under the same name, the easiest task would head every sort."""
         if self._record.has_every_task(trial):
             return metrics
-        return {name: value for name, value in metrics.items() if name != RELATIVE_ERROR}
+        return {name: value for name, value in metrics.items() if name.removeprefix(CROSS_VALIDATED) != RELATIVE_ERROR}
 
     def _create(self, trial: TrialRecord) -> _Copy:
         tags = {
@@ -133,7 +133,8 @@ class SearchRuns:
     def _update_parent(self) -> None:
         record, settings = self._record, self._record.settings
         # The views change with the first result, and their columns are chosen again whenever the trials have doubled.
-        progress = (bool(record.contenders()), len(record.trials).bit_length(), len(record.models))
+        leader = [trial.start.is_cross_validated for trial in record.contenders()[:1]]
+        progress = (leader, len(record.trials).bit_length(), len(record.models))
         state = (record.opened, record.prepared, record.closed, record.test_uses, progress)
         if self._parent_state == state:
             return
@@ -207,7 +208,17 @@ def _winner_metrics(record: SearchRecord) -> dict[str, float]:
 
 
 def _is_charted(name: str, objective: str) -> bool:
+    """Each point costs MLflow a row, so of the cross-validated metrics only the objective has a curve."""
+    if name.startswith(CROSS_VALIDATED):
+        return name == CROSS_VALIDATED + objective
     return name in ("train_loss", RELATIVE_ERROR, objective) or name.endswith(("_mae", "_accuracy"))
+
+
+def _curve_name(name: str) -> str:
+    """The plain name is that of the kept epoch's value."""
+    if name.startswith(CROSS_VALIDATED):
+        return f"cv_{name.removeprefix(CROSS_VALIDATED)}"
+    return name if name == "train_loss" else f"val_{name}"
 
 
 def _ms(seconds: float) -> int:

@@ -15,6 +15,7 @@ from speaker_platform.record.state import SearchRecord, TrialRecord
 from speaker_platform.reports.families import FamilyTrials, asked_about, families_of, varied_settings
 from speaker_platform.tracking.database import local_path
 from speaker_platform.tracking.lookup import find_model
+from speaker_trainers.tasks.objective import CROSS_VALIDATED
 
 REPORT_FILE = "report.html"
 # On each trial's run: whether it trains every task on every training clip.
@@ -91,16 +92,19 @@ def _views(record: SearchRecord) -> dict[str, tuple[str, View]]:
     if not record.contenders():
         return views | {own: (f"Trials of {name}", {"searchFilter": trials, **unranked})}
 
+    # MLflow puts the runs that lack the metric last.
+    prefix = CROSS_VALIDATED if record.contenders()[0].start.is_cross_validated else ""
+    headlines = [prefix + each for each in headlines]
     table = _table(
         ("tags", ["in_model"]),
-        ("metrics", [objective.name]),
+        ("metrics", [prefix + objective.name, objective.name]),
         ("params", settings[: len(record.settings.tasks)]),
         ("metrics", headlines),
         ("params", settings),
         ("tags", ["family", "data"]),
         names=names,
     )
-    ranking = {**table, "orderByKey": f"metrics.`{objective.name}`", "orderByAsc": not objective.is_maximised}
+    ranking = {**table, "orderByKey": f"metrics.`{prefix}{objective.name}`", "orderByAsc": not objective.is_maximised}
     curves = _charts("Learning curves", [_curve(f"val_{objective.name}"), _curve("train_loss")])
     parallel = _charts("The best trials of each family", [_parallel_coordinates(record)])
     for key, title, condition, view in (

@@ -31,6 +31,7 @@ _WHERE_USED = {
     "depth": _OF_LAYERS,
     "layer_use": _OF_LAYERS,
     "first_layer": _OF_LAYERS,
+    "last_layer": _OF_LAYERS,
     "layer": _OF_LAYERS,
     "tuned_layers": _OF_LAYERS,
 }
@@ -92,13 +93,13 @@ class LayeredEncoder(FeatureKind):
     """The layers of a pretrained transformer, such as Whisper's. The last ones can be fine-tuned."""
 
     def used_fields(self) -> set[str]:
-        of_layers = {"layer", "tuned_layers"} if self.config.layer_use == "one" else {"first_layer"}
+        of_layers = {"layer", "tuned_layers"} if self.config.layer_use == "one" else {"first_layer", "last_layer"}
         return {"encoder", "depth", "layer_use", *of_layers}
 
     def unused_fields(self) -> dict[str, str]:
         unused = super().unused_fields()
         if self.config.layer_use == "one":
-            return unused | {"first_layer": "where layer_use is mix or all"}
+            return unused | dict.fromkeys(("first_layer", "last_layer"), "where layer_use is mix or all")
         return unused | dict.fromkeys(("layer", "tuned_layers"), "where layer_use is one")
 
     def caches_one_row(self, *, pooled: bool) -> bool:

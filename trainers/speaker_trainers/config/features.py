@@ -30,6 +30,8 @@ class FeatureConfig(Section):
     layer_use: Literal["one", "mix", "all"] = "one"
     # Where `mix` and `all` begin.
     first_layer: int = Field(default=0, ge=0, le=64)
+    # Where they end. 0 is the last layer.
+    last_layer: int = Field(default=0, ge=0, le=64)
     # 0 is the input of the first transformer layer. A number past the last layer means the last.
     layer: int = Field(default=4, ge=0, le=64)
     tuned_layers: int = Field(default=0, ge=0, le=64)
@@ -72,6 +74,8 @@ class FeatureConfig(Section):
             raise FieldError("tuned_layers", f"{self.tuned_layers} layers cannot be tuned up to layer {layer}")
         if 0 < self.depth < self.first_layer:
             raise FieldError("first_layer", f"an encoder cut to {self.depth} layers has no layer {self.first_layer}")
+        if 0 < self.last_layer < self.first_layer:
+            raise FieldError("last_layer", f"must not come before first_layer, which is {self.first_layer}")
         return self
 
     def cached_kinds(self) -> list[str]:

@@ -86,7 +86,9 @@ class TrialConfig(Section):
             return False
         features, model = self.features, self.model
         is_one_window = self.length.crop != "random" and self.length.evaluate == "crop"
-        is_fixed = (self.reads_statistics or is_one_window) and not features.tuned_layers and features.layer_use != "mix"
+        is_fixed = (
+            (self.reads_statistics or is_one_window) and not features.tuned_layers and features.layer_use != "mix"
+        )
         is_plain = model.backbone == "mlp" and model.pools_first and not model.head_width
         return is_fixed and is_plain and features.normalize == "global" and self.training.loss_weights == "fixed"
 

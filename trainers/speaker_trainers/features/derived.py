@@ -74,7 +74,8 @@ class EncoderOutputs(nn.Module):
         cached = len(EncoderFiles(features.encoder).cached_layers(config.extractions()[0]))
         one, moments = features.layer_use == "one", 2 if config.reads_statistics else 1
         first = min(features.layer if one else features.first_layer, cached - 1)
-        self.layers = 1 if one else cached - first
+        last = min(features.last_layer or cached, cached - 1)
+        self.layers = 1 if one else last + 1 - first
         self.layout = (cached, moments, cached_width // cached // moments)
         self.chosen = (slice(first, first + self.layers), slice(1 if config.summary == "mean" else moments))
         self.width = torch.empty(self.layout)[self.chosen].numel()

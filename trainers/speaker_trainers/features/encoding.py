@@ -136,7 +136,10 @@ def kept_outputs(
 def _moments(x: Tensor, mask: Tensor | None) -> Tensor:
     """[clips, mean and variance, width], over real frames."""
     x = x.float()
-    shares = x.new_ones((x.shape[0], 1, x.shape[1])) / x.shape[1] if mask is None else (mask / mask.sum(1, True)).mT
+    if mask is None:
+        mean = x.mean(dim=1, keepdim=True)
+        return torch.cat([mean, (x - mean).square_().mean(dim=1, keepdim=True)], dim=1)
+    shares = (mask / mask.sum(1, True)).mT
     mean = shares @ x
     return torch.cat([mean, shares @ (x - mean).square_()], dim=1)
 

@@ -47,13 +47,7 @@ class Objective:
 
     def cost(self, metrics: Mapping[str, float]) -> float:
         """Its value among `metrics`, signed so that lower is better. It is the cross-validated one if there is one."""
-        return self._signed(metrics.get(CROSS_VALIDATED + self.name, metrics[self.name]))
-
-    def validation_cost(self, metrics: Mapping[str, float]) -> float:
-        """The same on the validation speakers alone, on whom every trial is scored."""
-        return self._signed(metrics[self.name])
-
-    def _signed(self, value: float) -> float:
+        value = metrics.get(CROSS_VALIDATED + self.name, metrics[self.name])
         return -value if self.is_maximised else value
 
     def for_tasks(self, trained_tasks: Collection[str]) -> "Objective":

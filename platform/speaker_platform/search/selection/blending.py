@@ -78,11 +78,16 @@ class HeldOut:
         half of the candidates, so only what helps in many bags gets many votes.
         """
         target, random = self.targets[task], np.random.default_rng(0)
-        ranking = sorted(self.outputs, key=lambda each: blending_loss(target, self.truth[task], self.outputs[each][task]))
+        ranking = sorted(
+            self.outputs, key=lambda each: blending_loss(target, self.truth[task], self.outputs[each][task])
+        )
         candidates = np.array(ranking[:_MOST_CANDIDATES])
         rows = random.permutation(np.flatnonzero(~np.isnan(self.truth[task])))[: max(1, _MOST_VALUES // target.outputs)]
         outputs = np.stack([self.outputs[each][task][rows] for each in candidates], dtype=np.float32)
-        truth, (_, speakers) = self.truth[task][rows].astype(np.float32), np.unique(self.speakers[rows], return_inverse=True)
+        truth, (_, speakers) = (
+            self.truth[task][rows].astype(np.float32),
+            np.unique(self.speakers[rows], return_inverse=True),
+        )
         alone = clip_blending_losses(target, truth, outputs)
         votes: Counter[int] = Counter()
         for _ in range(_BAGS):

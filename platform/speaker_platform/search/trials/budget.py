@@ -22,11 +22,19 @@ class TrialBudget:
     It knows the time only through `clock`, which gives the seconds of budget used so far.
     """
 
-    def __init__(self, most_trials: float, deadline: Callable[[], float], clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        most_trials: float,
+        deadline: Callable[[], float],
+        clock: Callable[[], float],
+        *,
+        stops_early: bool = False,
+    ) -> None:
         """`deadline` is when all trials must end. It may move, as the cost of choosing the model becomes known."""
         self.most_trials, self.clock, self._find_deadline = most_trials, clock, deadline
+        self.stops_early = stops_early
         self._deadline, self._deadline_found_at = math.inf, -math.inf
-        self._stage_start, self._stage_share = Mark(0, 0.0), 1.0
+        self.stage_start, self._stage_share = Mark(0, 0.0), 1.0
 
     @property
     def deadline(self) -> float:
@@ -37,12 +45,12 @@ class TrialBudget:
 
     def begin_stage(self, start: Mark, shares: Sequence[float]) -> None:
         """`shares` are those of this stage and of each later one."""
-        self._stage_start, self._stage_share = start, shares[0] / sum(shares)
+        self.stage_start, self._stage_share = start, shares[0] / sum(shares)
 
     @property
     def stage_end(self) -> Mark:
         """The stage starts no more trials once the search has reached either count."""
-        start, share = self._stage_start, self._stage_share
+        start, share = self.stage_start, self._stage_share
         trials = self.most_trials
         if math.isfinite(trials):
             trials = min(trials, start.trials + max(1, round((trials - start.trials) * share)))

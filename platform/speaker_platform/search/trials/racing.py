@@ -113,7 +113,7 @@ def why_to_stop(trials: Sequence[TrialRecord]) -> str:
     if len(earlier) < _LEADERS_COMPARED:
         return ""
     leader = min(gaps, key=gaps.__getitem__)
-    error = leader.relative_objective.cost(leader.metrics)
+    error = leader.cost_by(leader.relative_objective)
     gain = statistics.fmean(earlier) - statistics.fmean(sorted(gaps.values())[:_LEADERS_COMPARED])
     if gain > _LEAST_GAIN * error:
         return ""

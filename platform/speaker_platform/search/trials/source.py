@@ -15,6 +15,7 @@ from speaker_platform.search.scheduler import Ending, FitSource
 from speaker_platform.search.starting_points import describe_starting_points
 from speaker_platform.search.trials.budget import Mark, TrialBudget
 from speaker_platform.search.trials.keeping import delete_outranked_weights
+from speaker_platform.search.trials.racing import RaceClock, why_to_stop
 from speaker_platform.search.trials.stage import StageRun
 from speaker_platform.search.workers.messages import Progress
 from speaker_platform.spaces.space import Space
@@ -37,6 +38,7 @@ class TrialSource(FitSource):
         # Those that were handed out and have not ended, each with the time by which it must.
         self._deadlines: dict[TrialRecord, float] = {}
         self._has_result = bool(self._record.contenders())
+        self._has_stopped_early = False
         if not self._record.trials:
             for line in describe_starting_points(space, self._record.settings):
                 self._journal.note(line)
@@ -50,7 +52,7 @@ class TrialSource(FitSource):
         if self._interrupted:
             return True
         end = self._budget.stage_end
-        if len(self._record.trials) >= end.trials or self._stage.points_left == 0:
+        if len(self._record.trials) >= end.trials or self._stage.points_left == 0 or self._has_stopped_early:
             return False
         # However short the time, a search needs a result to register.
         needs_a_trial = not self._has_result and not self._deadlines
@@ -63,7 +65,7 @@ class TrialSource(FitSource):
         deadline = self._next_deadline()
         trial = self._interrupted.popleft() if self._interrupted else self._new_trial()
         self._deadlines[trial] = deadline
-        return Fit(trial=trial.number)
+        return trial.fit
 
     def tend(self) -> list[Fit]:
         while not self._deadlines and not self.has_next() and self._has_next_stage():
@@ -72,7 +74,7 @@ class TrialSource(FitSource):
         overdue = [trial for trial, deadline in self._deadlines.items() if now > min(deadline, stage_end)]
         if overdue and not self._can_spare_trials(now):
             overdue = [trial for trial in overdue if trial.curve]
-        return [Fit(trial=trial.number) for trial in overdue]
+        return [trial.fit for trial in overdue]
 
     def on_progress(self, fit: Fit, progress: Progress) -> str:
         if progress.latency and not self._record.trials[fit.trial].latency:
@@ -96,10 +98,26 @@ class TrialSource(FitSource):
         self._has_result = self._has_result or bool(self._record.contenders())
         if not self._has_result and self._is_hopeless():
             raise all_failed(self._record.trials.values())
+        if not self._has_stopped_early and (reason := self._why_to_stop()):
+            self._has_stopped_early = True
+            self._journal.note(reason)
+
+    def _why_to_stop(self) -> str:
+        """Only the last stage ends early. A grid has its own end, and several objectives have no one leader."""
+        is_open_ended = math.isinf(self._stage.points_left) and len(self._record.settings.objectives) == 1
+        if not self._budget.stops_early or not is_open_ended or self._has_next_stage():
+            return ""
+        if not self._stage.has_tried_every_branch:
+            return ""
+        return why_to_stop([trial for trial in self._stage.trials if self._record.has_every_task(trial)])
 
     def _new_trial(self) -> TrialRecord:
-        elapsed = self._budget.clock() if self._budget.is_timed else None
-        started = self._stage.next_trial(elapsed=elapsed, is_subset=self._fits.is_subset(self._stage.data))
+        budget, clock = self._budget, None
+        if budget.is_timed:
+            clock = RaceClock(
+                budget.clock(), budget.stage_start.seconds, budget.stage_end.seconds, self._fits.pool.slots
+            )
+        started = self._stage.next_trial(clock=clock, is_subset=self._fits.is_subset(self._stage.data))
         self._journal.append(started)
         trial = self._record.trials[started.number]
         self._stage.trials.append(trial)
@@ -128,7 +146,9 @@ class TrialSource(FitSource):
 
     def _enter_stage(self, index: int) -> None:
         stages, trials_started = self._space.plan.stages, len(self._record.trials)
-        self._stage_index, self._stage = index, StageRun(self._space, stages[index], self._record)
+        has_folds = self._fits.folds.can_cross_validate and self._space.plan.finalists != 0
+        self._stage_index = index
+        self._stage = StageRun(self._space, stages[index], self._record, has_folds=has_folds)
         if self._stage.lacks_parents:
             self._journal.note(f"Stage {stages[index].name} is skipped: what it starts from has no result.")
         self._fits.require([Fit(trial=number) for number in self._stage.inherited], "Training again what was damaged")

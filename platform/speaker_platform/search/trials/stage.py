@@ -54,7 +54,9 @@ class StageRun:
             self.study.replay(trial)
         # A table compares stored weights, and a subset is there to save time.
         self._cross_validates = has_folds and stage.subset is None and not space.plan.tables
-        self._cheap_branches = [branch for branch in (self._fork.values if self._fork else ()) if self._is_cheap(branch)]
+        self._cheap_branches = [
+            branch for branch in (self._fork.values if self._fork else ()) if self._is_cheap(branch)
+        ]
         self._task_sets = TaskSets(self._draw_tasks)
         self._given_points = starting_points_of(stage, space, settings)
         self._starting_points = list(self._given_points)

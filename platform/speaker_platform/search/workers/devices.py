@@ -89,7 +89,8 @@ class Devices:
         gpus = 0
         if any(batch.uses_encoder for batch in batches) and (share := self.capacity()).kind.device == "cuda":
             gpus = share.workers
-        return Resources(self.hardware.cpus, gpus, self._machines["GPU" if gpus else "CPU"])
+        cores = max(1, int(min(self.hardware.cpus or math.inf, ray.cluster_resources().get("CPU", 0))))
+        return Resources(self.hardware.cpus, gpus, self._machines["GPU" if gpus else "CPU"], cores)
 
     def accept(self, verdict: Verdict, holder: Any) -> bool:
         """Records a GPU's verdict, and returns whether to use it. If not, takes over the actor that holds it."""

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from speaker_platform.search.workers.runtime import Capacity
     from speaker_trainers.training.device import Device, DeviceFit
     from speaker_trainers.training.frames import FrameStore
+    from speaker_trainers.training.loop import Training
 
 # A report through Tune costs milliseconds, as an epoch may: epochs are sent together, at most this often.
 _REPORT_SECONDS = 0.25
@@ -106,6 +107,7 @@ class DeviceWorker:
                 if not is_wanted:
                     # It may have finished while it was being pruned.
                     self._files.call(Path.unlink, fit.assignment.files.weights, True)
+                    self._files.call(Path.unlink, fit.assignment.files.outputs, True)
 
         fit = self._fits.get(key)
         self._commands.put(remove)
@@ -228,7 +230,7 @@ class DeviceWorker:
         if training and training.curve:
             training.lane.wait()
             try:
-                stored_bytes = self._store_result(fit.assignment, training.best_weights())
+                stored_bytes = self._store_result(fit.assignment, training)
             except Diverged as error:
                 self._publish(fit, curve=list(training.curve), end="failed", reason=str(Failure.of(error)))
             else:
@@ -238,15 +240,21 @@ class DeviceWorker:
         if end == "cut":
             self._device.remove(key)
 
-    def _store_result(self, assignment: Assignment, weights: bytes) -> int:
-        """Stores the weights, or the outputs that are wanted instead. Returns the size of the weights that it kept."""
-        if assignment.scoring is None:
+    def _store_result(self, assignment: Assignment, training: "Training") -> int:
+        """Stores the weights, or the outputs that are wanted instead. Returns the size of weights that could win."""
+        from speaker_trainers.training.cross_validation import CrossValidation
+
+        weights = training.best_weights()
+        if isinstance(training, CrossValidation):
+            self._store(assignment.files.outputs, safetensors.numpy.save(training.held_out_outputs()))
+        elif assignment.scoring is None:
             self._store(assignment.files.weights, weights)
-            return len(weights)
-        outputs = self._outputs(assignment.scoring, weights, assignment.features)
-        contiguous = {task: np.ascontiguousarray(values) for task, values in outputs.items()}
-        self._store(assignment.files.outputs, safetensors.numpy.save(contiguous))
-        return 0
+        else:
+            outputs = self._outputs(assignment.scoring, weights, assignment.features)
+            contiguous = {task: np.ascontiguousarray(values) for task, values in outputs.items()}
+            self._store(assignment.files.outputs, safetensors.numpy.save(contiguous))
+            return 0
+        return len(weights)
 
     def _outputs(self, scoring: Scoring, weights: bytes, features: FeaturesKey) -> dict[str, np.ndarray]:
         from speaker_trainers.inference.trained import TrainedModel
