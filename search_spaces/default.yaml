@@ -31,8 +31,14 @@ training:
 one_of:
   whisper_small:
     # The last third of its layers costs time and tells little about the speaker.
-    features: {kind: encoder, encoder: openai/whisper-small, depth: 8, layer_use: all,
-      first_layer: {choice: [1, 4]}, last_layer: {choice: [8, 5]}}
+    # Each span of layers has principal components of its own to be fitted, so there are few.
+    features:
+      kind: encoder
+      encoder: openai/whisper-small
+      depth: 8
+      layer_use: all
+      first_layer: {choice: [1, 3]}
+      last_layer: {choice: [8, 5]}
     # These heads read statistics of the whole clip.
     length: &whole_clip {seconds: 15, evaluate: crop}
     one_of: &heads
@@ -41,6 +47,7 @@ one_of:
           backbone: mlp
           layers: {int: [2, 5]}
           width: {choice: [64, 128]}
+          pooling: {choice: [mean, mean_std]}
           dropout: {uniform: [0, 0.3]}
           input_dropout: {uniform: [0.2, 0.8]}
         augmentation: &mixup
@@ -50,12 +57,12 @@ one_of:
           age: {loss: {choice: [l1, distribution]}}
         training: &head_training
           components: 256
-          epochs: {choice: [20, 10, 40]}
-          batch_size: 64
-          learning_rate: {log_uniform: [1e-3, 1e-2]}
+          epochs: {choice: [25, 12, 50]}
+          batch_size: {choice: [128, 64]}
+          learning_rate: {log_uniform: [2e-3, 1.5e-2]}
           weight_decay: {log_uniform: [0.1, 3]}
       ridge:
-        model: {backbone: mlp, layers: 0}
+        model: {backbone: mlp, layers: 0, pooling: mean}
         training: {optimizer: ridge, components: 256, weight_decay: {log_uniform: [0.02, 5]}}
   whisper_tiny:
     features: {kind: encoder, encoder: openai/whisper-tiny, layer_use: all, first_layer: 1}

@@ -9,7 +9,7 @@ tasks:
 one_of:
   ridge:
     model: {backbone: mlp, layers: 0}
-    training: {optimizer: ridge, weight_decay: {log_uniform: [0.002, 5]}}
+    training: {optimizer: ridge, components: 512, weight_decay: {log_uniform: [0.002, 5]}}
   network:
     model:
       backbone: mlp
@@ -25,6 +25,7 @@ one_of:
       age:
         loss: {choice: [l1, distribution]}
     training:
+      components: 256
       epochs: {choice: [25, 12, 50]}
       batch_size: 64
       learning_rate: {log_uniform: [1e-3, 1e-2]}

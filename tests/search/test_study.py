@@ -38,7 +38,7 @@ class Search:
         self.stage = StageRun(self.space, self.space.plan.stages[0], self.record)
 
     def start(self):
-        self.record.apply(started := self.stage.next_trial(elapsed=None, is_subset=False))
+        self.record.apply(started := self.stage.next_trial(clock=None, is_subset=False))
         self.stage.trials.append(self.record.trials[started.number])
         return self.stage.trials[-1]
 
@@ -76,7 +76,7 @@ def test_optuna_is_told_each_true_end_and_the_best_value_also_after_a_rebuild():
 
 
 def test_pruner_keeps_its_history_and_compares_within_a_family():
-    search = Search()
+    search = Search(f"search: {{shares: equal}}{SPACE}")
     search.run(12, lambda config: 0.2 if config["model"]["backbone"] == "mlp" else 0.8)
     search.rebuild()
     verdicts = {}
@@ -88,16 +88,16 @@ def test_pruner_keeps_its_history_and_compares_within_a_family():
     assert verdicts == {"mlp": True, "cnn": False}
 
 
-def test_trailing_branch_keeps_a_share_and_still_finds_its_own_optimum():
+def test_with_equal_shares_a_trailing_branch_finds_its_own_optimum():
     best = {"mlp": -4, "cnn": -1}
 
     def miss(config):
         return abs(math.log10(config["training"]["learning_rate"]) - best[config["model"]["backbone"]])
 
-    search = Search()
-    search.run(160, lambda config: miss(config) + 10 * (config["model"]["backbone"] == "cnn"))
+    search = Search(f"search: {{shares: equal}}{SPACE}")
+    search.run(120, lambda config: miss(config) + 10 * (config["model"]["backbone"] == "cnn"))
     trailing = [miss(trial.start.config) for trial in search.stage.trials if trial.branches == ["cnn"]]
-    assert 45 <= len(trailing) < 70
+    assert len(trailing) == 60
     # Drawn at random, half would miss by more than 1.5.
     assert sorted(trailing[-20:])[10] < 0.7
 
@@ -231,7 +231,7 @@ def test_finalists_that_are_trained_already_cost_nothing():
 
 def test_a_journal_is_read_although_todays_rules_refuse_a_trials_config():
     search = Search()
-    started = search.stage.next_trial(elapsed=None, is_subset=False)
+    started = search.stage.next_trial(clock=None, is_subset=False)
     started.config["training"] |= {"keep": "last", "batch_size": 1, "dropped_since": True}
     search.record.apply(started)
     search.record.apply(events.Epochs(number=0, first=0, curve=[{"relative_error": 0.1}, {"relative_error": 0.2}]))

@@ -94,9 +94,9 @@ def train(jobs, fold, store, *, checkpoint=None, graphs=True):
         device.add(key, DeviceFit(job, fold, store, checkpoint))
     validated, score = defaultdict(dict), Training._metrics
 
-    def remember(training, outputs):
+    def remember(training, rows, outputs):
         validated[training][len(training.curve)] = outputs
-        return score(training, outputs)
+        return score(training, rows, outputs)
 
     with mock.patch.object(Training, "_metrics", remember):
         while device.is_busy:

@@ -29,7 +29,9 @@ def error_of(job, weights):
 
 
 def epoch_of(**sections):
-    rows, _, shares = Sampler(job_of("mlp", **sections).config, FOLD, np.full(ROWS, 50)).epoch(np.random.default_rng(0))
+    rows, _, shares = Sampler(job_of("mlp", **sections).config, FOLD, np.full(ROWS, 50), np.ones(ROWS, bool)).epoch(
+        np.random.default_rng(0)
+    )
     return (each.swapaxes(0, 1).reshape(each.shape[1], -1) for each in (rows, shares))
 
 
@@ -118,7 +120,7 @@ def test_mixup_pairs_neighbouring_ages():
 
 def test_altered_copies_stand_in_for_their_share_of_rows():
     config = job_of("mlp", augmentation={"speed": 0.1, "noise_snr_db": 20, "altered_share": 0.7}).config
-    sampler, random = Sampler(config, FOLD, np.full(ROWS, 50)), np.random.default_rng(0)
+    sampler, random = Sampler(config, FOLD, np.full(ROWS, 50), np.ones(ROWS, bool)), np.random.default_rng(0)
     rows, views, _ = np.stack([sampler.epoch(random) for _ in range(50)], axis=1).reshape(3, -1)
     assert set(views) == {0, 1, 2, 3}
     assert set(rows) == set(FOLD.train)
@@ -129,7 +131,7 @@ def test_batching_by_length_visits_every_row_with_less_padding():
     lengths, padded = np.random.default_rng(0).integers(5, 50, ROWS), {}
     for by_length in (False, True):
         config = job_of("cnn", training={"batch_by_length": by_length}).config
-        rows, _, _ = Sampler(config, FOLD, lengths).epoch(np.random.default_rng(0))
+        rows, _, _ = Sampler(config, FOLD, lengths, np.ones(ROWS, bool)).epoch(np.random.default_rng(0))
         assert set(rows.ravel()) == set(FOLD.train)
         padded[by_length] = lengths[rows].max(axis=-1).sum()
     assert padded[True] < 0.75 * padded[False]

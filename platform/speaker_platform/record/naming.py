@@ -60,6 +60,8 @@ def describe(config: Mapping[str, Any]) -> str:
     features = "+".join(f"{kind}{sizes.get(kind, '')}" for kind in str(named.get("features")).split("+"))
     if "encoder" in named:
         features = str(named["encoder"]).rstrip("/").rpartition("/")[2]
+        if named.get("last_layer"):
+            features += f" {named['first_layer']}-{named['last_layer']}"
     duration = [f"{named['duration']:.3g}s"] if "duration" in named else []
     return ", ".join([network, features, *duration])
 

@@ -14,7 +14,7 @@ from speaker_platform.record import events
 from speaker_platform.record.journal import Journal
 from speaker_platform.record.state import SearchRecord
 from speaker_platform.search.workers.messages import FeaturesKey
-from speaker_trainers.config import Extraction, TrialConfig
+from speaker_trainers.config import Extraction
 from speaker_trainers.config.audio import VIEWS, Alteration, View
 from speaker_trainers.devices.verdict import Precision
 from speaker_trainers.features.extraction import origin_of
@@ -48,9 +48,8 @@ class Features:
                 )
         return Features(tables, self.origin)
 
-    def speech_seconds(self, config: TrialConfig, rows: np.ndarray, view: View | None = None) -> np.ndarray:
-        """Of some clips, or of one view of each. The config must have views, or the cache does not hold them."""
-        extraction = config.duration_extraction
+    def speech_seconds(self, extraction: Extraction | None, rows: np.ndarray, view: View | None = None) -> np.ndarray:
+        """Of some clips, or of one view of each. `extraction` is the `duration_extraction` of a config with views."""
         assert extraction is not None
         durations = self.tables[_view_of(extraction, view) if view else extraction].open(HeadFiles())
         return np.array([durations[row].item() for row in rows])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from speaker_trainers.devices.arithmetic import fastest_precision
 from speaker_trainers.features.spectral import LARGEST_CACHED
@@ -18,7 +19,7 @@ from speaker_trainers.training.job import FitRows
 from speaker_trainers.training.lanes import Pause
 
 # A rotation is fitted to a sample, which bounds its time and memory whatever the corpus's size.
-_SAMPLED_CLIPS, _SAMPLED_COPIES = 2048, 768
+_SAMPLED_CLIPS, _SAMPLED_COPIES = 1536, 512
 # Copies vary more than their clips, and would otherwise take most of the components.
 _WEIGHT_OF_COPIES = 0.5
 # Directions followed beyond those wanted, so that the last wanted ones are found well too.
@@ -45,7 +46,7 @@ class Components:
     """Every clip of a fit and each of its copies, in the components of each fold's own rotation."""
 
     rotations: list[Rotation]
-    # [folds, clips and copies, components], in float16.
+    # [folds, clips and copies, components], in 16 bits.
     values: Tensor
     # For each row of the sources, its place in `values`.
     places: np.ndarray
@@ -68,14 +69,15 @@ def components_of(inputs: Inputs, folds: Sequence[FitRows], store: FrameStore) -
     clips = np.unique(np.concatenate([rows for fold in folds for rows in (fold.train, fold.validation)]))
     summary = (config.audio, config.features, config.summary, None if config.reads_statistics else config.length)
     training_rows = tuple(fold.train.tobytes() for fold in folds)
-    alterations, dtype = tuple(config.augmentation.alterations()), _working_type(inputs)
+    alterations, dtype = tuple(config.augmentation.alterations()), working_type(inputs)
     key = (summary, alterations, component_count(inputs), dtype, training_rows, clips.tobytes())
     if (known := store.recall(key)) is not None:
         return known
 
     rows = inputs.with_copies(clips)
     summaries = _Summaries(inputs, rows, min(store.room_to_keep, _MOST_HELD_BYTES))
-    values = torch.empty((len(folds), len(rows), component_count(inputs)), dtype=torch.float16, device=inputs.device)
+    stored_type = torch.bfloat16 if dtype == torch.bfloat16 else torch.float16
+    values = torch.empty((len(folds), len(rows), component_count(inputs)), dtype=stored_type, device=inputs.device)
     rotations = []
     for fold in folds:
         rotations.append(_fit_rotation(inputs, summaries, fold.train, dtype))
@@ -142,21 +144,27 @@ def _fit_rotation(inputs: Inputs, summaries: _Summaries, train: np.ndarray, dtyp
 
 def _principal_axes(sample: Tensor, count: int, random: np.random.Generator) -> Tensor:
     """By one round of subspace iteration (Halko et al. 2011). Axes beyond the sample's rank are zero."""
-    start = torch.from_numpy(random.standard_normal((len(sample), count + _SPARE_DIRECTIONS), np.float32)).to(sample)
-    leading = torch.linalg.qr((sample @ (sample.T @ start)).float()).Q
-    reduced = (leading.T.to(sample.dtype) @ sample).float()
-    variances, directions = torch.linalg.eigh((reduced @ reduced.T).double())
-    variances, directions = variances.flip(0)[:count], directions.flip(1)[:, :count]
-    scales = torch.where(variances > _LEAST_VARIANCE * variances[0], variances.rsqrt(), 0)
-    axes = reduced.T @ (directions * scales).float()
-    return torch.nn.functional.pad(axes, (0, count - axes.shape[1]))
+    start = torch.from_numpy(random.standard_normal((count + _SPARE_DIRECTIONS, len(sample)), np.float32)).to(sample)
+    # Of the rows. Every product reads `sample` as it lies in memory, which is several times as fast as transposed.
+    leading = torch.linalg.qr(functional.linear(start @ sample, sample).float().T).Q.T.contiguous()
+    axes = _orthonormal_rows(leading.to(sample.dtype) @ sample)[:count]
+    return functional.pad(axes, (0, 0, 0, count - len(axes))).T.contiguous()
+
+
+def _orthonormal_rows(rows: Tensor) -> Tensor:
+    """The right singular vectors, largest first. Those of singular values that are rounding error are zero."""
+    rows = rows.float()
+    variances, directions = torch.linalg.eigh((rows @ rows.T).double())
+    scales = torch.where(variances > _LEAST_VARIANCE * variances[-1], variances.rsqrt(), 0)
+    return (directions * scales).flip(1).T.float() @ rows
 
 
 def _standardized(x: Tensor, mean: Tensor, deviation: Tensor, dtype: torch.dtype) -> Tensor:
     return (x - mean).div_(deviation).to(dtype)
 
 
-def _working_type(inputs: Inputs) -> torch.dtype:
+def working_type(inputs: Inputs) -> torch.dtype:
+    """What matrix products are computed in while rotating and training."""
     is_wide = len(inputs.network.standardize.mean) > _WIDE
     if is_wide and inputs.config.training.precision == "auto" and fastest_precision(inputs.device) == "bfloat16":
         return torch.bfloat16

@@ -14,6 +14,7 @@ from speaker_trainers.tasks.targets import Target
 # Per candidate, its part in each task.
 Shares = dict[int, dict[str, float]]
 
+# A larger ensemble gains little, and each member adds megabytes to the model.
 MOST_MEMBERS = 12
 _BAGS, _STEPS_PER_BAG = 20, 8
 # Each bag starts from its best few, since the first greedy steps are the likeliest to follow luck.

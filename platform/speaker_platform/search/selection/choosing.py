@@ -18,7 +18,6 @@ from speaker_platform.search.measuring import measure_model
 from speaker_platform.search.selection.blending import MOST_MEMBERS, HeldOut, Shares
 from speaker_platform.search.selection.conditions import HeldOutViews, speech_seconds
 from speaker_platform.search.selection.finalists import (
-    AMPLE_MEMBERS,
     FINAL_SHARE,
     MOST_FINALISTS,
     MOST_SEEDS,
@@ -35,7 +34,9 @@ from speaker_trainers.inference.ensemble import Outputs
 from speaker_trainers.tasks.constraints import first_violation
 
 # Scoring, registering and shutting down.
-_CLOSING_SECONDS, _CLOSING_SHARE = 8.0, 0.015
+_CLOSING_SECONDS, _CLOSING_SHARE = 8.0, 0.005
+# More for a model with an encoder, which is copied, loaded and tried.
+_CLOSING_SECONDS_OF_ENCODERS = 2.0
 _MARGIN = 1.15
 _CANDIDATES_WITHOUT_FOLDS = 5
 _FEWEST_SPEAKERS_FOR_BLENDING = 20
@@ -58,6 +59,8 @@ class Chooser:
         self._journal, self._record, self._folds = fits.journal, fits.journal.record, fits.folds
         self._seconds = seconds or math.inf
         self._end = self._seconds * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS
+        if any(extraction.uses_encoder for extraction in fits.features.tables):
+            self._end -= _CLOSING_SECONDS_OF_ENCODERS
         self._cross_validates = finalists != 0 and self._folds.can_cross_validate
 
     def trial_deadline(self) -> float:
@@ -68,7 +71,7 @@ class Chooser:
         slots, most = self._fits.pool.slots, (self._seconds - (earlier.elapsed if earlier else 0)) * FINAL_SHARE
         stored, others = self._candidates()
         finalists = self._affordable(others, most * slots / _MARGIN)
-        seconds = finalists.seconds + sum(map(refit_seconds, finalists.trials[: AMPLE_MEMBERS // 2]))
+        seconds = finalists.seconds + sum(map(refit_seconds, finalists.trials[: MOST_MEMBERS // 2]))
         if stored:
             seconds += sum(map(refit_seconds, stored[:MOST_MEMBERS])) + _SELECTION_SECONDS * slots
         return self._end - min(most, seconds * _MARGIN / slots)
@@ -220,7 +223,7 @@ class Chooser:
         fits = {trial: [refit(trial)] for trial in others + ensemble}
         self._fits.require([each[0] for each in fits.values()], doing)
         members, left = list(ensemble), self._slot_seconds_left()
-        seeds = min(MOST_SEEDS, math.ceil(AMPLE_MEMBERS / len(ensemble))) if math.isfinite(self._end) else 1
+        seeds = min(MOST_SEEDS, MOST_MEMBERS // len(ensemble)) if math.isfinite(self._end) else 1
         seeded = [n for n in ensemble if not self._record.trials[n].config.training.is_closed_form]
         for repeat, trial in itertools.product(range(1, seeds), seeded):
             seconds = refit_seconds(self._record.trials[trial]) * _MARGIN

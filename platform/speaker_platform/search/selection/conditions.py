@@ -53,14 +53,14 @@ class HeldOutViews:
         rows, self._trials = held_out.rows[places], set(trial_fits)
         self._targets, self._speakers = held_out.targets, fits.folds.speakers[rows]
         self._truth = {task: truth[places] for task, truth in held_out.truth.items()}
-        config = fits.config(next(iter(trial_fits.values()))[0])
+        duration = fits.config(next(iter(trial_fits.values()))[0]).duration_extraction
 
         recorded = {trial: _taken(held_out.outputs[trial], places) for trial in trial_fits}
         self._conditions: dict[View | None, _Condition] = {
-            None: _Condition(recorded, fits.features.speech_seconds(config, rows))
+            None: _Condition(recorded, fits.features.speech_seconds(duration, rows))
         }
         for view, outputs in _outputs_of_views(fits, trial_fits, rows).items():
-            self._conditions[view] = _Condition(outputs, fits.features.speech_seconds(config, rows, view))
+            self._conditions[view] = _Condition(outputs, fits.features.speech_seconds(duration, rows, view))
 
     def covers(self, shares: Shares) -> bool:
         return self._trials.issuperset(shares)
@@ -107,7 +107,7 @@ def speech_seconds(fits: Fits, model: Chosen, features: Features, rows: np.ndarr
     """Of these rows of `features`, if the model's calibration depends on them."""
     if not model.conditions:
         return None
-    return features.speech_seconds(fits.config(model.members[0].as_fit()), rows)
+    return features.speech_seconds(fits.config(model.members[0].as_fit()).duration_extraction, rows)
 
 
 def _outputs_of_views(

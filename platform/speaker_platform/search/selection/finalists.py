@@ -12,8 +12,6 @@ from speaker_trainers.tasks.objective import RELATIVE_ERROR
 
 MOST_FINALISTS = 24
 MOST_SEEDS = 3
-# An ensemble this large gains nothing from further seeds.
-AMPLE_MEMBERS = 12
 # With no time limit, finalists add about a quarter to the training of a search.
 TRIALS_PER_FINALIST = 25
 # Of a time budget.

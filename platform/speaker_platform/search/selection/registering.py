@@ -12,7 +12,7 @@ from speaker_platform.scratch import scratch_folder
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.selection.testing import member_fits
 from speaker_platform.search.selection.training_speech import store_training_speech
-from speaker_platform.search.selection.verifying import refuse_unless_as_scored
+from speaker_platform.search.selection.verifying import get_ready_to_verify, refuse_unless_as_scored
 from speaker_platform.tracking.card import ModelCard
 from speaker_platform.tracking.fetching import INSIDE_PACKAGE
 from speaker_platform.tracking.lookup import versions_of
@@ -36,6 +36,7 @@ def register_model(fits: Fits, model: events.Chosen, store: Store, mirror: Mirro
         return
     members = member_fits(fits, model)
     journal.doing("Registering the model")
+    get_ready_to_verify(fits, model)
     with scratch_folder(store.home.scratch) as scratch:
         ensemble = _write_ensemble(fits, model, members, scratch / "ensemble")
         packaged = scratch / "model"

@@ -1,6 +1,8 @@
 """What a model keeps about the speech that it learned from: who spoke, and what such speech is like."""
 
 import math
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -47,18 +49,30 @@ def _fit_familiarity(fits: Fits, model: events.Chosen, most_bytes: float) -> Fam
     configs = [fits.config(member.as_fit()) for member in model.members]
     member = leading_member(configs, [member.shares for member in model.members])
     config = configs[member]
-    views = [None, *VIEWS] if config.augmentation.views else [None]
-    rows = fits.features.with_views(fits.folds.development) if config.augmentation.views else fits.folds.development
+    familiarity = _familiarity_with(fits, config.extractions()[0], config.duration_extraction, most_bytes)
+    return familiarity and replace(familiarity, member=member)
+
+
+@lru_cache(maxsize=1)
+def _familiarity_with(
+    fits: Fits, extraction: Extraction, duration: Extraction | None, most_bytes: float
+) -> Familiarity | None:
+    """It takes seconds, and an ensemble and its best single network usually read the same features.
+
+    `duration` is None for a model without views.
+    """
+    views = [None, *VIEWS] if duration else [None]
+    rows = fits.features.with_views(fits.folds.development) if duration else fits.folds.development
     rows = fits.folds.sample(rows, _MOST_SUMMARIES // len(views))
     summaries = []
     for view in views:
         alteration = Alteration(kind=view) if view else None
-        summaries += _summaries(fits, config.extractions()[0].model_copy(update={"alteration": alteration}), rows)
+        summaries += _summaries(fits, extraction.model_copy(update={"alteration": alteration}), rows)
     seconds = None
-    if config.augmentation.views:
-        seconds = np.concatenate([fits.features.speech_seconds(config, rows, view) for view in views])
+    if duration:
+        seconds = np.concatenate([fits.features.speech_seconds(duration, rows, view) for view in views])
     speakers = np.tile(fits.folds.speakers[rows], len(views))
-    return Familiarity.fit(member, np.stack(summaries), speakers, seconds, most_bytes)
+    return Familiarity.fit(0, np.stack(summaries), speakers, seconds, most_bytes)
 
 
 def _summaries(fits: Fits, extraction: Extraction, rows: np.ndarray) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
 """The last check before a model is registered: as a user loads it, does it answer what was scored? Reads no label."""
 
+import importlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,11 +19,23 @@ from speaker_trainers.inference.ensemble import Ensemble, Outputs, blend
 from speaker_trainers.tasks.targets import Target
 
 SAMPLE_FILES = 6
+# Long clips take an encoder longer, so fewer of them are tried.
+_SAMPLE_SECONDS, _FEWEST_FILES = 40.0, 3
 # Gaps are in probability, or for a number, in deviations of its labels. With ridge heads on Whisper-tiny, bfloat16
 # against float32 made gaps of 0.004 on average and 0.01 at most; two different speakers are 0.3 to 0.9 apart.
 MOST_MEAN_GAP, MOST_GAP = 0.05, 0.2
 # Beyond this, `predict` averages windows, whereas scoring reads the clip whole.
 WHOLE_SECONDS = 120.0
+
+
+def get_ready_to_verify(fits: Fits, model: events.Chosen) -> None:
+    """Has a worker import what an encoder needs, which takes seconds, while this process writes the model."""
+    if any(each.uses_encoder for member in model.members for each in fits.config(member.as_fit()).extractions()):
+        fits.pool.begin(_import_encoders)
+
+
+def _import_encoders(_: HeadFiles) -> None:
+    importlib.import_module("speaker_trainers.features.encoders.whisper")
 
 
 def refuse_unless_as_scored(fits: Fits, model: events.Chosen, folder: Path) -> None:
@@ -102,7 +115,9 @@ def _sample(fits: Fits) -> np.ndarray:
     rows = fits.folds.test
     seconds = fits.folds.recordings["seconds"].to_numpy()[rows]
     rows = rows[seconds <= max(WHOLE_SECONDS, seconds.min())]
-    return rows[np.unique(np.linspace(0, len(rows) - 1, SAMPLE_FILES).round().astype(int))]
+    sample = rows[np.unique(np.linspace(0, len(rows) - 1, SAMPLE_FILES).round().astype(int))]
+    is_within = fits.folds.recordings["seconds"].to_numpy()[sample].cumsum() <= _SAMPLE_SECONDS
+    return sample[: max(_FEWEST_FILES, is_within.sum())]
 
 
 def _predict_singly(head: HeadFiles, folder: Path, files: list[Path], clips: list[dict[str, Any]]) -> Outputs | str:

@@ -163,6 +163,11 @@ class WorkerPool:
         """Calls `function(files, *arguments)` in a worker, where torch is already loaded."""
         return self._ask("run", [(function, *arguments)], self.hang_seconds)[0]
 
+    def begin(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """As `run` and on the worker that it would use, but without waiting. Nothing comes of an error."""
+        for worker in self.ready[:1]:
+            worker.actor.run.remote(function, *arguments)
+
     def make_way(self, *, on_gpus: bool) -> None:
         """Stops the idle workers that hold what preparation needs: cores, and GPUs only if it runs on those."""
         for worker in list(self._workers):

@@ -9,7 +9,7 @@ from torch import Tensor
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.models.stacked import StackedMlp
 from speaker_trainers.tasks.losses import TaskLoss, TotalLoss
-from speaker_trainers.training.components import Components
+from speaker_trainers.training.components import Components, working_type
 from speaker_trainers.training.job import Epoch, FitRows
 from speaker_trainers.training.lanes import Lane, Pause
 from speaker_trainers.training.optimizer import Optimizer, ParameterGroup
@@ -101,6 +101,7 @@ class _Step:
     def __init__(self, problems: Sequence[Problem], stack: StackedMlp, samplers: Sequence[Sampler]) -> None:
         first, configs = problems[0], [problem.inputs.config for problem in problems]
         self._problems, self._stack, device = list(problems), stack, first.inputs.device
+        self._dtype = working_type(first.inputs)
         self._head_sizes = list(first.inputs.network.heads.sizes.values())
         self._losses = [loss.to(device) for loss in _losses_of(first, samplers)]
         weights = [[config.tasks[task].weight for config in configs] for task in sorted(configs[0].tasks)]
@@ -122,7 +123,7 @@ class _Step:
 
         components = stack.tensors[stack.first_weight].shape[-1]
         drawn = [_noise_of(problem, batch_size, components) for problem in problems]
-        self._input_noise, self._masks = (torch.cat(each).to(device) for each in zip(*drawn, strict=True))
+        self._input_noise, self._masks = (torch.cat(each).to(device, self._dtype) for each in zip(*drawn, strict=True))
         # Which batch of that noise the inputs and each layer get.
         picks = (self.steps_per_epoch, 1 + configs[0].model.layers, len(problems), len(samplers))
         self._picks = torch.zeros(picks, dtype=torch.int64, device=device)
@@ -157,10 +158,10 @@ class _Step:
         plans = (self._rows, self._places, self._shares, self._picks, self._learning_rates)
         rows, places, shares, picks, rates = (plan.index_select(0, self._cursor)[0] for plan in plans)
         self._cursor += 1
-        x = self._components.values.flatten(0, 1).index_select(0, places.flatten()).float()
+        x = self._components.values.flatten(0, 1).index_select(0, places.flatten()).to(self._dtype)
         clips, *partners = x.view(len(places), -1, places.shape[-1], x.shape[1])
         if partners:
-            clips.lerp_(partners[0], shares[1].flatten(0, 1)[:, :, None])
+            clips.lerp_(partners[0], shares[1].view(-1, clips.shape[1], 1).to(self._dtype))
         of_inputs, *of_layers = picks.flatten(1)
         clips += self._input_noise.index_select(0, of_inputs)
         heads = self._stack.heads(clips, [self._masks.index_select(0, each) for each in of_layers])
@@ -170,7 +171,8 @@ class _Step:
         losses = losses * self._task_weights
         gradients = torch.autograd.grad(losses.sum(), [self._stack.tensors[name] for name in self._learned])
         for number, optimizer in enumerate(self.optimizers):
-            own = {name: each[number].contiguous() for name, each in zip(self._learned, gradients, strict=True)}
+            places_of_fit = self._stack.places_of(number)
+            own = {name: each[places_of_fit].contiguous() for name, each in zip(self._learned, gradients, strict=True)}
             optimizer.apply(own, rates[number])
         self.loss_sums += losses.detach().sum(dim=0).mean(dim=1)
 

@@ -67,10 +67,11 @@ class ComponentSolver(Solver):
         places = np.zeros((len(rows), max(1, *map(len, rows))), np.int64)
         for of_fold, own in zip(places, rows, strict=True):
             of_fold[: len(own)] = components.places[own]
-        device = components.values.device
-        folds = torch.arange(len(rows), device=device)[:, None]
-        batches = torch.from_numpy(places).to(device).split(_ROWS_AT_ONCE, dim=1)
-        heads = torch.cat([self.stack.evaluate(number, components.values[folds, each].float()) for each in batches], 1)
+        values = components.values.flatten(0, 1)
+        places += np.arange(len(rows))[:, None] * components.values.shape[1]
+        parts = torch.from_numpy(places).to(values.device).split(_ROWS_AT_ONCE, dim=1)
+        batches = (values.index_select(0, each.flatten()).unflatten(0, each.shape).float() for each in parts)
+        heads = torch.cat([self.stack.evaluate(number, x) for x in batches], dim=1)
         by_task = zip(network.heads.sizes, heads.cpu().split(list(network.heads.sizes.values()), dim=2), strict=True)
         outputs = {}
         for task, of_task in by_task:

@@ -91,7 +91,7 @@ class ComponentRidge(ComponentSolver):
         for number, fold in enumerate(problem.fold.parts):
             losses = TotalLoss(inputs.config, fold.targets, fold.labels, fold.train).to(inputs.device)
             examples = _Examples.of(inputs, fold.train, len(fold.train) * inputs.copies)
-            weight, bias = (self.stack.tensors[f"heads.linear.{name}"].data[0, number] for name in ("weight", "bias"))
+            weight, bias = (self.stack.tensors[f"heads.linear.{name}"].data[number] for name in ("weight", "bias"))
             read = partial(components.read, number)
             unexplained.append((yield from _fit_heads(weight, bias, inputs, losses, examples, read)))
         self.update_network(problem)
