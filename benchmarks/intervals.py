@@ -41,19 +41,20 @@ FIRST_LAYER, FOLDS, AMPLE_VIEWS = 4, 5, 2500
 CONDITIONS = ("as recorded", *VIEWS)
 
 
-def cached(clips: pd.DataFrame, home: Home) -> tuple[np.ndarray, np.ndarray]:
-    """Features and seconds of speech, as [conditions, clips, width] and [conditions, clips]."""
+def cached(clips: pd.DataFrame, home: Home) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows of the clips that have views, their features as [conditions, clips, width], and their seconds."""
     extractions = CONFIG.all_extractions()
     cache = ClipCache(clips, extractions, home, origin_of(extractions, cpu_precision()))
     if cache.missing_batches():
         raise SystemExit("The cache lacks some features. Run `platform prepare` on this corpus first.")
     tables = {each: index.open(HeadFiles()) for each, index in cache.features(cache.checks()["key"]).items()}
+    rows = np.flatnonzero(tables[extractions[1]].length)
     features, seconds = (
-        np.array([[tables[copy][row][0] for row in range(len(clips))] for copy in CONFIG.copies(extraction)])
+        np.array([[tables[copy][row][0] for row in rows] for copy in CONFIG.copies(extraction)])
         for extraction in CONFIG.scored_extractions()
     )
     first = features.shape[2] // (CONFIG.features.depth + 1) * FIRST_LAYER
-    return features[:, :, first:].astype(np.float32), seconds[:, :, 0].astype(float)
+    return rows, features[:, :, first:].astype(np.float32), seconds[:, :, 0].astype(float)
 
 
 class RidgeHeads:
@@ -119,8 +120,9 @@ def main() -> None:
     arguments, home = parser.parse_args(), Home.from_environment()
     corpus = plan_search(SearchRequest(corpus_request(arguments), tasks=["age"]), home).corpus
     kept = (corpus.clips["split"] != "test") & corpus.labels["age"].notna()
-    ages, speakers = corpus.labels["age"][kept].to_numpy(float), pd.factorize(corpus.clips["speaker"][kept])[0]
-    features, seconds = cached(corpus.clips[kept], home)
+    viewed, features, seconds = cached(corpus.clips[kept], home)
+    ages = corpus.labels["age"][kept].to_numpy(float)[viewed]
+    speakers = pd.factorize(corpus.clips["speaker"][kept].iloc[viewed])[0]
     heads = RidgeHeads(features, ages)
     rows = [row for seed in range(arguments.splits) for row in one_split(heads, ages, speakers, seconds, seed)]
     print(f"{speakers.max() + 1} speakers, {len(ages):,} clips, mean of {arguments.splits} splits")

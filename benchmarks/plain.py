@@ -1,9 +1,12 @@
 """The baseline: the search script that a capable engineer would write with Tune, Optuna and MLflow.
 
-Features are cached once, actors are reused, a DataLoader serves whole batches, training runs in bfloat16 where that is
-faster, and each trial is logged in one call. Usage: plain.py MANIFEST.csv TRIALS.json FOLDER TRIALS_PER_GPU
+Features are cached once, actors are reused, what a network does not learn is computed once per trial, a DataLoader
+serves whole batches, training runs in bfloat16 where that is faster, and each trial is logged in one call.
+
+Usage: plain.py MANIFEST.csv TRIALS.json FOLDER TRIALS_PER_GPU
 """
 
+import importlib
 import json
 import multiprocessing
 import os
@@ -85,9 +88,12 @@ def build_network(backbone, width, inputs):
                 self.lstm = nn.LSTM(width if self.convolutions else inputs, width, batch_first=True)
             self.heads = nn.Linear(width if self.dense else 2 * width, 3)
 
+        def fixed_part(self, x, counts):
+            return (statistics(x, counts) if self.dense else x), counts
+
         def forward(self, x, counts):
             if self.dense:
-                return self.heads(self.dense(statistics(x, counts)))
+                return self.heads(self.dense(x))
             if self.convolutions:
                 x, counts = self.convolutions(x.transpose(1, 2)).transpose(1, 2), (counts + 3) // 4
             if self.lstm:
@@ -98,7 +104,7 @@ def build_network(backbone, width, inputs):
 
 
 def build_mobilenet(weights):
-    """The last blocks learn. The others run on every batch, without gradients."""
+    """The last blocks learn. The others are its `fixed_part`."""
     import safetensors.torch
     import timm
     import torch
@@ -114,11 +120,16 @@ def build_mobilenet(weights):
             self.frozen, self.heads = frozen, nn.Sequential(nn.Dropout(0.1), nn.Linear(2 * 1280, 3))
             self.last = nn.Sequential(model.blocks[5][2], model.blocks[6], model.conv_head, model.bn2)
 
-        def forward(self, x, counts):
-            image = nn.functional.interpolate(x.transpose(1, 2)[:, None], (224, 224), mode="bilinear", antialias=True)
+        def fixed_part(self, x, counts):
+            image = nn.functional.interpolate(
+                x.float().transpose(1, 2)[:, None], (224, 224), mode="bilinear", antialias=True
+            )
             maps = self.frozen.eval()(image.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last))
-            columns = self.last(maps).mean(dim=2).transpose(1, 2)
-            return self.heads(statistics(columns, -(-counts * columns.shape[1] // x.shape[1])))
+            return maps, -(-counts * maps.shape[3] // x.shape[1])
+
+        def forward(self, maps, counts):
+            columns = self.last(maps.contiguous(memory_format=torch.channels_last)).mean(dim=2).transpose(1, 2)
+            return self.heads(statistics(columns, counts))
 
     return Network().to(memory_format=torch.channels_last)
 
@@ -131,30 +142,36 @@ def train(choice, trials, folder):
 
     config, device = trials[choice["index"]], "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(choice["index"])
+    # Imported on first use, which would otherwise count as the time of each actor's first trial.
+    importlib.import_module("torch._dynamo")
+    started = time.perf_counter()
     features, table = load_features(folder)
     frames, known = config["seconds"] * 100, table[table["split"] == "train"]["age"]
+    if "weights" in config:
+        network = build_mobilenet(config["weights"]).to(device)
+    else:
+        network = build_network(config["backbone"], config["width"], config["mfcc_count"]).to(device)
+    bfloat16 = device == "cuda" or (config["backbone"] != "mlp" and torch.cpu._is_avx512_bf16_supported())
 
     def loader(split, size):
         rows = table[table["split"] == split]
         x = torch.from_numpy(features[rows.index, :frames, : config["mfcc_count"]])
         labels = torch.tensor(((rows["age"] - known.mean()) / known.std()).to_numpy(), dtype=torch.float32)
         male, counts = torch.tensor((rows["gender"] == "male").to_numpy()).long(), rows["frames"].clip(upper=frames)
-        data = TensorDataset(x, torch.tensor(counts.to_numpy()), labels, male)
+        batches = zip(x.split(64), torch.tensor(counts.to_numpy()).split(64), strict=True)
+        with torch.no_grad(), torch.autocast(device, torch.bfloat16, enabled=bfloat16):
+            fixed = [network.fixed_part(*(each.to(device) for each in batch)) for batch in batches]
+        data = TensorDataset(*(torch.cat(each).cpu() for each in zip(*fixed, strict=True)), labels, male)
         order = torch.utils.data.RandomSampler(data) if split == "train" else range(len(data))
         return DataLoader(
             data, batch_size=None, sampler=BatchSampler(order, size, split == "train"), pin_memory=device == "cuda"
         )
 
     training, validation = loader("train", 64), loader("validation", 64 if device == "cpu" else 512)
-    if "weights" in config:
-        network = build_mobilenet(config["weights"]).to(device)
-    else:
-        network = build_network(config["backbone"], config["width"], config["mfcc_count"]).to(device)
     optimizer = torch.optim.AdamW([each for each in network.parameters() if each.requires_grad], fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, config["learning_rate"], config["epochs"] * len(training), pct_start=0.15, cycle_momentum=False
     )
-    bfloat16 = device == "cuda" or (config["backbone"] != "mlp" and torch.cpu._is_avx512_bf16_supported())
 
     def outputs_and_labels(batch):
         x, counts, age, male = (each.to(device, non_blocking=True) for each in batch)
@@ -173,8 +190,19 @@ def train(choice, trials, folder):
         with torch.no_grad():
             outputs, age, male = map(torch.cat, zip(*map(outputs_and_labels, validation), strict=True))
         accuracy = (outputs[:, 1:].argmax(dim=1) == male).float().mean().item()
-        tune.report({"age_mae": l1_loss(outputs[:, 0], age).item() * known.std(), "gender_accuracy": accuracy})
+        age_mae = l1_loss(outputs[:, 0], age).item() * known.std()
+        tune.report({"age_mae": age_mae, "gender_accuracy": accuracy, "seconds": time.perf_counter() - started})
     torch.save(network.state_dict(), folder / f"{choice['index']}.pt")
+
+
+def start_ray():
+    import ray
+
+    from speaker_platform.search.workers.ray_internals import without_dashboard_process
+
+    # As the platform does, so that neither side pays for that process or calls another host.
+    with without_dashboard_process():
+        ray.init(address="local", include_dashboard=False, log_to_driver=False)
 
 
 def main(manifest, trials, folder, trials_per_gpu):
@@ -205,13 +233,9 @@ def main(manifest, trials, folder, trials_per_gpu):
             params = [mlflow.entities.Param(key, str(value)) for key, value in trials[index].items()]
             client.log_batch(run, [mlflow.entities.Metric(*point) for point in points], params)
             client.set_terminated(run)
-            results[index] = {**curves[index][-1], "ended": now}
+            results[index] = {**curves[index][-1], "ended": now, "seconds": trial.last_result["seconds"]}
 
-    from speaker_platform.search.workers.ray_internals import without_dashboard_process
-
-    # As the platform does, so that neither side pays for that process or calls another host.
-    with without_dashboard_process():
-        ray.init(address="local", include_dashboard=False, log_to_driver=False)
+    start_ray()
     gpus = ray.cluster_resources().get("GPU", 0)
     points = [{"index": index} for index in range(len(trials))]
     tune.run(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 from bench import HAS_GPU, TIMIT_CLIPS, Bench, running_rate
+from folds import folds, folds_at_scale
 from scale import scale
 from trials import imagenet, mixed
 
@@ -90,29 +91,40 @@ BENCHMARKS = {
     "spectral": spectral,
     "encoder": encoder,
     "heads": heads,
+    "folds": folds,
     "responses": responses,
     "scale": scale,
+    "folds-scale": folds_at_scale,
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--only", nargs="+", choices=BENCHMARKS, default=[name for name in BENCHMARKS if name != "scale"]
+        "--only", nargs="+", choices=BENCHMARKS, default=[name for name in BENCHMARKS if "scale" not in name]
     )
     parser.add_argument("--quick", action="store_true", help="tiny inputs: shows that it runs, not how fast")
     parser.add_argument("--head-trials", type=int, default=500)
+    parser.add_argument("--fold-trials", type=int, default=200)
+    parser.add_argument("--real-corpus", type=str.split, help="for `folds`, such as 'gmu --data accent-archive'")
+    parser.add_argument("--runs", type=int, default=1, help="each figure is the median of so many")
     parser.add_argument("--plain-trials-per-gpu", type=int, default=8, help="set to what is fastest on your GPU")
     parser.add_argument("--corpora", type=Path, help="keep the generated corpora in this folder, for the next run")
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     options = parser.parse_args()
-    results = {"data": "synthetic", "cores": usable_cores(), "gpu": torch.cuda.get_device_name() if HAS_GPU else None}
+    data = f"synthetic, but {options.real_corpus[0]} for folds" if options.real_corpus else "synthetic"
+    results = {"data": data, "cores": usable_cores(), "gpu": torch.cuda.get_device_name() if HAS_GPU else None}
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), options.corpora or Path(folder))
         for name in options.only:
-            bench.fresh_home()
-            results[name] = BENCHMARKS[name](bench, options)
-            print(name, *(f"  {key}: {value:.4g}" for key, value in results[name].items()), sep="\n", flush=True)
+            runs = []
+            for _ in range(options.runs):
+                bench.fresh_home()
+                runs.append(BENCHMARKS[name](bench, options))
+            results[name] = pd.DataFrame(runs).median().to_dict()
+            print(
+                name, pd.DataFrame(runs).T.to_string(header=False, float_format="{:.4g}".format), sep="\n", flush=True
+            )
             options.out.write_text(json.dumps(results, indent=1))
 
 

@@ -56,7 +56,7 @@ def imagenet(bench, options):
     with torch.no_grad():
         # So that its frozen batch norms let a signal through.
         network(torch.nn.functional.interpolate(torch.randn(8, 1, 40, 300), (224, 224)).expand(-1, 3, -1, -1))
-    (weights := bench.folder / "mobilenet").mkdir()
+    (weights := bench.folder / "mobilenet").mkdir(exist_ok=True)
     safetensors.torch.save_file(network.state_dict(), weights / "model.safetensors")
     count, clips, epochs = (4, 100, 1) if options.quick else (24, 3000, 10) if HAS_GPU else (4, 300, 10)
     same = {"backbone": "mobilenet_v2", "weights": str(weights), "seconds": 3, "mfcc_count": 40, "epochs": epochs}
@@ -71,7 +71,10 @@ def side_by_side(bench, options, trials, clips):
     branches = {f"trial{number}": as_branch(trial) for number, trial in enumerate(trials)}
     space = bench.space({"search": {"sampler": "grid", "finalists": 0}, "one_of": branches})
     seconds = bench.platform("search", *corpus, *space, "--name", "same")
-    ours = pd.DataFrame([{**trial.metrics, "ended": trial.end.at} for trial in bench.record("same").trials.values()])
+    ended = bench.record("same").trials.values()
+    ours = pd.DataFrame([{**trial.metrics, "ended": trial.end.at, "seconds": trial.end.seconds} for trial in ended])
+    backbones = [trial["backbone"] for trial in trials]
+    by_backbone = plain["seconds"].groupby(backbones).sum() / ours["seconds"].groupby(backbones).sum()
     differences = ours["age_mae"] - plain["age_mae"]
     return {
         "trials": len(trials),
@@ -79,6 +82,7 @@ def side_by_side(bench, options, trials, clips):
         "plain_seconds": plain_seconds,
         "whole_command_ratio": plain_seconds / seconds,
         "running_ratio": running_rate(ours["ended"]) / running_rate(plain["ended"]),
+        **{f"{backbone}_trial_ratio": ratio for backbone, ratio in by_backbone.items()},
         "age_mae": ours["age_mae"].mean(),
         "plain_age_mae": plain["age_mae"].mean(),
         "age_mae_difference_standard_error": differences.sem(),

@@ -10,11 +10,12 @@ import soundfile
 
 from speaker_platform.errors import PlatformError
 from speaker_platform.home import Home
-from speaker_platform.preparation import batches
+from speaker_platform.preparation import batches, shards
 from speaker_platform.preparation.cache import ClipCache
+from speaker_platform.preparation.estimating import estimate_cpu_seconds
 from speaker_platform.preparation.head_files import HeadFiles
 from speaker_trainers.audio.decoding import decode
-from speaker_trainers.config import AudioConfig, Extraction
+from speaker_trainers.config import Alteration, AudioConfig, Extraction
 from speaker_trainers.features.extraction import extract, origin_of
 from trainers.voices import voice
 
@@ -25,7 +26,7 @@ COUNT = 40
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     # So that digests of files written an instant ago are remembered, as those of a real corpus are.
-    monkeypatch.setattr("speaker_platform.preparation.cache._RECENT_SECONDS", -1)
+    monkeypatch.setattr("speaker_platform.files._SETTLING_SECONDS", -1)
     return Home(tmp_path / "home")
 
 
@@ -84,6 +85,31 @@ def test_damaged_shard_alone_is_rebuilt(audio, home, pattern):
     content[len(content) // 2] ^= 1
     path.write_bytes(content)
     assert 0 < prepare(audio, home) <= 16
+
+
+def test_a_shard_is_read_again_only_once_it_has_changed(audio, home, monkeypatch):
+    prepare(audio, home)
+    monkeypatch.setattr(shards, "digest_file", hashed := Mock(wraps=shards.digest_file))
+    assert (prepare(audio, home), hashed.call_count) == (0, 0)
+    next(home.cache.glob("v1/mel-*/*.frames")).touch()
+    assert (prepare(audio, home), hashed.call_count) == (0, 1)
+
+
+def test_only_a_sample_of_the_clips_get_views_whatever_else_the_cache_holds(audio, home, monkeypatch):
+    view, viewed = MEL.model_copy(update={"alteration": Alteration(kind="short")}), []
+    for fewest in (10, COUNT, 10):
+        monkeypatch.setattr("speaker_platform.preparation.cache._FEWEST_VIEWED_CLIPS", fewest)
+        cache = cache_of(audio, home, view)
+        for batch in cache.missing_batches():
+            batch.run(HeadFiles())
+        viewed.append(np.flatnonzero(cache.features(cache.checks()["key"])[view].length).tolist())
+    assert list(map(len, viewed)) == [10, COUNT, 10] and viewed[0] == viewed[2]
+
+
+def test_estimating_the_cost_writes_nothing_and_passes_over_a_bad_file(audio, home):
+    (audio / "05.wav").write_bytes(b"not audio")
+    assert estimate_cpu_seconds(cache_of(audio, home).missing_batches(), with_encoders=True) > 0
+    assert prepare(audio, home) == COUNT
 
 
 def test_file_that_changes_midway_poisons_nothing(audio, home):

@@ -17,9 +17,9 @@ training: {LENGTH, schedule: constant, learning_rate: {log_uniform: [1e-3, 1e-2]
 """
 
 
-def test_a_search_has_twenty_minutes_unless_told_otherwise(platform):
+def test_a_search_has_up_to_twenty_minutes_unless_told_otherwise(platform):
     request = SearchRequest(CorpusRequest(name="demo", demo_speakers=20, demo_clips=1), space="default")
-    assert plan_search(request, platform.home).budget == Budget(seconds=20 * 60)
+    assert plan_search(request, platform.home).budget == Budget(seconds=20 * 60, stops_early=True)
 
 
 def test_the_limit_cuts_an_endless_trial_whose_best_epoch_becomes_the_model(platform):

@@ -17,6 +17,8 @@ length: {crop: right}
 one_of:
   ridge: {model: {layers: 0}, training: {optimizer: ridge, weight_decay: 0.3}}
   network: {model: {layers: 1, width: 32}, training: {epochs: 20, learning_rate: 0.01, keep: last}}
+  folded: {model: {layers: 1, width: 32}, training: {components: 16, learning_rate: 0.01, keep: last}}
+  folded_ridge: {model: {layers: 0}, training: {optimizer: ridge, components: 16, weight_decay: 0.3}}
 """
 
 
@@ -40,6 +42,22 @@ def test_scores_by_condition_are_of_every_held_out_clip(searched):
         # Views that were matched with other clips' labels would score by chance.
         assert condition.metrics["gender_accuracy"] > 0.75 and condition.coverage["age"] > 0.7
     assert len({condition.metrics["age_mae"] for condition in searched.winner.conditions}) == 6
+
+
+def test_cheap_trials_are_cross_validated_as_they_run_and_each_is_one_run_in_mlflow(searched):
+    record, folder = searched.record("s"), searched.search_folder("s")
+    folded = [trial for trial in record.trials.values() if trial.start.is_cross_validated]
+    assert [trial.branches for trial in folded] == [["folded"], ["folded_ridge"]]
+    assert {trial.number for trial in folded} & {member.trial for member in searched.winner.members}
+    assert not [end for end in record.fits.values() if end.fit.trial >= 2 and end.fit.data.held_out_fold is not None]
+    client = searched.mlflow()
+    runs = client.search_runs([client.get_experiment_by_name("demo").experiment_id], "tags.kind = 'trial'")
+    logged = {int(run.data.tags["trial"]): run.data.metrics for run in runs}
+    assert len(runs) == 4
+    for trial in folded:
+        assert folder.fit(trial.fit.name).outputs.exists() and not folder.fit(trial.number).weights.exists()
+        assert logged[trial.number]["cross_validated_age_mae"] == trial.metrics["age_mae"]
+        assert logged[trial.number]["age_mae"] == trial.kept_epoch["age_mae"] != trial.metrics["age_mae"]
 
 
 def test_no_views_are_made_of_test_clips(searched):

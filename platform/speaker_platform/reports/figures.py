@@ -23,7 +23,7 @@ _ROW_HEIGHT = 16
 
 
 class TrialCharts:
-    """Charts of validation scores, in which each family keeps one colour.
+    """Charts of trials' scores, in which each family keeps one colour.
 
     `families` are those drawn: the best of those whose scores can be compared, as many as there are colours.
     """
@@ -103,7 +103,14 @@ class TrialCharts:
         chart.line([each[LATENCY] for each in front], [each[metric] for each in front], INK, **rings)
         chart.keys.append(Key("the front", "ring", INK))
         if (winner := record.winner()) and (latency := record.latency_of(winner)):
-            chart.line([latency], [winner.validation[metric]], INK, marker="*", markersize=11)
+            has_folds = any(trial.start.is_cross_validated for trial in self.trials)
+            chart.line(
+                [latency],
+                [(winner.held_out if has_folds else winner.validation)[metric]],
+                INK,
+                marker="*",
+                markersize=11,
+            )
             chart.keys.append(Key("the search's model", "star", INK))
         if cap := record.settings.max_latency_ms:
             chart.axes.axvline(cap, color=GREY, linestyle="--")

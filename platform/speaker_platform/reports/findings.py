@@ -72,10 +72,16 @@ def _which_family(record: SearchRecord, families: Sequence[FamilyTrials]) -> str
         return ""
     first, metric = rivals[0], record.settings.objective.name
     speakers = counted(record.prepared.speakers["validation"], "validation speaker")
+    has_folds = [family.ranking[0].start.is_cross_validated for family in rivals[:2]]
+    if has_folds[0]:
+        speakers = f"{record.prepared.speakers['train'] + record.prepared.speakers['validation']:,} held-out speakers"
     best = format_with_unit(metric, first.best)
     score = f"{metric_label(metric, unit=False)} of its best trial is {best} on {speakers}"
     if len(rivals) == 1:
         text = f"Only the family {first.name} has a result that could win: the {score}."
+    elif has_folds[0] != has_folds[1]:
+        # Their scores are on different speakers, so the difference would mean nothing.
+        text = f"The best family is {first.name}: the {score}. The next is {rivals[1].name}."
     elif rivals[1].best == first.best:
         text = f"The families {first.name} and {rivals[1].name} tied. For each, the {score}."
     else:

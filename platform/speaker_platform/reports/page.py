@@ -22,7 +22,7 @@ from speaker_platform.reports.families import FamilyTrials, asked_about, familie
 from speaker_platform.reports.findings import findings, unfinished
 from speaker_platform.reports.outcome import outcome
 from speaker_platform.reports.rendering import render
-from speaker_platform.reports.trial_tables import family_table, latency_table, leaderboards
+from speaker_platform.reports.trial_tables import family_table, latency_table, leaderboards, scored_on
 
 # Beyond the settings that are always charted.
 _MOST_OTHER_SETTINGS = 3
@@ -79,6 +79,7 @@ def _trials(record: SearchRecord, families: Sequence[FamilyTrials]) -> dict[str,
     charted = {effect.setting for effect in effects}
     return {
         "families": family_table(record, families),
+        "scored_on": scored_on(record),
         "leaderboards": leaderboards(record),
         "latency_front": latency_table(record),
         "charts": charts,

@@ -1,4 +1,4 @@
-"""The report's tables of families and of trials. All their scores are on validation speakers."""
+"""The report's tables of families and of trials."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from speaker_platform.reports.score_tables import headline_names
 from speaker_trainers.tasks.objective import LATENCY
 
 LEADERS = 15
+_VALIDATION_ONLY = "validation only"
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,27 @@ class Leaderboard:
     ranked: int
 
 
+def scored_on(record: SearchRecord) -> str:
+    """A sentence on whose clips the tables' scores are."""
+    kinds = {trial.start.is_cross_validated for trial in record.trials.values() if trial.has_result}
+    if True not in kinds:
+        return "They are on the validation speakers."
+    text = "They are cross-validated over the training and validation speakers."
+    if False in kinds:
+        text += (
+            f' Those marked "{_VALIDATION_ONLY}" are on other speakers than the rest, so they are ranked by their '
+            "difference from the best trial on the validation speakers."
+        )
+    return text
+
+
 def family_table(record: SearchRecord, families: Sequence[FamilyTrials]) -> Table:
     """A row per family, best first, with each task's score from its best trial."""
     objective = record.settings.objective
     best = next((family.ranking[0].metrics for family in families if family.ranking), {})
     metrics = headline_names(record.settings.tasks, best)
     all_seconds = sum(family.seconds for family in families) or 1
+    has_folds = any(family.ranking[0].start.is_cross_validated for family in families if family.ranking)
     rows = []
     for family in families:
         scores = ["none", *[""] * (1 + len(metrics))]
@@ -41,7 +57,7 @@ def family_table(record: SearchRecord, families: Sequence[FamilyTrials]) -> Tabl
             scores += _cells(family.ranking[0], metrics)
         time = f"{_duration(family.seconds)} ({family.seconds / all_seconds:.0%})"
         counts = [f"{count:,}" for count in (len(family.trials), len(family.ranking))]
-        rows.append([family.name, *scores, *counts, time, _remark(family)])
+        rows.append([family.name, *scores, *counts, time, _remark(family, has_folds)])
     columns = ["Family", "Best", "Median", *map(metric_label, metrics), "Trials", "Ranked", "Time", ""]
     return Table(columns, rows)
 
@@ -62,8 +78,10 @@ def latency_table(record: SearchRecord) -> Table:
     return Table(["Trial", *map(metric_label, metrics), ""], rows)
 
 
-def _remark(family: FamilyTrials) -> str:
+def _remark(family: FamilyTrials, has_folds: bool) -> str:
     remarks = [f"{family.count(state):,} {state}" for state in ("failed", "running") if family.count(state)]
+    if has_folds and family.ranking and not family.ranking[0].start.is_cross_validated:
+        remarks.append(_VALIDATION_ONLY)
     if not family.has_every_task:
         remarks.append("cannot win: fewer tasks")
     elif family.ranking and not family.can_win:
@@ -77,7 +95,7 @@ def leaderboards(record: SearchRecord) -> list[Leaderboard]:
     front = set(record.pareto_front()) if len(record.settings.objectives) > 1 else set()
     boards = []
     for trials in record.leaderboards():
-        first = trials[0]
+        first, has_folds = trials[0], any(trial.start.is_cross_validated for trial in trials)
         metrics = list(dict.fromkeys([first.objective.name, *headline_names(record.settings.tasks, first.metrics)]))
         ranks = {
             trial: f"{rank}." for rank, trial in enumerate(trials, 1) if rank <= LEADERS or trial.number in members
@@ -89,6 +107,7 @@ def leaderboards(record: SearchRecord) -> list[Leaderboard]:
         for trial, rank in ranks.items():
             marks = {"in the model": trial.number in members, "on the Pareto front": trial in front}
             marks["out of time"] = trial.state != "complete"
+            marks[_VALIDATION_ONLY] = has_folds and not trial.start.is_cross_validated
             name = f"{rank} #{trial.number} {describe(trial.start.config)}".strip()
             remark = ", ".join(mark for mark, applies in marks.items() if applies)
             seconds = _duration(trial.end.seconds) if trial.end else ""
