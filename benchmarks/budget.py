@@ -27,7 +27,7 @@ from speaker_platform.record.journal import JournalReader
 from speaker_trainers.config import TrialConfig
 
 TASKS = ["--tasks", "age,gender"]
-COLUMNS = ["utterance", "speaker", "split", "path", "start", "end", "age", "gender"]
+COLUMNS = ["utterance", "speaker", "split", "path", "start", "end", "channel", "age", "gender"]
 
 
 def platform(*arguments):
@@ -42,7 +42,7 @@ def platform(*arguments):
 
 def outer_split(manifest, number):
     """The speakers are dealt out in the order of their labels, so the splits are alike and share no test speaker."""
-    clips = manifest[manifest["split"] != "test"][COLUMNS].dropna(axis=1, how="all")
+    clips = manifest[manifest["split"] != "test"].filter(COLUMNS)
     speakers = clips.groupby("speaker")[["gender", "age"]].first().sample(frac=1, random_state=0)
     aside = speakers.sort_values(["gender", "age"], kind="stable").index[number::5]
     return clips.assign(split=np.where(clips["speaker"].isin(aside), "test", "train"))

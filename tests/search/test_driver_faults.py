@@ -75,7 +75,7 @@ def test_running_search_refuses_its_twin_and_can_be_followed_stopped_and_extende
     platform.wait_for(driver, "long", ended(2))
 
     assert "To resume" in platform.run("stop", "long").stdout
-    assert "about 20 minutes" in platform.finish(driver, 130).stderr
+    assert "at most 20 minutes" in platform.finish(driver, 130).stderr
     assert "The search was stopped" in platform.finish(follower).stdout
 
     # The best trial's weights are damaged meanwhile, and so are trained again.

@@ -64,6 +64,7 @@ class Search:
         with Journal.open(SearchFolder(folder), created, None) as journal:
             self.trials = journal.record.trials
         fits = SimpleNamespace(journal=journal, pool=self.lanes, require=lambda *_: None, is_subset=lambda _: False)
+        fits.folds = SimpleNamespace(can_cross_validate=False)
         source = TrialSource(load_space("s", text), fits, TrialBudget(trials, lambda: seconds, lambda: self.now))
         self.scheduler = Scheduler(self.lanes, source, lambda fit: fit.trial, lambda: self.now)
 

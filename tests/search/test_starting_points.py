@@ -73,7 +73,7 @@ def run_trials(plan, count):
     record = SearchRecord(events.Created(name="new", id="0", settings=plan.settings, versions={}))
     for _ in range(count):
         stage = StageRun(plan.space, plan.space.plan.stages[0], record)
-        record.apply(stage.next_trial(elapsed=None, is_subset=False))
+        record.apply(stage.next_trial(clock=None, is_subset=False))
     return list(record.trials.values()), StageRun(plan.space, plan.space.plan.stages[0], record)
 
 

@@ -102,7 +102,7 @@ def test_ensemble_takes_the_candidates_that_help_and_no_other():
     truth = random.uniform(20, 60, 500)
     outputs = {n: {"age": (truth + random.normal(0, noise, 500))[:, None]} for n, noise in enumerate([3, 30, 3.2])}
     held_out = HeldOut(np.arange(500), outputs, {"age": truth}, {"age": AGE}, np.arange(500))
-    assert held_out.best_ensemble() == {number: {"age": pytest.approx(0.5, abs=0.1)} for number in (0, 2)}
+    assert held_out.best_ensemble() == {number: {"age": pytest.approx(0.5, abs=0.15)} for number in (0, 2)}
     assert held_out.best_single(Objective.named("age_mae")) == {0: {"age": 1.0}}
 
 

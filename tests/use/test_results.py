@@ -30,7 +30,7 @@ def test_the_report_shows_the_journals_scores_and_claims_no_more(finished, platf
     assert all("synthetic" in each and "SEEN" in each for each in re.findall("<h2>.*</h2>", page))
     shown = re.findall('<section id="(.*)">', page)
     sections = ["findings", "winner", "families", "leaderboard", "ablation", "effects", "progress", "mistakes"]
-    assert [each for each in shown if each != "conditions"] == [*sections, "groups", "record"]
+    assert [each for each in shown if each not in ("conditions", "latency")] == [*sections, "groups", "record"]
     table = pd.read_csv(platform.folder / "first.predictions.csv")
     assert (table["age_true"] - table["age_predicted"]).abs().mean() == pytest.approx(
         finished.result["test"]["age"]["mae"]
