@@ -67,7 +67,8 @@ def drive(plan: Plan, session: Session) -> None:
             if plan.inherits_test_corpora:
                 journal.note(str(reason))
     session.mirror.with_runs(lambda runs: publish_report(runs, journal.folder, record))
-    _report_overrun(plan, journal)
+    if winner is not earlier:
+        _report_overrun(plan, journal)
     if unscored and not plan.inherits_test_corpora:
         raise PlatformError("\n".join(unscored))
 

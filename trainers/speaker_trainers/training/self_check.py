@@ -30,7 +30,8 @@ from speaker_trainers.training.inputs import Inputs
 from speaker_trainers.training.job import Epoch, FitRows, Job
 
 _GPU, _CPU = torch.device("cuda"), torch.device("cpu")
-_BACKBONES = ("mlp", "cnn", "lstm")
+_FUSED = "mlp on components"
+_NETWORKS = ("mlp", _FUSED, "cnn", "lstm")
 _BINS = 16
 # Far above rounding, and far below what a wrong kernel, a stale input or a shared workspace does.
 _TOLERANCE = 0.02
@@ -61,20 +62,21 @@ class _Trials:
         self._features = Ragged.of(clips)
         targets = {"age": Target.fit(pd.Series(ages))}
         self._fold = FitRows(rows[size.batch :], rows[: size.batch], targets, {"age": ages})
-        self._jobs = [Job(_config(backbone, size), seed=0) for backbone in _BACKBONES]
+        self._jobs = [Job(_config(name, size), seed=0) for name in _NETWORKS]
         self._eager: list[_Result] = []
 
     def check_eager(self) -> None:
         """Each network has a CPU's gradients and learns, and a CPU finds the same error with its weights."""
-        for job in self._jobs:
-            self._check_gradients(job.config)
+        for name, job in zip(_NETWORKS, self._jobs, strict=True):
+            if name != _FUSED:
+                self._check_gradients(job.config)
             (result,) = self._train([job], graphs=False)
             self._eager.append(result)
-            backbone, first, last = job.config.model.backbone, result.curve[0], result.curve[-1]
+            first, last = result.curve[0], result.curve[-1]
             if last["train_loss"] >= first["train_loss"]:
-                raise WrongResult(f"the {backbone} did not learn")
+                raise WrongResult(f"the {name} did not learn")
             on_cpu = self._error_on_cpu(job, result.weights)
-            _compare(f"the {backbone}'s validation error", [last["age_mae"]], [on_cpu], "on a CPU")
+            _compare(f"the {name}'s validation error", [last["age_mae"]], [on_cpu], "on a CPU")
 
     def check_graphed(self) -> None:
         for number in range(len(self._jobs)):
@@ -108,7 +110,7 @@ class _Trials:
         for number, result in zip(numbers, results, strict=True):
             for metric in ("train_loss", "age_mae"):
                 found, expected = ([epoch[metric] for epoch in each.curve] for each in (result, self._eager[number]))
-                _compare(f"the {_BACKBONES[number]}'s {metric}", found, expected, "without a graph")
+                _compare(f"the {_NETWORKS[number]}'s {metric}", found, expected, "without a graph")
 
     def _train(self, jobs: Sequence[Job], *, graphs: bool) -> list[_Result]:
         store = FrameStore(lambda extraction: self._features, _GPU)
@@ -135,14 +137,16 @@ class _Trials:
         return float(np.abs(predicted - self._fold.labels["age"][rows]).mean())
 
 
-def _config(backbone: str, size: TrialSize) -> TrialConfig:
+def _config(network: str, size: TrialSize) -> TrialConfig:
+    is_fused = network == _FUSED
+    training = {"epochs": 4, "batch_size": size.batch, "learning_rate": 0.002, "keep": "last"}
     return TrialConfig.model_validate(
         {
             "features": {"kind": "mel", "mel_bins": _BINS},
-            "length": {"seconds": size.frames / 100},
-            "model": {"backbone": backbone, "width": size.width, "layers": 1},
+            "length": {"seconds": size.frames / 100, "crop": "right" if is_fused else "random"},
+            "model": {"backbone": "mlp" if is_fused else network, "width": size.width, "layers": 1},
             "tasks": {"age": {}},
-            "training": {"epochs": 4, "batch_size": size.batch, "learning_rate": 0.002, "keep": "last"},
+            "training": {**training, "components": _BINS if is_fused else 0},
         }
     )
 

@@ -68,6 +68,9 @@ class DeviceWorker:
         self._changed = threading.Condition()
         self._forgotten: set[int] = set()
         self._broken: Progress | None = None
+        # Never let go. If one thread drops the last reference to an object while another receives it anew, Ray forgets
+        # where the object is, and `ray.get` waits for ever.
+        self._references: set[Any] = set()
         # Each step frees and takes large tensors. In huge pages, that costs far fewer page faults.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         if capacity.kind.device == "cuda":
@@ -90,6 +93,7 @@ class DeviceWorker:
         """False if the device was already broken."""
         if self._broken:
             return False
+        self._references |= {assignment.fold, assignment.features.reference}
         self._fits[key] = _Fit(assignment)
         self._commands.put(lambda: self._guarded(key, self._begin))
         return True
@@ -136,6 +140,7 @@ class DeviceWorker:
         return replace(latest, first=seen, curve=latest.curve[seen:], pulse=pulse)
 
     def predict(self, scoring: Scoring, weights: Path, features: FeaturesKey) -> dict[str, np.ndarray]:
+        self._references.add(features.reference)
         return self._on_device_thread(
             lambda: self._outputs(scoring, self._files.call(read_sealed, weights) or b"", features)
         )
