@@ -66,10 +66,10 @@ class StackedMlp:
             linear, norm = f"{_LAYERS}{layer}.0.", f"{_LAYERS}{layer}.1."
             if self._config.batch_norm:
                 x = torch.bmm(tensors[f"{linear}weight"].to(x.dtype), x)
-                statistics = [tensors[norm + name].view(-1) for name in ("running_mean", "running_var")]
+                mean, variance = (tensors[norm + name].view(-1) for name in ("running_mean", "running_var"))
                 weight, bias = tensors[f"{norm}weight"].view(-1), tensors[f"{norm}bias"].view(-1)
                 channels = x.view(1, -1, x.shape[2])
-                x = functional.batch_norm(channels, *statistics, weight, bias, masks is not None).view(x.shape)
+                x = functional.batch_norm(channels, mean, variance, weight, bias, masks is not None).view(x.shape)
             else:
                 x = _dense(tensors, linear, x)
             x = functional.relu(x) if masks is None else functional.relu(x) * masks[layer]

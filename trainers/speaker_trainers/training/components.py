@@ -125,12 +125,13 @@ def _fit_rotation(inputs: Inputs, summaries: _Summaries, train: np.ndarray, dtyp
     random = np.random.default_rng(0)
     clips = random.permutation(train)[:_SAMPLED_CLIPS]
     copies = random.permutation(inputs.with_copies(train)[len(train) :])[:_SAMPLED_COPIES]
-    # Sums around the first batch's mean, since an encoder's channels can lie far from zero.
-    centre, sums, squares = None, 0, 0
+    # Sums around one clip, since an encoder's channels can lie far from zero.
+    centre = next(summaries.batches(clips[:1]))[0]
+    sums, squares = torch.zeros_like(centre), torch.zeros_like(centre)
     for x in summaries.batches(clips):
-        centre = x.mean(dim=0) if centre is None else centre
-        x = x - centre
-        sums, squares = x.sum(dim=0) + sums, x.square_().sum(dim=0) + squares
+        offsets = x - centre
+        sums += offsets.sum(dim=0)
+        squares += offsets.square_().sum(dim=0)
     shift = sums / len(clips)
     mean, deviation = centre + shift, divisor(squares / len(clips) - shift * shift)
 

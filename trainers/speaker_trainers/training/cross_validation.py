@@ -38,7 +38,7 @@ class CrossValidation(Training):
             # Views are the last of the copies.
             by_view = [
                 self._folds_solver.outputs(self.problem, [inputs.rows_of_views(rows, copy) for rows in viewed])
-                for copy in np.arange(inputs.copies - len(VIEWS), inputs.copies)
+                for copy in range(inputs.copies - len(VIEWS), inputs.copies)
             ]
             outputs |= {VIEW_OUTPUTS + task: np.stack([each[task] for each in by_view]) for task in by_view[0]}
         return {name: np.ascontiguousarray(values, np.float32) for name, values in outputs.items()}

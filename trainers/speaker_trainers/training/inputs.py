@@ -35,7 +35,7 @@ class Inputs(WindowReader):
         self.copies = len(copies[0])
         self.corpus_rows = len(self.lengths) // self.copies
         # Views are cached for only some of a large corpus's clips.
-        self.has_copies = (self.lengths.reshape(self.copies, -1) > 0).all(axis=0)
+        self.has_copies: np.ndarray = self.lengths.reshape(self.copies, -1).min(axis=0) > 0
         self._room = store.room_to_keep
         if self.speaker_of_row is not None:
             self.speaker_of_row = self.speaker_of_row[: self.corpus_rows].repeat(self.copies)
@@ -44,7 +44,7 @@ class Inputs(WindowReader):
         """The network's input and mask for a batch of windows. `sources` stand in for the store's."""
         return self.network.prepare(*self.read(batch, sources))
 
-    def rows_of_views(self, corpus_rows: np.ndarray, views: np.ndarray) -> np.ndarray:
+    def rows_of_views(self, corpus_rows: np.ndarray, views: np.ndarray | int) -> np.ndarray:
         """Where the sources have these views of these clips. View 0 is the clip as it is."""
         return corpus_rows + self.corpus_rows * views
 

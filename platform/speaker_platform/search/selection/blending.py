@@ -65,9 +65,9 @@ class HeldOut:
                 members = list(dict.fromkeys([*members, candidate]))
                 waiting.append(of_task)
         shares: Shares = {}
-        for task, of_task in votes.items():
+        for task, counts in votes.items():
             # A task none of whose favourites found room makes do with the others' members.
-            own = {each: of_task[each] for each in members if each in of_task} or dict.fromkeys(members, 1)
+            own = {each: counts[each] for each in members if each in counts} or dict.fromkeys(members, 1)
             for candidate, count in own.items():
                 shares.setdefault(candidate, {})[task] = count / sum(own.values())
         return shares

@@ -131,9 +131,9 @@ class Chooser:
 
     def _candidates(self) -> tuple[list[TrialRecord], list[TrialRecord]]:
         """In order of promise: the trials whose held-out outputs are stored, and others that might be worth folds."""
-        stored, others = [], []
-        for trial in in_order_of_promise(self._record):
-            (stored if self._is_stored(trial) else others).append(trial)
+        promising = in_order_of_promise(self._record)
+        stored = [trial for trial in promising if self._is_stored(trial)]
+        others = [trial for trial in promising if trial not in stored]
         if not stored:
             return [], others
         gaps = gaps_to_leader(self._record.contenders())
