@@ -30,7 +30,7 @@ from use.light_environment import link_distributions, run_python
 
 ROOT = Path(__file__).parents[2]
 RUNTIME = tomllib.loads((ROOT / "runtime/pyproject.toml").read_text())["project"]
-_COMMAND = "from speaker_runtime.command import main; raise SystemExit(main())"
+_COMMAND = "from speaker_runtime import load; from speaker_runtime.command import main; raise SystemExit(main())"
 
 
 @pytest.fixture(scope="module")

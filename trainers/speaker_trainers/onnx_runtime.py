@@ -26,6 +26,8 @@ def open_session(model: Path | bytes, threads: int = 1) -> "InferenceSession":
     onnxruntime = load_runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    # Idle threads would otherwise keep their cores busy, which decoding and other programs need.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # It would plan one more block of memory for each length of clip that comes a second time.
     options.enable_mem_pattern = False
     if not has_instructions("vnni"):

@@ -1,6 +1,7 @@
 """Predict speakers' age, gender and so on with a model that `platform export` wrote."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -13,7 +14,6 @@ from speaker_platform.cli.rows import (
 )
 from speaker_platform.cli.terminal import exit_status, print_any_text
 from speaker_platform.cli.values import at_least
-from speaker_platform.runtime.model import Model
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,6 +33,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    # NumPy has little to do here, and starting its threads would delay the first answer.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from speaker_platform.runtime.model import Model
+
     wanted = wanted_by(arguments)
     model = Model(arguments.model, threads=arguments.threads)
     if model.score_warning:
