@@ -4,16 +4,21 @@ import argparse
 import re
 from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from commands import SMALL_DEMO
+from journals import Simulated
 from speaker_platform.cli.values import milliseconds
+from speaker_platform.record import events
 from speaker_platform.search.measuring import measure_model
+from speaker_platform.search.selection.blending import HeldOut
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.inference.description import ModelDescription
 from speaker_trainers.inference.timing import time_model
 from speaker_trainers.tasks.constraints import Latency
 from speaker_trainers.tasks.targets import Target
+from stored.samples import unpack
 from trainers.tiny_weights import published
 
 SPACE = """
@@ -53,12 +58,36 @@ def test_configs_share_the_parts_that_they_have_in_common_and_known_ones_are_not
     known = dict.fromkeys(mfcc.shared, 1000.0)
     assert timed(64, known, features={"kind": "mel"}, model={"backbone": "cnn"}).shared == known
     assert len(timed(128, known, features={"kind": "mel", "mel_bins": 128}).shared.keys() - known.keys()) == 1
+    assert timed(64, mfcc.parts, features={"kind": "mfcc"}, model={"dropout": 0.4}, training={"epochs": 3}) == mfcc
+    assert timed(64, mfcc.parts, features={"kind": "mfcc"}, model={"width": 8}).architecture != mfcc.architecture
     assert timed(10, known, features={"kind": "embedding"}).shared == {}
+
+
+def test_equal_parts_get_their_first_time_unless_that_would_cross_the_cap(platform):
+    unpack(1, platform.folder)
+    search = Simulated(platform, "stored", "timed", max_latency_ms=10)
+    for error, features, network in [(0.5, 6, "a"), (0.4, 5, "a"), (0.3, 4, "b"), (0.6, 6, "c")]:
+        latency = Latency({"mel": features}, {"a": 1, "b": 5, "c": 2}[network], network)
+        search.add(events.Timed(number=search.trial("mlp", error), latency=latency))
+    record = search.write()
+    assert [trial.latency.total for trial in record.trials.values()] == [7, 7, 9, 8]
+    assert [trial.number for trial in record.latency_front()] == [1, 2]
+
+
+def test_under_a_cap_each_task_gets_a_member_before_any_gets_a_second():
+    random = np.random.default_rng(0)
+    truth = {task: random.normal(size=200) for task in ("first", "second")}
+    noise = {n: {"first": 0.3 if n < 6 else 3, "second": 3 if n < 6 else 0.3} for n in range(12)}
+    outputs = {n: {task: random.normal(truth[task], own[task])[:, None] for task in truth} for n, own in noise.items()}
+    held_out = HeldOut(np.arange(200), outputs, truth, dict.fromkeys(truth, Target()), np.arange(200))
+    assert len(held_out.best_ensemble()) > 4
+    shares = held_out.best_ensemble(lambda members: len(members) <= 2)
+    assert [(number < 6, own) for number, own in shares.items()] == [(True, {"first": 1}), (False, {"second": 1})]
 
 
 def test_any_search_times_its_leaders_and_reports_their_front(finished, tmp_path):
     record, front = finished.record("first"), finished.result["latency_front"]
-    assert front[-1]["trial"] == record.contenders()[0].number
+    assert record.timed_scores()[record.contenders()[0]] == front[-1]["relative_error"]
     for faster, better in pairwise(front):
         assert faster["latency_ms"] <= better["latency_ms"] and faster["relative_error"] >= better["relative_error"]
     members = [record.trials[member.trial] for member in record.winner().members]

@@ -1,5 +1,6 @@
 """A search as its journal tells it."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -187,14 +188,20 @@ def ranked(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
     return sorted(places, key=lambda trial: (-len(trial.tasks), places[trial]))
 
 
-def _unbeaten(trials: Sequence[TrialRecord], objectives: Sequence[Objective]) -> list[TrialRecord]:
-    """Those that no other beats on every objective, in their order."""
-    costs = {trial.number: [each.cost(trial.metrics) for each in objectives] for trial in trials}
+def _costs_on(trials: Sequence[TrialRecord], objective: Objective) -> dict[TrialRecord, float]:
+    if objective.name == LATENCY:
+        return {trial: trial.latency.total if trial.latency else math.inf for trial in trials}
+    return _comparable_costs(trials, objective) if trials else {}
+
+
+def _unbeaten(by_objective: Sequence[dict[TrialRecord, float]]) -> list[TrialRecord]:
+    """From each objective's costs, the trials that no other beats on all. They are those of the first, in its order."""
+    costs = {trial: [each[trial] for each in by_objective] for trial in by_objective[0]}
     front: list[list[float]] = []
     for own in sorted(costs.values()):
         if not any(other != own and all(a <= b for a, b in zip(other, own, strict=True)) for other in front):
             front.append(own)
-    return [trial for trial in trials if costs[trial.number] in front]
+    return [trial for trial in costs if costs[trial] in front]
 
 
 class SearchRecord:
@@ -216,8 +223,8 @@ class SearchRecord:
         self.notes: list[str] = []
         self.activity = ""
         self.trials: dict[int, TrialRecord] = {}
-        # The first measurement of each part that trials share, as in `Latency.shared`. Later trials take it over.
-        self.shared_latencies: dict[str, float] = {}
+        # The first measurement of each of `Latency.parts`. Later trials take it over.
+        self.known_latencies: dict[str, float] = {}
         # The latest end of every other fit, by its name.
         self.fits: dict[str, events.FitEnded] = {}
         self.models: dict[str, events.Chosen] = {}
@@ -258,8 +265,8 @@ class SearchRecord:
             case events.Epochs():
                 self.trials[event.number].add_epochs(event.first, event.curve)
             case events.Timed():
-                self.trials[event.number].latency = event.latency
-                self.shared_latencies = event.latency.shared | self.shared_latencies
+                self.known_latencies = event.latency.parts | self.known_latencies
+                self.trials[event.number].latency = self._as_first_measured(event.latency)
             case events.TrialEnded():
                 self.trials[event.number].end = event
             case events.FitEnded():
@@ -287,6 +294,12 @@ class SearchRecord:
             case events.Closed():
                 self.closed = event
 
+    def _as_first_measured(self, own: Latency) -> Latency:
+        """Two workers may time the same part at once. Noise must not put a trial on the front before its equal."""
+        same, cap = own.with_parts(self.known_latencies), self.settings.max_latency_ms or math.inf
+        # The worker has already held its own measurement against the cap.
+        return same if (same.total > cap) == (own.total > cap) else own
+
     def wants_trials(self, budget: Budget) -> bool:
         return budget != self._spent_budget
 
@@ -312,12 +325,20 @@ class SearchRecord:
 
     def pareto_front(self) -> list[TrialRecord]:
         """The contenders that no other beats on every objective."""
-        return _unbeaten(self.contenders(), self.settings.all_objectives)
+        trials = self.contenders()
+        return _unbeaten([_costs_on(trials, each) for each in self.settings.all_objectives])
+
+    def timed_scores(self) -> dict[TrialRecord, float]:
+        """The objective of each contender that was timed, on one scale whether or not it was cross-validated."""
+        objective = self.settings.objective
+        costs = _costs_on(self.contenders(), objective)
+        return {trial: -cost if objective.is_maximised else cost for trial, cost in costs.items() if trial.latency}
 
     def latency_front(self) -> list[TrialRecord]:
         """Of the contenders that were timed, those that no other beats on both error and latency. The fastest first."""
-        timed = [trial for trial in self.contenders() if trial.latency]
-        return _unbeaten(timed, [self.settings.objective, Objective(LATENCY)])[::-1]
+        trials = self.contenders()
+        latencies = _costs_on([trial for trial in trials if trial.latency], Objective(LATENCY))
+        return sorted(_unbeaten([latencies, _costs_on(trials, self.settings.objective)]), key=latencies.__getitem__)
 
     def latency_of(self, model: events.Chosen) -> float | None:
         """In milliseconds, as the sum of its parts. None unless all were timed."""

@@ -92,15 +92,15 @@ class TrialCharts:
         """Of the trials that were timed. There must be one that can win."""
         record, metric = self._record, self._objective.name
         chart = Chart("Error against latency", "milliseconds for a 5 s clip on one core", _axis_label(metric))
+        points = {trial: (trial.metrics[LATENCY], score) for trial, score in record.timed_scores().items()}
         for family in self.families:
-            if timed := [trial.metrics for trial in family.ranking if trial.latency]:
-                chart.dots(
-                    [each[LATENCY] for each in timed], [each[metric] for each in timed], self.colours[family.name]
-                )
+            if timed := [points[trial] for trial in family.ranking if trial in points]:
+                across, up = np.transpose(timed)
+                chart.dots(across, up, self.colours[family.name])
                 chart.keys.append(Key(family.name, "dot", self.colours[family.name]))
-        front = [trial.metrics for trial in record.latency_front()]
+        across, up = np.transpose([points[trial] for trial in record.latency_front()])
         rings = {"marker": "o", "markersize": 7, "markerfacecolor": "none", "drawstyle": "steps-post"}
-        chart.line([each[LATENCY] for each in front], [each[metric] for each in front], INK, **rings)
+        chart.line(across, up, INK, **rings)
         chart.keys.append(Key("the front", "ring", INK))
         if (winner := record.winner()) and (latency := record.latency_of(winner)):
             has_folds = any(trial.start.is_cross_validated for trial in self.trials)

@@ -23,7 +23,7 @@ def outcome(record: SearchRecord) -> dict[str, Any]:
     winner, prepared = record.winner(), record.prepared
     registration = record.registration_of(winner.model) if winner else None
     tests = {test.corpus: test.scores for test in record.tests if winner and test.model == winner.model}
-    objective = record.settings.objective.name
+    objective, scores = record.settings.objective.name, record.timed_scores()
     return {
         "search": record.name,
         "trials": record.counts(),
@@ -39,7 +39,7 @@ def outcome(record: SearchRecord) -> dict[str, Any]:
         else None,
         "latency_ms": winner and record.latency_of(winner),
         "latency_front": [
-            {"trial": trial.number, "latency_ms": trial.metrics[LATENCY], objective: trial.metrics[objective]}
+            {"trial": trial.number, "latency_ms": trial.metrics[LATENCY], objective: scores[trial]}
             for trial in record.latency_front()
         ],
         "synthetic": prepared and prepared.synthetic,

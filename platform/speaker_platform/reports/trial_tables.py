@@ -66,11 +66,15 @@ def latency_table(record: SearchRecord) -> Table:
     """The trials that no other beats on both error and latency, each with the command that registers it."""
     front = record.latency_front()
     headlines = headline_names(record.settings.tasks, front[0].metrics) if front else []
-    metrics = list(dict.fromkeys([LATENCY, record.settings.objective.name, *headlines]))
+    objective, scores = record.settings.objective.name, record.timed_scores()
+    others = [name for name in headlines if name != objective]
+    metrics = [LATENCY, objective, *others]
     rows = [
         [
             f"#{trial.number} {describe(trial.start.config)}",
-            *_cells(trial, metrics),
+            *_cells(trial, [LATENCY]),
+            format_metric(objective, scores[trial]),
+            *_cells(trial, others),
             f"platform register {record.name}/{trial.number}",
         ]
         for trial in front

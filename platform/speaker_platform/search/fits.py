@@ -122,7 +122,7 @@ class Fits:
     def timing(self, trial: int) -> Timing:
         description = self.description(Fit(trial=trial))
         widths = [self.features.tables[each].width for each in description.config.extractions()]
-        return Timing(description, widths, self.journal.record.shared_latencies)
+        return Timing(description, widths, self.journal.record.known_latencies)
 
     def weights(self, fit: Fit) -> bytes | None:
         return read_sealed(self.journal.folder.fit(fit.name).weights)

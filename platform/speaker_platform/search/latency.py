@@ -77,9 +77,10 @@ def _fastest_features(_: HeadFiles, extractions: Sequence[Extraction], enough_ms
 
 def _time_each(_: HeadFiles, timings: Sequence[Timing], seconds: float) -> list[Latency]:
     """Runs in a worker. Begins none after `seconds`."""
-    end, timed = time.monotonic() + seconds, list[Latency]()
+    end, timed, known = time.monotonic() + seconds, list[Latency](), dict[str, float]()
     for timing in timings:
         if time.monotonic() > end:
             break
-        timed.append(replace(timing, known=Latency.together(timed).shared | timing.known).measure())
+        timed.append(replace(timing, known=known | timing.known).measure())
+        known |= timed[-1].parts
     return timed

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -32,6 +33,15 @@ _RUNS = 5
 
 def time_model(description: ModelDescription, widths: Sequence[int], known: Mapping[str, float]) -> Latency:
     """Of one network with all that it reads. `widths` are its features'. The `known` parts are not timed again."""
+    config = description.config
+    only_in_training: Any = {"training": True, "augmentation": True, "model": {"dropout", "input_dropout"}}
+    only_in_training["tasks"] = {"__all__": {"weight", "class_weights", "label_smoothing"}}
+    architecture = _key("network", config.model_dump_json(exclude=only_in_training))
+    network = known[architecture] if architecture in known else _time_network(description, widths)
+    return Latency(time_features(config.extractions(), description.feature_origin, known).shared, network, architecture)
+
+
+def _time_network(description: ModelDescription, widths: Sequence[int]) -> float:
     extractions, random = description.config.extractions(), np.random.default_rng(0)
     shapes = [(max(TIMED_SECONDS * each.frames_per_second, 1), n) for each, n in zip(extractions, widths, strict=True)]
     clip = {each: random.random(shape).astype(np.float16) for each, shape in zip(extractions, shapes, strict=True)}
@@ -39,8 +49,7 @@ def time_model(description: ModelDescription, widths: Sequence[int], known: Mapp
     # Making a network draws random numbers, and a fit may be under way in this process.
     with torch.random.fork_rng(devices=[]):
         model.network = Network(description.config, description.targets, widths, pretrained=True).eval()
-    network = _milliseconds(lambda: model.outputs_rows(FeaturesInMemory([clip]), np.arange(1)))
-    return Latency(time_features(extractions, description.feature_origin, known).shared, network)
+    return _milliseconds(lambda: model.outputs_rows(FeaturesInMemory([clip]), np.arange(1)))
 
 
 def time_features(
@@ -57,8 +66,12 @@ def time_features(
     for each in extractions:
         if each.kind != PRECOMPUTED:
             parts[_DETECTOR] = partial(find_speech, samples, DETECTOR_RATE)
-            parts[f"{each.kind} {xxhash.xxh32_hexdigest(each.model_dump_json().encode())}"] = partial(extract, each)
+            parts[_key(each.kind, each.model_dump_json())] = partial(extract, each)
     return Latency({key: known[key] if key in known else _milliseconds(run) for key, run in parts.items()})
+
+
+def _key(kind: str, settings: str) -> str:
+    return f"{kind} {xxhash.xxh64_hexdigest(settings.encode())}"
 
 
 def _milliseconds(run: Callable[[], object]) -> float:

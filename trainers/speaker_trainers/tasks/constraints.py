@@ -1,6 +1,6 @@
 """What is measured of a whole model rather than of an epoch, and the limits that a user can set on it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,6 +15,8 @@ class Latency:
     # By a key for each: the speech detector and each kind of features, which run once however many networks read them.
     shared: dict[str, float] = field(default_factory=dict)
     networks: float = 0.0
+    # Of a single network: a key that it has in common with all that differ only in how they are trained.
+    architecture: str = ""
 
     @classmethod
     def together(cls, members: Sequence["Latency"]) -> "Latency":
@@ -22,6 +24,16 @@ class Latency:
         for member in members:
             shared |= {key: max(time, shared.get(key, 0.0)) for key, time in member.shared.items()}
         return cls(shared, sum(member.networks for member in members))
+
+    @property
+    def parts(self) -> dict[str, float]:
+        """Each time by its key."""
+        return self.shared | ({self.architecture: self.networks} if self.architecture else {})
+
+    def with_parts(self, times: Mapping[str, float]) -> "Latency":
+        """The same parts, with these times where they are given."""
+        shared = {key: times.get(key, own) for key, own in self.shared.items()}
+        return Latency(shared, times.get(self.architecture, self.networks), self.architecture)
 
     @property
     def total(self) -> float:

@@ -40,7 +40,7 @@ class Timing:
 
     description: "ModelDescription"
     widths: list[int]
-    # The shared parts that the search has timed already.
+    # The parts that the search has timed already.
     known: dict[str, float]
 
     def measure(self) -> "Latency":
