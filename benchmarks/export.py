@@ -14,7 +14,11 @@ from speaker_platform.home import Home
 from speaker_platform.record.folder import SearchFolder
 from speaker_platform.record.journal import JournalReader
 from speaker_trainers.audio.decoding import Audio, decode
+from speaker_trainers.audio.made_up import made_up_voice
+from speaker_trainers.audio.speech import find_speech
 from speaker_trainers.inference.exported import RATE, ExportedModel, waveform_of
+from speaker_trainers.inference.timing import time_model
+from speaker_trainers.tasks.constraints import Latency
 
 
 def milliseconds(model, samples):
@@ -32,6 +36,23 @@ def side_by_side(exported, profiler, samples):
         with mock.patch("speaker_trainers.inference.model.cpu_precision", return_value="float32"):
             rounds.append([own, usual, milliseconds(profiler, samples)])
     return np.median(rounds[1:], axis=0)
+
+
+def whole_and_parts(profiler):
+    """The registered model's time for the clip that a search times, and the sum of its parts as a search finds it."""
+    samples, known, members = made_up_voice(5, RATE), {}, []
+    times = []
+    for _ in range(11):
+        start = time.process_time()
+        find_speech(samples, RATE)
+        profiler.outputs([Audio(samples, RATE).only(np.array([[0, 5]]))])
+        times.append(time.process_time() - start)
+    (features,) = profiler.features([Audio(samples, RATE)])
+    for member in profiler.model.members:
+        widths = [features[each].shape[1] for each in member.description.config.extractions()]
+        members.append(time_model(member.description, widths, known))
+        known |= members[-1].parts
+    return 1000 * np.median(times[1:]), Latency.together(members).total
 
 
 def main():
@@ -60,9 +81,11 @@ def main():
 
     samples = np.concatenate([waveform_of(decode(Path(path)))[0] for path in paths[:5]])[: 5 * RATE]
     own, usual, in_float32 = side_by_side(exported, model.profiler, samples)
+    whole, parts = whole_and_parts(model.profiler)
     weights = sum(path.stat().st_size for path in model.folder.rglob("*.safetensors"))
     print(f"size: {arguments.file.stat().st_size / 1e6:.0f} MB exported, {weights / 1e6:.0f} MB of weights registered")
     print(f"5 s: {own:.0f} ms exported; torch takes {usual / own:.2f}x that, and {in_float32 / own:.1f}x in float32")
+    print(f"5 s of speech throughout, in torch: {whole:.0f} ms, and {parts:.0f} ms as a search adds it up")
 
 
 if __name__ == "__main__":
