@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from plain import start_ray
 
-LAYERS, WIDTH, BINS, ALTERED_SHARE, MEMBERS = 9, 768, 32, 0.25, 5
+LAYERS, WIDTH, ALTERED_SHARE, MEMBERS = 9, 768, 0.3, 5
 
 
 def suggest(trial):
@@ -26,24 +26,23 @@ def suggest(trial):
         trial.suggest_float("penalty", 0.02, 5, log=True)
         return
     trial.suggest_categorical("moments", [1, 2])
-    trial.suggest_int("layers", 2, 5)
-    trial.suggest_categorical("width", [64, 128])
-    trial.suggest_float("dropout", 0, 0.3)
+    trial.suggest_int("layers", 2, 4)
+    trial.suggest_categorical("width", [128, 64])
+    trial.suggest_float("dropout", 0, 0.2)
     trial.suggest_float("input_dropout", 0.2, 0.8)
     trial.suggest_categorical("mixup", [1, 4, 0.3])
-    trial.suggest_categorical("distribution", [False, True])
-    trial.suggest_categorical("epochs", [25, 12, 50])
+    trial.suggest_categorical("epochs", [25, 50])
     trial.suggest_categorical("batch_size", [128, 64])
-    trial.suggest_float("learning_rate", 2e-3, 1.5e-2, log=True)
-    trial.suggest_float("weight_decay", 0.1, 3, log=True)
+    trial.suggest_float("learning_rate", 3e-3, 1.2e-2, log=True)
+    trial.suggest_float("weight_decay", 0.15, 1.5, log=True)
     trial.suggest_float("gender_weight", 0.1, 10, log=True)
 
 
 # The platform's first trial.
 FIRST = {
-    **{"first_layer": 1, "last_layer": 8, "log_age": True, "head": "network", "moments": 1, "layers": 3, "width": 64},
-    **{"dropout": 0.15, "input_dropout": 0.5, "mixup": 1, "distribution": False, "epochs": 25, "batch_size": 128},
-    **{"learning_rate": 5.5e-3, "weight_decay": 0.55, "gender_weight": 1.0},
+    **{"first_layer": 1, "last_layer": 8, "log_age": True, "head": "network", "moments": 1, "layers": 3, "width": 128},
+    **{"dropout": 0.1, "input_dropout": 0.5, "mixup": 1, "epochs": 25, "batch_size": 128},
+    **{"learning_rate": 6e-3, "weight_decay": 0.47, "gender_weight": 1.0},
 }
 
 
@@ -81,12 +80,12 @@ def fit_network(config, x, y, male, clips, views):
     from torch import nn
     from torch.nn import functional
 
-    random, size, bins = np.random.default_rng(torch.seed() % 2**32), config["batch_size"], torch.linspace(-3, 3, BINS)
+    random, size = np.random.default_rng(torch.seed() % 2**32), config["batch_size"]
     layers, width = [], x.shape[1]
     for _ in range(config["layers"]):
         dense = nn.Linear(width, width := config["width"], bias=False)
         layers += [dense, nn.BatchNorm1d(width), nn.ReLU(), nn.Dropout(config["dropout"])]
-    network = nn.Sequential(*layers, nn.Linear(width, 1 + (BINS if config["distribution"] else 1)))
+    network = nn.Sequential(*layers, nn.Linear(width, 2))
     steps = -(-len(clips) // size)
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=config["weight_decay"], fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
@@ -102,8 +101,7 @@ def fit_network(config, x, y, male, clips, views):
     @torch.no_grad()
     def predict(inputs):
         heads = outputs(inputs)
-        age = heads[:, 1:].softmax(dim=1) @ bins if config["distribution"] else heads[:, 1]
-        return torch.stack([age, heads[:, 0].sigmoid()], dim=1)
+        return torch.stack([heads[:, 1], heads[:, 0].sigmoid()], dim=1)
 
     for epoch in range(1, config["epochs"] + 1):
         network.train()
@@ -118,11 +116,7 @@ def fit_network(config, x, y, male, clips, views):
         ):
             start = random.integers(len(masks) - size)
             heads = outputs(x[own].lerp(x[other], share[:, None].to(x.dtype)) * masks[start : start + size])
-            age = y[own].lerp(y[other], share)
-            if config["distribution"]:
-                loss = functional.cross_entropy(heads[:, 1:], (((bins - age[:, None]) / 0.3).square() / -2).softmax(1))
-            else:
-                loss = functional.l1_loss(heads[:, 1], age)
+            loss = functional.l1_loss(heads[:, 1], y[own].lerp(y[other], share))
             of_gender = functional.binary_cross_entropy_with_logits(heads[:, 0], male[own].lerp(male[other], share))
             optimizer.zero_grad()
             (loss + config["gender_weight"] * of_gender).backward()

@@ -45,22 +45,20 @@ one_of:
       network:
         model:
           backbone: mlp
-          layers: {int: [2, 5]}
-          width: {choice: [64, 128]}
+          layers: {int: [2, 4]}
+          width: {choice: [128, 64]}
           pooling: {choice: [mean, mean_std]}
-          dropout: {uniform: [0, 0.3]}
+          dropout: {uniform: [0, 0.2]}
           input_dropout: {uniform: [0.2, 0.8]}
         augmentation: &mixup
           mixup: {choice: [1, 4, 0.3]}
-          altered_share: 0.25
-        tasks:
-          age: {loss: {choice: [l1, distribution]}}
+          altered_share: 0.3
         training: &head_training
           components: 256
-          epochs: {choice: [25, 12, 50]}
+          epochs: {choice: [25, 50]}
           batch_size: {choice: [128, 64]}
-          learning_rate: {log_uniform: [2e-3, 1.5e-2]}
-          weight_decay: {log_uniform: [0.1, 3]}
+          learning_rate: {log_uniform: [3e-3, 1.2e-2]}
+          weight_decay: {log_uniform: [0.15, 1.5]}
       ridge:
         model: {backbone: mlp, layers: 0, pooling: mean}
         training: {optimizer: ridge, components: 256, weight_decay: {log_uniform: [0.02, 5]}}
