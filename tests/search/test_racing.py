@@ -70,7 +70,7 @@ def cnn_behind_by(gap):
     )
 
 
-@pytest.mark.parametrize(("gap", "least", "most"), [(0.2, 0.02, 0.08), (0.01, 0.12, 0.3), (-0.05, 0.8, 1)])
+@pytest.mark.parametrize(("gap", "least", "most"), [(0.2, 0.02, 0.08), (0.01, 0.12, 0.3), (-0.05, 0.55, 0.7)])
 def test_a_costly_branch_gets_time_by_how_close_it_is_on_the_same_speakers(gap, least, most):
     race = Race(cnn_behind_by(gap)).run(200)
     assert least < race.share_of("cnn") < most
@@ -128,3 +128,18 @@ def test_no_task_takes_all_the_room():
     held_out = held_out_of(outputs, dict.fromkeys(["age", "height"], np.zeros(200)))
     shares = held_out.best_ensemble(lambda members: len(members) <= 4)
     assert Counter((number < 6, *share) for number, share in shares.items()) == {(True, "age"): 2, (False, "height"): 2}
+
+
+def test_a_trial_that_starts_from_a_heads_weights_trains_on_all_inputs():
+    stages = "search: {stages: [{name: first}, {name: second, start_from: [{stage: first, weights: true}]}]}"
+    race = Race(cnn_behind_by(0.2), stages + SPACE).run(3)
+    space = load_space("s", stages + SPACE)
+    child = StageRun(space, space.plan.stages[1], race.record, has_folds=True).next_trial(clock=None, is_subset=False)
+    assert race.record.trials[child.inherits].start.is_cross_validated
+    assert not child.is_cross_validated and not child.config["training"]["components"]
+
+
+def test_easy_validation_speakers_do_not_put_a_worse_trial_on_the_front():
+    race = Race(cnn_behind_by(0.05)).run(100)
+    assert min(race.trials, key=lambda trial: trial.cost).branches == ["cnn"]
+    assert {trial.branches[0] for trial in race.record.pareto_front()} == {"head"}

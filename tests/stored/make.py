@@ -32,7 +32,7 @@ audio: {speech_only: true, normalize_level: true}
 augmentation: {views: true}
 features: {kind: encoder, encoder: ./encoder}
 model: {width: 8, layers: 1}
-training: {epochs: 30, learning_rate: {log_uniform: [1e-2, 5e-2]}}
+training: {epochs: 30, learning_rate: {log_uniform: [1e-2, 5e-2]}, components: {choice: [16, 0]}}
 """
 
 

@@ -154,15 +154,16 @@ def rankings(trials: Iterable[TrialRecord]) -> list[list[TrialRecord]]:
             by_tasks[trial.tasks].append(trial)
     lists = []
     for tasks in sorted(by_tasks, key=lambda tasks: (-len(tasks), tasks)):
-        costs = _comparable_costs(by_tasks[tasks], by_tasks[tasks][0].objective)
+        costs = comparable_costs(by_tasks[tasks], by_tasks[tasks][0].objective)
         lists.append([trial for _, _, trial in sorted((cost, trial.number, trial) for trial, cost in costs.items())])
     return lists
 
 
-def _comparable_costs(trials: Sequence[TrialRecord], objective: Objective) -> dict[TrialRecord, float]:
-    """A few validation speakers may be easier or harder than all speakers together.
+def comparable_costs(trials: Sequence[TrialRecord], objective: Objective) -> dict[TrialRecord, float]:
+    """Costs by which trials can be ranked, whether or not they were cross-validated.
 
-    So a trial that was scored only on them is placed by its difference there from the best cross-validated trial.
+    A few validation speakers may be easier or harder than all speakers together. So a trial that was scored only on
+    them is placed by its difference there from the best cross-validated trial.
     """
     costs = {trial: trial.cost_by(objective) for trial in trials}
     leader = min((each for each in trials if each.start.is_cross_validated), key=costs.__getitem__, default=None)
@@ -177,7 +178,7 @@ def gaps_to_leader(trials: Iterable[TrialRecord]) -> dict[TrialRecord, float]:
     results = [trial for trial in trials if trial.has_result]
     if not results:
         return {}
-    costs = _comparable_costs(results, results[0].relative_objective)
+    costs = comparable_costs(results, results[0].relative_objective)
     least = min(costs.values())
     return {trial: cost - least for trial, cost in costs.items()}
 
@@ -191,7 +192,7 @@ def ranked(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
 def _costs_on(trials: Sequence[TrialRecord], objective: Objective) -> dict[TrialRecord, float]:
     if objective.name == LATENCY:
         return {trial: trial.latency.total if trial.latency else math.inf for trial in trials}
-    return _comparable_costs(trials, objective) if trials else {}
+    return comparable_costs(trials, objective) if trials else {}
 
 
 def _unbeaten(by_objective: Sequence[dict[TrialRecord, float]]) -> list[TrialRecord]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from speaker_trainers.config.audio import VIEWS
 from speaker_trainers.tasks.objective import CROSS_VALIDATED
 from speaker_trainers.training.checkpoints import serialize
-from speaker_trainers.training.job import VIEW_OUTPUTS
+from speaker_trainers.training.job import VIEW_OUTPUTS, VIEWED_ROWS
 from speaker_trainers.training.lanes import Pause
 from speaker_trainers.training.loop import Training
 from speaker_trainers.training.solvers.on_components import ComponentSolver
@@ -27,12 +27,14 @@ class CrossValidation(Training):
     def held_out_outputs(self) -> dict[str, np.ndarray]:
         """At the best epoch, and not to be followed by another. Each task's rows are the folds', one after another.
 
-        With views, `VIEW_OUTPUTS + task` is [views, those of the rows that have views, outputs].
+        With views, `VIEW_OUTPUTS + task` is [views, `VIEWED_ROWS`, outputs].
         """
         for name, tensor in self._learned().items():
             tensor.copy_(self._best_weights[name])
         inputs, held_out = self.problem.inputs, [fold.validation for fold in self.fold.folds]
-        outputs = self._folds_solver.outputs(self.problem, held_out)
+        outputs = {
+            task: each.astype(np.float32) for task, each in self._folds_solver.outputs(self.problem, held_out).items()
+        }
         if self.job.config.augmentation.views:
             viewed = [rows[inputs.has_copies[rows]] for rows in held_out]
             # Views are the last of the copies.
@@ -40,8 +42,10 @@ class CrossValidation(Training):
                 self._folds_solver.outputs(self.problem, [inputs.rows_of_views(rows, copy) for rows in viewed])
                 for copy in range(inputs.copies - len(VIEWS), inputs.copies)
             ]
-            outputs |= {VIEW_OUTPUTS + task: np.stack([each[task] for each in by_view]) for task in by_view[0]}
-        return {name: np.ascontiguousarray(values, np.float32) for name, values in outputs.items()}
+            for task in by_view[0]:
+                outputs[VIEW_OUTPUTS + task] = np.stack([each[task] for each in by_view], dtype=np.float32)
+            outputs[VIEWED_ROWS] = np.concatenate(viewed)
+        return {name: np.ascontiguousarray(values) for name, values in outputs.items()}
 
     @property
     def _folds_solver(self) -> ComponentSolver:

@@ -11,6 +11,8 @@ from speaker_trainers.tasks.targets import Target
 
 # Before a task's name, among a cross-validation's outputs: those for the views of its clips.
 VIEW_OUTPUTS = "views/"
+# Beside them: the rows of those clips.
+VIEWED_ROWS = "/viewed rows"
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from speaker_platform.reports.scores import prediction_table, write_table
 from speaker_platform.search.fits import Fits
 from speaker_platform.search.measuring import measure_model
 from speaker_platform.search.selection.blending import MOST_MEMBERS, HeldOut, Shares
-from speaker_platform.search.selection.conditions import HeldOutViews, speech_seconds
+from speaker_platform.search.selection.conditions import HeldOutViews, speech_seconds, viewed_places
 from speaker_platform.search.selection.finalists import (
     FINAL_SHARE,
     MOST_FINALISTS,
@@ -39,7 +39,7 @@ _CLOSING_SECONDS, _CLOSING_SHARE = 8.0, 0.005
 _CLOSING_SECONDS_OF_ENCODERS = 2.0
 _MARGIN = 1.15
 _CANDIDATES_WITHOUT_FOLDS = 5
-_FEWEST_SPEAKERS_FOR_BLENDING = 20
+_FEWEST_SPEAKERS_TO_TRUST = 20
 # In units of the no-audio baseline's error: within it, a few validation speakers cannot tell two trials apart.
 _CLOSE_GAP = 0.03
 _LUCK_OF_THE_BEST = 0.02
@@ -82,8 +82,9 @@ class Chooser:
         finalists = self._affordable(others, self._slot_seconds_left()).trials
         outputs = self._cross_validate(finalists) if finalists else {}
         gaps = gaps_to_leader(self._record.contenders())
+        trusts_validation = self._folds.count_speakers(self._folds.validation) >= _FEWEST_SPEAKERS_TO_TRUST
         # A costly trial that is clearly ahead wins on its validation score, even if there was no time for its folds.
-        if outputs or any(gaps[trial] <= _CLOSE_GAP for trial in stored):
+        if outputs or not trusts_validation or any(gaps[trial] <= _CLOSE_GAP for trial in stored):
             outputs |= self._stored_outputs(stored)
         if refits := bool(outputs):
             held_out = self._held_out(self._folds.held_out_by(FitData.every_fold()), outputs)
@@ -94,12 +95,12 @@ class Chooser:
         objective, seconds_left = self._record.settings.objective, self._slot_seconds_left()
         single = held_out.best_single(objective)
         ensemble = held_out.best_ensemble(lambda each: self._has_room(each) and self._has_time(each, seconds_left))
+        cost, ensemble_cost = (objective.cost(held_out.metrics(shares)) for shares in (single, ensemble))
+        if len(stored) > 1:
+            # The best of many trials is also the luckiest, so its score flatters it more than an ensemble's does.
+            cost += _LUCK_OF_THE_BEST * (1 + cost if objective.is_maximised else cost)
         # A small validation set that already chose these trials would call any blend of them better.
-        trusted = refits or self._folds.count_speakers(self._folds.validation) >= _FEWEST_SPEAKERS_FOR_BLENDING
-        # The best of many trials is also the luckiest, so its held-out score flatters it more than an ensemble's does.
-        handicap = _LUCK_OF_THE_BEST * abs(objective.cost(held_out.metrics(single))) if len(stored) > 1 else 0
-        gain = objective.cost(held_out.metrics(single)) - objective.cost(held_out.metrics(ensemble))
-        if not (trusted and gain + handicap > 0):
+        if ensemble_cost >= cost or not (refits or trusts_validation):
             ensemble = single
         views = self._views(held_out, [*ensemble, *single], on_folds=refits)
         fits = self._refit(list(ensemble), list(single)) if refits else {}
@@ -165,7 +166,9 @@ class Chooser:
         if self._finalists:
             return self._finalists
         if math.isinf(self._end):
-            return min(len(self._record.trials) // TRIALS_PER_FINALIST, MOST_FINALISTS)
+            # Without folds, a costly trial could not be set against those that have had theirs.
+            fewest = int(any(trial.start.is_cross_validated for trial in self._record.trials.values()))
+            return min(max(len(self._record.trials) // TRIALS_PER_FINALIST, fewest), MOST_FINALISTS)
         return MOST_FINALISTS
 
     def _slot_seconds_left(self) -> float:
@@ -209,10 +212,13 @@ class Chooser:
                 fits[trial.number] = [trial.fit]
             else:
                 fits[trial.number] = fold_fits(trial.number)
-        if not fits or not len(self._fits.features.with_views(held_out.rows)):
+        if not fits:
+            return None
+        places = viewed_places(self._fits, held_out, fits)
+        if any(np.isnan(truth[places]).all() for truth in held_out.truth.values()):
             return None
         self._journal.doing("Scoring on views of the held-out speakers")
-        return HeldOutViews(self._fits, held_out, fits)
+        return HeldOutViews(self._fits, held_out, fits, places)
 
     def _refit(self, ensemble: list[int], others: list[int]) -> dict[int, list[Fit]]:
         """Trains each trial on the training and validation speakers, and returns its fits.
@@ -268,7 +274,7 @@ class Chooser:
             trials_ended=len(self._record.trials),
             members=members,
             protocol=f"{FOLDS}-fold cross-validation" if refits else "validation",
-            training_speakers=self._folds.count_speakers(self._folds.development if refits else self._folds.train),
+            training_speakers=self._folds.count_speakers(self._fits.fold(members[0].as_fit()).train),
             refitted=bool(refits),
             held_out=held_out.metrics(shares),
             validation=held_out.metrics(shares, self._folds.validation),

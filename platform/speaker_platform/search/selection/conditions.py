@@ -15,7 +15,7 @@ from speaker_trainers.config.audio import VIEWS, View
 from speaker_trainers.inference.calibration import Calibration, coverage, interpret, with_lengths
 from speaker_trainers.inference.ensemble import Outputs, blend
 from speaker_trainers.tasks.metrics import all_metrics
-from speaker_trainers.training.job import VIEW_OUTPUTS
+from speaker_trainers.training.job import VIEW_OUTPUTS, VIEWED_ROWS
 
 _CONDITIONS: dict[View | None, str] = {
     None: "As recorded",
@@ -46,10 +46,10 @@ class HeldOutViews:
     Each clip's views are scored by the fit that held its speaker out, which has therefore heard none of them.
     """
 
-    def __init__(self, fits: Fits, held_out: HeldOut, trial_fits: Mapping[int, Sequence[Fit]]) -> None:
-        """`trial_fits` are the fits behind `held_out`, of trials that learned from views."""
-        viewed = np.flatnonzero(np.isin(held_out.rows, fits.features.with_views(held_out.rows)))
-        places = viewed[np.unique(np.linspace(0, len(viewed) - 1, _MOST_CLIPS).round().astype(int))]
+    def __init__(
+        self, fits: Fits, held_out: HeldOut, trial_fits: Mapping[int, Sequence[Fit]], places: np.ndarray
+    ) -> None:
+        """`trial_fits` are the fits behind `held_out`, of trials that learned from views. See `viewed_places`."""
         rows, self._trials = held_out.rows[places], set(trial_fits)
         self._targets, self._speakers = held_out.targets, fits.folds.speakers[rows]
         self._truth = {task: truth[places] for task, truth in held_out.truth.items()}
@@ -103,6 +103,17 @@ class HeldOutViews:
         return table
 
 
+def viewed_places(fits: Fits, held_out: HeldOut, trial_fits: Mapping[int, Sequence[Fit]]) -> np.ndarray:
+    """Among the held-out rows, a sample of those whose views all these trials can be scored on."""
+    rows = fits.features.with_views(held_out.rows)
+    for fit, *_ in trial_fits.values():
+        # Which clips have views can change a little between runs, as when an unusable file is deleted.
+        if fits.data(fit).is_every_fold and (stored := fits.stored_outputs(fit)):
+            rows = np.intersect1d(rows, stored[VIEWED_ROWS])
+    places = np.flatnonzero(np.isin(held_out.rows, rows))
+    return places[:: len(places) // _MOST_CLIPS + 1]
+
+
 def speech_seconds(fits: Fits, model: Chosen, features: Features, rows: np.ndarray) -> np.ndarray | None:
     """Of these rows of `features`, if the model's calibration depends on them."""
     if not model.conditions:
@@ -136,7 +147,7 @@ def _stored_views(fits: Fits, fit: Fit, rows: np.ndarray) -> list[Outputs]:
     """A cross-validation stores its outputs for each view of its held-out rows, of which `rows` are some in order."""
     stored = fits.stored_outputs(fit)
     assert stored, "its outputs for the clips themselves have just been read"
-    is_wanted = np.isin(fits.features.with_views(fits.held_out_rows(fit)), rows)
+    is_wanted = np.isin(stored[VIEWED_ROWS], rows)
     by_task = {task: stored[VIEW_OUTPUTS + task][:, is_wanted].astype(float) for task in fits.config(fit).tasks}
     return [{task: values[number] for task, values in by_task.items()} for number in range(len(VIEWS))]
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from speaker_platform.record.fits import FOLDS, Fit, FitData
-from speaker_platform.record.state import Family, SearchRecord, TrialRecord
-from speaker_trainers.tasks.objective import RELATIVE_ERROR
+from speaker_platform.record.state import Family, SearchRecord, TrialRecord, comparable_costs
+from speaker_trainers.tasks.objective import RELATIVE_ERROR, Objective
 
 MOST_FINALISTS = 24
 MOST_SEEDS = 3
@@ -71,7 +71,8 @@ def in_order_of_promise(record: SearchRecord) -> list[TrialRecord]:
 
 
 def _best_at(task: str, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
-    return heapq.nsmallest(_LEADERS, trials, key=lambda trial: trial.metrics[f"{task}_{RELATIVE_ERROR}"])
+    costs = comparable_costs(trials, Objective(RELATIVE_ERROR, task))
+    return heapq.nsmallest(_LEADERS, trials, key=costs.__getitem__)
 
 
 def affordable(

@@ -41,6 +41,10 @@ class BranchwiseTpe(optuna.samplers.BaseSampler):
     def sample_independent(
         self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
+        if self._fork is not None and self._fork not in trial.params:
+            # Such as the trial to start from, which is drawn before the branch.
+            history = view_of(study, _notable(_with_same_tasks(study, trial)))
+            return self._tpe.sample_independent(history, trial, param_name, param_distribution)
         if self._proposal is None or self._proposal[0] != trial.number:
             self._proposal = (trial.number, *self._propose(study, trial))
         _, branch, joint = self._proposal

@@ -14,6 +14,8 @@ _GAP_SCALE = 0.02
 _UNSEEN_GAIN = 0.06
 # Of the leader's share: the most and the least that another branch gets.
 _MOST_WEIGHT, _LEAST_WEIGHT = 0.3, 0.01
+# For the best cross-validated branch, since a lead over it on a few validation speakers may be luck.
+_LEAST_CHEAP_WEIGHT = 0.5
 # Where cheap trials lead, costly ones wait for this many of them, and take at most this share of the time.
 _CHEAP_TRIALS_FIRST, _COSTLY_SHARE = 12, 0.3
 _UNKNOWN_COSTLY_SECONDS, _UNKNOWN_CHEAP_SECONDS = 20.0, 1.0
@@ -39,7 +41,7 @@ def next_branch(trials: Mapping[str, Sequence[TrialRecord]], cheap: Collection[s
 
     With a `clock` the branches share time, and without one they share trials. `cheap` ones are cross-validated.
     """
-    gaps = gaps_to_leader(trial for own in trials.values() for trial in own)
+    gaps = gaps_to_leader(trial for own in trials.values() for trial in own if trial.share == 1)
     results = {branch: [gaps[trial] for trial in own if trial in gaps] for branch, own in trials.items()}
     running = [branch for branch, own in trials.items() if not has_forfeited(own)] or list(trials)
     usual = {branch: _usual_seconds(own, branch in cheap) for branch, own in trials.items()}
@@ -51,16 +53,20 @@ def next_branch(trials: Mapping[str, Sequence[TrialRecord]], cheap: Collection[s
         if cheap_running:
             room = _room_for_costly(trials, cheap_running, trailing, spent, clock)
             running = [branch for branch in running if branch not in trailing or usual[branch] <= room]
+    weights = {branch: _weight(results[branch], sum(each.has_result for each in own)) for branch, own in trials.items()}
+    if best_cheap := min(cheap, key=lambda branch: min(results[branch], default=math.inf), default=None):
+        weights[best_cheap] = max(weights[best_cheap], _LEAST_CHEAP_WEIGHT)
     untried = (branch for branch in running if not trials[branch])
-    return next(untried, None) or min(running, key=lambda branch: spent[branch] / _weight(results[branch]))
+    return next(untried, None) or min(running, key=lambda branch: spent[branch] / weights[branch])
 
 
-def _weight(gaps: Sequence[float]) -> float:
+def _weight(gaps: Sequence[float], results: int) -> float:
+    """`gaps` are of the branch's trials on all speakers. `results` also counts those on a share."""
     if not gaps:
         return _MOST_WEIGHT
     if min(gaps) == 0:
         return 1.0
-    likely_gap = max(0.0, min(gaps) - _UNSEEN_GAIN / len(gaps))
+    likely_gap = max(0.0, min(gaps) - _UNSEEN_GAIN / results)
     return max(_MOST_WEIGHT * math.exp(-likely_gap / _GAP_SCALE), _LEAST_WEIGHT)
 
 

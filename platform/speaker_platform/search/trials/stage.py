@@ -108,6 +108,9 @@ class StageRun:
         tasks, fixed = self._next_fixed_choices(clock)
         choices, point = self.study.ask(number, fixed, tasks)
         parent, inherits = self._parents.get(choices.get(PARENT, -1), (None, False))
+        if inherits:
+            # Inherited weights are on all inputs, and only plain descent can go on from them.
+            point.config["training"].pop("components", None)
         valid = _validated(point)
         # An invalid one fails with its error when it is placed.
         config = valid.model_dump(mode="json") if valid else point.config
