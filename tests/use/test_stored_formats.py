@@ -2,15 +2,18 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 
 from commands import Platform
 from speaker_platform.files import read_sealed
 from speaker_platform.record.events import JOURNAL_FORMAT
+from speaker_platform.search.folds import Folds
 from speaker_platform.search.planning import reopen_search
 from speaker_platform.search.workers.runtime import Hardware
 from speaker_trainers.audio.decoding import decode
@@ -52,7 +55,7 @@ def test_searches_and_models_say_and_predict_what_they_did(version, platform, co
 
 
 @pytest.mark.parametrize("version", FORMATS)
-def test_each_trials_weights_still_give_its_validation_score(version, platform, command):
+def test_each_trials_weights_or_held_out_outputs_still_give_its_score(version, platform, command):
     unpack(version, platform.folder)
     for name in ("stored", "heads"):
         record, corpus = platform.record(name), reopen_search(name, platform.home, Hardware()).corpus
@@ -62,6 +65,12 @@ def test_each_trials_weights_still_give_its_validation_score(version, platform, 
         targets = {task: Target.fit(train[task]) for task in record.settings.tasks}
         audio = [decode(Path(path)) for path in validation["path"]]
         for trial in record.trials.values():
+            if trial.start.is_cross_validated:
+                outputs = safetensors.numpy.load(read_sealed(platform.search_folder(name).fit(trial.fit.name).outputs))
+                folds = Folds(replace(corpus, clips=clips.assign(seconds=0)))
+                ages = clips["age"].to_numpy()[folds.held_out_by(trial.fit.data)]
+                assert np.abs(outputs["age"][:, 0] - ages).mean() == pytest.approx(trial.metrics["age_mae"], abs=0.01)
+                continue
             description = ModelDescription(config=TrialConfig.model_validate(trial.start.config), targets=targets)
             model = TrainedModel(description, read_sealed(platform.search_folder(name).fit(trial.number).weights))
             errors = np.abs(SpeakerModel.of(model)(audio)["age"][:, 0] - validation["age"])

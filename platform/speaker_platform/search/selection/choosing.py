@@ -36,7 +36,7 @@ from speaker_trainers.tasks.constraints import first_violation
 # Scoring, registering and shutting down.
 _CLOSING_SECONDS, _CLOSING_SHARE = 8.0, 0.005
 # More for a model with an encoder, which is copied, loaded and tried.
-_CLOSING_SECONDS_OF_ENCODERS = 2.0
+_CLOSING_SECONDS_OF_ENCODERS = 4.0
 _MARGIN = 1.15
 _CANDIDATES_WITHOUT_FOLDS = 5
 _FEWEST_SPEAKERS_TO_TRUST = 20
