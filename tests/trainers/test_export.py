@@ -134,6 +134,18 @@ def test_eight_bits_are_smaller_and_nearly_the_same(tmp_path):
     assert_same_answers(profiler, ExportedModel(small), CLIPS[1:3], years=0.5)
 
 
+@pytest.mark.slow
+def test_a_wide_first_layer_takes_one_byte_a_weight(tmp_path):
+    widths = {}
+    for width in (8, 1024):
+        config = {"features": {"kind": "spectrogram"}, "model": {"layers": 1, "width": width}}
+        profiler = profiler_of(tmp_path / str(width), config)
+        small = export_model(profiler, "{}", int8=True).SerializeToString()
+        assert_same_answers(profiler, ExportedModel(small), CLIPS[1:3], years=0.5)
+        widths[width] = len(small), profiler.model.members[0].network.backbone.layers[0][0].weight.numel()
+    assert widths[1024][0] - widths[8][0] < 1.3 * widths[1024][1]
+
+
 def test_a_feature_of_the_users_is_refused_by_name(tmp_path):
     (tmp_path / "mine.py").write_text("def peak(samples, rate):\n    return [[samples.max()]]\n")
     profiler = profiler_of(tmp_path, {"features": {"kind": f"mel+{tmp_path}/mine.py:peak"}})

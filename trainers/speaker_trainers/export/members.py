@@ -1,5 +1,6 @@
 """One member's network in the graph, inside a loop over the windows that it reads."""
 
+import copy
 from collections.abc import Sequence
 
 import ndonnx as xp
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from speaker_trainers.arrays import as_float, length
 from speaker_trainers.config import TrialConfig
 from speaker_trainers.export.graph import Symbolic, call, for_each, gather, trace
-from speaker_trainers.export.shrinking import halve_weights
+from speaker_trainers.export.shrinking import LEAST_WIDE_LAYER, as_product, halve_weights, quantize_products
 from speaker_trainers.models.moments import divisor, masked_moments
 from speaker_trainers.models.network import Network, SpeakerMoments
 
@@ -18,11 +19,18 @@ def member_outputs(
     network: Network, features: Sequence[Symbolic], widths: Sequence[int], *, int8: bool
 ) -> dict[str, Symbolic]:
     """What `WindowReader.outputs` gives for one clip, from its [frames, width] of each extraction."""
+    # In an ensemble of heads on an encoder's statistics, the first layers are most of the members' weights.
+    is_narrowed = int8 and _has_wide_first_layer(network)
+    if is_narrowed:
+        network = copy.deepcopy(network)
+        network.backbone.layers[0][0] = as_product(network.backbone.layers[0][0])
     config, module = network.config, _OneWindow(network)
     frames = config.window_frames
     window = [*(torch.zeros(1, frames, width) for width in widths), torch.ones(1, frames, 1)]
     examples = [*window, *(each.clone() for each in window)] if module.by_speaker else window
     graph = trace(f"the backbone {config.model.backbone}", module, examples)
+    if is_narrowed:
+        graph = quantize_products(graph, LEAST_WIDE_LAYER)
     if int8:
         graph = halve_weights(graph)
 
@@ -52,6 +60,14 @@ def member_outputs(
             for each, size in zip(every, sizes, strict=True)
         ]
     return {task: as_float(values) for task, values in zip(config.tasks, outputs, strict=True)}
+
+
+def _has_wide_first_layer(network: Network) -> bool:
+    """Only where its inputs are standardised, so that they suit 8 bits."""
+    model, is_standardized = network.config.model, network.config.features.normalize != "none"
+    if model.backbone != "mlp" or not model.layers or not is_standardized:
+        return False
+    return network.backbone.layers[0][0].weight.numel() >= LEAST_WIDE_LAYER
 
 
 def _crop_start(config: TrialConfig, spare: Symbolic) -> Symbolic:

@@ -20,6 +20,8 @@ EXACT_WEIGHTS = "exact_weights"
 _MEL_FILTERS = "mel_scale.fb"
 # Smaller tensors save little, and among them are all that are not learned, such as filter banks.
 _LEAST_HALVED_SIZE = 50_000
+# An MLP's first layer with this many weights is worth rounding to 8 bits.
+LEAST_WIDE_LAYER = 200_000
 
 
 def balance_products(module: nn.Module, example: Tensor) -> None:
@@ -78,13 +80,27 @@ class ConvolutionAsProduct(nn.Module):
         return self.linear(torch.cat([x[:, n : last + n : self.stride] for n in range(self.width)], dim=2)).mT
 
 
-def quantize_products(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Products with learned matrices run in 8-bit integers."""
+def as_product(layer: nn.Linear) -> nn.Module:
+    """The layer in a form that `quantize_products` finds, for inputs that have an even range already."""
+    return _BalancedLinear(layer, torch.ones(layer.in_features))
+
+
+def quantize_products(model: onnx.ModelProto, least_size: int = 0) -> onnx.ModelProto:
+    """Products with learned matrices of at least `least_size` weights run in 8-bit integers."""
     fixed = {each.name for each in model.graph.initializer if each.name.endswith(_MEL_FILTERS)}
     exact = [node.name for node in model.graph.node if fixed.intersection(node.input)]
+    large = {each.name for each in model.graph.initializer if np.prod(each.dims) >= least_size}
+    chosen = [node.name for node in model.graph.node if large.intersection(node.input)] if least_size else None
     with tempfile.TemporaryDirectory() as folder, quietly():
         path = Path(folder, "int8.onnx")
-        quantize_dynamic(model, path, op_types_to_quantize=["MatMul"], per_channel=True, nodes_to_exclude=exact)
+        quantize_dynamic(
+            model,
+            path,
+            op_types_to_quantize=["MatMul"],
+            per_channel=True,
+            nodes_to_quantize=chosen,
+            nodes_to_exclude=exact,
+        )
         quantized = onnx.load(path)
     del quantized.graph.value_info[:]
     return quantized
